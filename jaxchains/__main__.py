@@ -1,0 +1,3 @@
+from jaxchains.cli import main
+
+main()

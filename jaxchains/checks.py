@@ -1,0 +1,79 @@
+"""Checks of arguments, shared by every verb."""
+
+import numbers
+import secrets
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MAX_CHAINS = 2**53
+MAX_STEPS = 2**31 - 2
+
+
+class Notice(UserWarning):
+    """Says how an input was read, where it could have been read another way."""
+
+
+def notify(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=3)
+
+
+def whole(name: str, value: Any, low: int = 0, high: int = MAX_CHAINS) -> int:
+    """`value` as an int in [low, high]. Floats such as 1e6 count when they are whole."""
+    if hasattr(value, "item") and np.ndim(value) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not low <= value <= high or value != int(value):
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    if not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def seed_or_fresh(seed: Any) -> int:
+    # A fresh seed stays below 2^53, which every JSON reader keeps exact.
+    return secrets.randbits(53) if seed is None else whole("seed", seed, 0, 2**64 - 1)
+
+
+def observation_times(steps: Any, times: Any) -> tuple[int, np.ndarray | None]:
+    """The length of a run, and the sorted distinct times to observe (None for every step)."""
+    if steps is not None:
+        steps = whole("steps", steps, 0, MAX_STEPS)
+    if times is None:
+        if steps is None:
+            raise TypeError("Give steps=, the length of the run, or times=, the steps to observe.")
+        return steps, None
+    chosen = np.atleast_1d(times)
+    if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iuf":
+        raise ValueError(f"times must be a list of one or more steps, not {times!r}.")
+    last = MAX_STEPS if steps is None else steps
+    wrong = (chosen < 0) | (chosen > last) | (chosen != np.round(chosen))
+    if wrong.any():
+        raise ValueError(f"times must be whole numbers from 0 to {last:,}, not {chosen[wrong][0]}.")
+    chosen = np.unique(chosen.astype(np.int64))
+    return int(chosen[-1]) if steps is None else steps, chosen
+
+
+def require_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse a request for `size` bytes that this machine cannot hold."""
+    if size > 2**28 and size > (free := _free_memory()):
+        raise ValueError(f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {remedy}")
+
+
+def _free_memory() -> int:
+    import psutil
+
+    free = psutil.virtual_memory().available
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else "max"
+    return free if limit == "max" else min(free, int(limit))

@@ -1,0 +1,68 @@
+"""The commands: one for each verb."""
+
+from typing import Any
+
+import click
+
+from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, run_options
+from jaxchains.cli.output import reporting
+from jaxchains.ensemble.simulation import simulate
+from jaxchains.mixing.distance import tv_curve
+from jaxchains.results.records import Result
+from jaxchains.version import __version__
+
+_chains = click.option("--chains", type=Whole(), default=100_000, show_default=True, help="Independent chains to run.")
+
+
+def _times(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    return None if text is None else [Whole().convert(part, option, context) for part in text.split(",")]
+
+
+_chosen_times = click.option(
+    "--times", callback=_times, metavar="T,T,...", help="Steps to observe.  [default: every one]"
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="jaxchains")
+def main() -> None:
+    """Run many Markov chains at once, with error bars that hold."""
+
+
+@main.command("simulate")
+@_chains
+@click.option("--steps", type=Whole(), help="Length of the run.  [default: 100]")
+@click.option("--start", metavar="LABEL", help="The state in which every chain begins.  [default: the first]")
+@_chosen_times
+@chain_options
+@run_options
+@reporting
+def simulate_command(source: str, start: str | None, **options: Any) -> Result:
+    """The law of a chain at each step.
+
+    SOURCE is a CSV table, a Matrix Market file, an edge list, or the built-in model `ehrenfest`.
+    """
+    chain = chain_from(source, options)
+    if options["steps"] is None and options["times"] is None:
+        options["steps"] = 100
+    return simulate(chain, start=chain.labels[0] if start is None else label_from(chain, start), **options)
+
+
+@main.command("mix")
+@_chains
+@click.option("--steps", type=Whole(), help="Length of the run.  [default: until the mixing time is settled]")
+@click.option("--start", metavar="LABEL", help="The state in which every chain begins.  [default: the worst]")
+@_chosen_times
+@click.option("--eps", default=0.25, show_default=True, help="The distance that counts as mixed.")
+@click.option("--confidence", default=0.99, show_default=True, help="Probability that all the bounds hold.")
+@click.option("--max-steps", type=Whole(), default=100_000, show_default=True, help="Limit on a run with no --steps.")
+@chain_options
+@run_options
+@reporting
+def mix_command(source: str, start: str | None, **options: Any) -> Result:
+    """Bounds on the distance from stationarity at each step, and on the mixing time.
+
+    SOURCE is a CSV table, a Matrix Market file, an edge list, or the built-in model `ehrenfest`.
+    """
+    chain = chain_from(source, options)
+    return tv_curve(chain, start=label_from(chain, start), **options)

@@ -1,0 +1,82 @@
+"""Options that the commands share, and how their text becomes arguments."""
+
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jaxchains import models
+from jaxchains.finite.chain import FiniteChain
+from jaxchains.io.chains import KINDS, read_chain
+
+Decorator = Callable[[Any], Any]
+
+_MODELS: dict[str, Callable[[int | None], Any]] = {
+    "ehrenfest": lambda size: models.ehrenfest(100 if size is None else size, lazy=True)
+}
+
+
+class Whole(click.ParamType):
+    """A whole number, also when written as 1e6 or 1_000_000."""
+
+    name = "integer"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            number = Decimal(value)
+            if abs(number) < 10**20 and number % 1 == 0:
+                return int(number)
+        except InvalidOperation:
+            pass
+        self.fail(f"{value!r} is not a whole number of at most 20 digits.", param, ctx)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+chain_options = together(
+    click.argument("source"),
+    click.option("--size", type=Whole(), help="Size of a built-in model."),
+    click.option("--kind", type=click.Choice(KINDS), help="What the file holds, if it could be read two ways."),
+    click.option("--column", help="Heading of a column that holds an observed sequence."),
+    click.option("--directed/--undirected", default=None, help="Whether the edges of a graph go one way."),
+    click.option("--absorbing", multiple=True, metavar="LABEL", help="A state with no move out, or 'all'. Repeatable."),
+)
+
+run_options = together(
+    click.option("--seed", type=Whole(), help="Fixes the result. By default one is drawn and shown."),
+    click.option("--workers", type=Whole(), help="Threads to use.  [default: one per core]"),
+    click.option(
+        "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the result to a PNG, PDF or SVG."
+    ),
+    click.option(
+        "--out", type=click.Path(dir_okay=False, path_type=Path), help="Save it for jaxchains.load, or as a .csv table."
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print it as one JSON object."),
+)
+
+
+def chain_from(source: str, options: dict[str, Any]) -> Any:
+    """The model that SOURCE names. Takes the options of `chain_options` out of `options`."""
+    size, absorbing = options.pop("size"), options.pop("absorbing")
+    reading = {name: options.pop(name) for name in ("kind", "column", "directed")}
+    if Path(source).exists():
+        if size is not None:
+            raise ValueError("--size is for a built-in model, not for a file.")
+        return read_chain(source, absorbing=True if absorbing == ("all",) else list(absorbing) or None, **reading)
+    if source in _MODELS:
+        return _MODELS[source](size)
+    raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
+
+
+def label_from(chain: FiniteChain, text: str | None) -> Any:
+    """The label that is written as `text`."""
+    return None if text is None else next((label for label in chain.labels if str(label) == text), text)

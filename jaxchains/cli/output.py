@@ -1,0 +1,113 @@
+"""How a command reports: its result, its notices and its errors."""
+
+import json
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jaxchains.checks import Notice
+from jaxchains.results.archive import replacing
+from jaxchains.results.interruption import interrupted
+from jaxchains.results.records import Result
+
+_PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+# Messages name Python's arguments; here they name the options.
+_SPELLINGS = [
+    (r"\bdirected=True", "--directed"),
+    (r'\bkind="(\w+)"', r"--kind \1"),
+    (r"\babsorbing=True", "--absorbing all"),
+    (r"\babsorbing=\[(.*?)\]", lambda match: " ".join(f"--absorbing {name}" for name in match[1].split(", "))),
+    (r", or start_law=, their probabilities", ""),
+    (r"\bGive either start=", "Give --start"),
+    (r"(?: to| for) tv_curve", ""),
+    (r"\b(start|column|steps|times|kind|directed)=", r"--\1"),
+]
+
+
+def reporting(command: Callable[..., Result]) -> Callable[..., None]:
+    """Turn a function that returns a result into a command."""
+
+    @wraps(command)
+    def run(plot: Path | None, out: Path | None, as_json: bool, **options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", Notice)
+                warnings.showwarning = lambda message, *_: click.echo(f"Notice: {_spelled(message)}", err=True)  # type: ignore[assignment]
+                _check_outputs(plot, out, Path(options["source"]))
+                try:
+                    result = command(progress=sys.stderr.isatty(), **options)
+                except KeyboardInterrupt:
+                    if result := interrupted():
+                        _deliver(result, plot, out, as_json)
+                    sys.exit(130)
+                _deliver(result, plot, out, as_json)
+        except BrokenPipeError:
+            raise
+        except (ValueError, TypeError, OSError) as error:
+            click.echo(f"Error: {_spelled(error)}", err=True)
+            sys.exit(2)
+
+    return run
+
+
+def _spelled(message: object) -> str:
+    text = str(message)
+    for pattern, replacement in _SPELLINGS:
+        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+    return text
+
+
+def _check_outputs(plot: Path | None, out: Path | None, source: Path) -> None:
+    """Refuse before the run what would lose its work, or the user's file, after it."""
+    if plot and plot.suffix.lower() not in _PICTURES:
+        raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}, not {plot.name!r}.")
+    paths = [path.resolve() for path in (plot, out) if path]
+    if len({source.resolve(), *paths}) <= len(paths):
+        raise ValueError("--plot, --out and the input must be different files.")
+    for path in paths:
+        if not path.parent.is_dir():
+            raise ValueError(f"Cannot write {path.name}: there is no folder {path.parent}.")
+
+
+def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool) -> None:
+    try:
+        if out:
+            _write(result, out)
+        if plot:
+            _draw(result, plot)
+    finally:
+        click.echo(json.dumps(result.to_dict()) if as_json else repr(result))
+
+
+def _write(result: Result, path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".json"):
+        return result.save(path)
+    with replacing(path) as file:
+        if path.suffix.lower() == ".json":
+            file.write(json.dumps(result.to_dict()).encode())
+        else:
+            frame = result.to_frame().rename(columns=_as_text)
+            for name in frame.select_dtypes(exclude="number"):
+                frame[name] = frame[name].map(_as_text)
+            frame.to_csv(file)
+
+
+def _as_text(label: Any) -> Any:
+    """A label that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    return f"'{label}" if isinstance(label, str) and label.startswith(tuple("=+-@\t\r")) else label
+
+
+def _draw(result: Result, path: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("Agg")
+    axes = result.plot()
+    with replacing(path) as file:
+        (axes[0] if isinstance(axes, list) else axes).figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)

@@ -1,0 +1,109 @@
+"""Everything that depends on the kind of device: block shapes, loops and compiler options."""
+
+import os
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+Tree = TypeVar("Tree")
+
+
+class Shape(NamedTuple):
+    """The fixed sizes of one compiled chunk."""
+
+    block: int  # chains
+    stops: int  # times at which the chunk can stop to observe
+    stride: int | None  # most steps between two stops; None where loops take runtime bounds
+
+
+def setting(name: str) -> Any:
+    """One of JAX's settings, as the calling thread has it."""
+    return getattr(jax.config, f"jax_{name}")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def default_device() -> Any:
+    chosen = setting("default_device")
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def default_workers() -> int:
+    if not on_cpu():
+        return 2  # one feeds the device while the other fetches from it
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def block_size(chains: int, footprint: int, lanes: int) -> int:
+    """Chains per block, given the bytes that each one needs. Never depends on workers or free memory."""
+    most, budget = (2**14, 2**19) if on_cpu() else (2**22, 2**28)
+    largest = max(lanes, _floor_power(min(most, budget // footprint)))
+    # A small run is cut into equal parts, so that several cores share it.
+    parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // 16)) if on_cpu() else 1
+    size = -(-chains // parts)
+    # Four significant bits: few distinct shapes to compile, and little padding.
+    grain = max(lanes, _floor_power(size // 8))
+    return min(largest, -(-size // grain) * grain)
+
+
+def wave_size(block: int) -> int:
+    """Chains that a streamed run holds at once. A power of two, so no wave straddles 2^32 chains."""
+    return _floor_power(block) * (512 if on_cpu() else 8)
+
+
+def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:
+    fitting = max(1, (2**20 if on_cpu() else 2**28) // max(row_bytes, 1))
+    if on_cpu():
+        return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
+    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, min(fitting, 4), 16)
+
+
+def compiler_options(block_bytes: int) -> dict[str, Any]:
+    if not on_cpu():
+        return {}
+    # Workers already fill the cores, and XLA spreads a small loop body over them badly.
+    skipped = ["cpu-parallel-task-assigner"]
+    if block_bytes >= 256:
+        # This pass would remove the barriers of `stored` before fusion.
+        skipped.append("cse_barrier_expander")
+        if jax.__version_info__ < (0, 12):
+            # There this pass fails on a loop that holds a barrier.
+            skipped.append("small-while-loop-hoisting")
+    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
+
+
+def stored(value: Tree) -> Tree:
+    """`value`, computed once by a loop of its own.
+
+    Otherwise XLA's CPU back end recomputes it for every element that reads it, and fuses it into
+    gathers and scatters, which stops it from being vectorised.
+    """
+    return jax.tree.map(lax.optimization_barrier, value) if on_cpu() else value
+
+
+def repeat(count: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:
+    """Apply `body` count times. With `most`, as a loop of that fixed length whose tail is masked."""
+    if most is None:
+        return lax.fori_loop(jnp.int32(0), count, body, carry)
+
+    def masked(carry: Tree, index: jax.Array) -> tuple[Tree, None]:
+        return jax.tree.map(partial(jnp.where, index < count), body(index, carry), carry), None
+
+    return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+
+
+def fold(operation: Any, values: jax.Array) -> jax.Array:
+    """Reduce axis 0 with `jnp.add`, `jnp.minimum` or `jnp.maximum`, by vector operations on the CPU."""
+    while on_cpu() and len(values) > 64 and len(values) % 8 == 0:
+        values = stored(reduce(operation, jnp.split(values, 8)))
+    return operation.reduce(values, axis=0).astype(values.dtype)
+
+
+def _floor_power(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)

@@ -1,0 +1,158 @@
+"""A run of any number of chains: the engine's front door."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.engine import hardware, random
+from jaxchains.engine.blocks import Block
+from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes
+from jaxchains.engine.protocols import Arrays, Kernel, Observer, Slots
+from jaxchains.engine.wave import Job, Position, Wave, rows_of
+
+MAX_RESIDENT = 2**32
+
+
+class Outcome(NamedTuple):
+    """What the first `chains` chains gave up to time `steps`."""
+
+    chains: int
+    steps: int
+    times: np.ndarray
+    totals: Arrays
+    digests: list[Arrays]  # one for each wave
+
+
+class _Active(NamedTuple):
+    wave: Wave
+    totals: Arrays
+
+
+class Run:
+    """Chains of one kernel under one observer.
+
+    A streamed run takes its chains in waves, each to the end, so its memory does not grow with them; it
+    advances once. A resident run is a single wave that can advance again and again, and be retuned in
+    between. Runs that differ in `stream` are independent.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        observer: Observer,
+        *,
+        chains: int,
+        seed: int,
+        stream: int = 0,
+        resident: bool = False,
+        every_step: bool = True,
+        workers: int | None = None,
+    ) -> None:
+        workers = hardware.default_workers() if workers is None else checks.whole("workers", workers, 1, 1024)
+        block = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes)
+        program = compiled(kernel, observer, block, every_step)
+        drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
+        self.job = Job(kernel, observer, program, program.inputs(kernel, observer), workers, drops)
+        self.chains, self._seed, self._stream, self._resident = chains, seed, stream, resident
+        self._wave_size = chains if resident else min(chains, hardware.wave_size(block))
+        if self._wave_size > MAX_RESIDENT:
+            raise ValueError(f"This run keeps its chains in memory, so it can have at most {MAX_RESIDENT:,}.")
+        # A round holds each block both as it was and as it is.
+        held = 2 * -(-self._wave_size // block) * (size_in_bytes(program.blank_carry) + block)
+        checks.require_memory(held, f"The states of {self._wave_size:,} chains", "Run fewer chains.")
+        self._times, self._until = np.array([], np.int64), UNSTARTED
+        # Swapped as one value, so that Ctrl-C cannot come between its two halves.
+        self._state: tuple[Outcome | None, _Active | None] = None, None
+
+    def retune(self, kernel: Kernel) -> None:
+        """Go on with a kernel that has other numbers of the same shapes."""
+        self.job = self.job._replace(kernel=kernel, inputs=self.job.program.inputs(kernel, self.job.observer))
+        if active := self._state[1]:
+            active.wave.job = self.job
+
+    def advance(self, times: np.ndarray, until: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
+        """Run to time `until`, observing at the sorted `times`. `report` hears of the chain steps done."""
+        observer, (done, active) = self.job.observer, self._state
+        if self._resident and active and until != self._until:
+            self._state = None, _Active(active.wave, observer.empty(len(times), active.wave.chains))
+        self._times, self._until = times, until
+        while True:
+            done, active = self._state
+            if active is None:
+                if done and done.chains == self.chains:
+                    return done
+                active = self._new_wave(done.chains if done else 0)
+                self._state = done, active
+            active.wave.advance(active.totals, times, until, report)
+            latest = self._outcome_of(active)
+            if self._resident or len(active.wave.chains) == self.chains:
+                return latest
+            self._state = done, None  # the wave is about to be altered in place
+            if done:
+                totals = observer.follow(done.totals, latest.totals)
+                latest = Outcome(done.chains + latest.chains, until, times, totals, done.digests + latest.digests)
+            self._state = latest, None
+
+    def so_far(self) -> Outcome | None:
+        """After an interruption: exactly what a run of fewer chains, or of fewer steps, would have given."""
+        done, active = self._state
+        return done or (self._outcome_of(active) if active and active.wave.position.time != UNSTARTED else None)
+
+    def snapshot(self) -> dict[str, Any]:
+        """The run's state as plain containers of numbers and NumPy arrays."""
+        done, active = self._state
+        state: dict[str, Any] = {"until": self._until, "done": done and list(done), "wave": None}
+        if active and active.wave.position.time != UNSTARTED:
+            time, blocks, frozen, dropped = active.wave.position
+            state["wave"] = {
+                "time": time,
+                "totals": rows_of(active.totals, slice(int(np.searchsorted(self._times, time, "right")))),
+                "blocks": [[block.first, *jax.device_get(jax.tree.leaves(block[1:]))] for block in blocks],
+                "frozen": frozen,
+                "dropped": [jax.tree.leaves(group) for group in dropped],
+            }
+        return state
+
+    def restore(self, state: dict[str, Any], times: np.ndarray) -> None:
+        """Take up the snapshot of an equal run, which was observing at `times`. Then call `advance` again."""
+        self._times, self._until = times, state["until"]
+        done, active = state["done"] and Outcome(*state["done"]), None
+        if saved := state["wave"]:
+            active = self._new_wave(done.chains if done else 0)
+            for total, filled in zip(jax.tree.leaves(active.totals), jax.tree.leaves(saved["totals"]), strict=True):
+                total[: len(filled)] = filled
+            program, sample = self.job.program, self.job.program.output
+            block_tree: Any = jax.tree.structure((Slots(0, 0), sample.carry, sample.kept, sample.droppable))
+            blocks = [Block(first, *program.place(block_tree.unflatten(rest))) for first, *rest in saved["blocks"]]
+            dropped = tuple(
+                jax.tree.unflatten(jax.tree.structure((0, sample.kept)), group) for group in saved["dropped"]
+            )
+            active.wave.position = Position(saved["time"], blocks, saved["frozen"], dropped)
+        self._state = done, active
+
+    def _new_wave(self, first: int) -> _Active:
+        chains = range(first, min(first + self._wave_size, self.chains))
+        wave = Wave(self.job, chains, random.origin(self._seed, self._stream, first))
+        return _Active(wave, self.job.observer.empty(len(self._times), chains))
+
+    def _outcome_of(self, active: _Active) -> Outcome:
+        wave, totals = active
+        rows = slice(int(np.searchsorted(self._times, wave.position.time, "right")))
+        return Outcome(len(wave.chains), wave.position.time, self._times[rows], rows_of(totals, rows), [wave.digest()])
+
+
+def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> int:
+    """The memory that a streamed run's totals and digests need at their peak."""
+    block = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes)
+    copies = 1 if chains <= hardware.wave_size(block) else 2
+    row = size_in_bytes(observer.empty(1, range(chains)))
+    return (copies * row + 8) * rows * bool(row) + 2 * observer.digest_bytes(chains)
+
+
+def environment() -> dict[str, Any]:
+    """What a seed's result depends on, besides the call itself."""
+    device = hardware.default_device().device_kind
+    return {"jax": jax.__version__, "x64": bool(hardware.setting("enable_x64")), "device": device}

@@ -1,0 +1,174 @@
+"""Chains that are in memory together. All their blocks advance in rounds of one chunk each.
+
+A round counts only once every block has finished it, so an interruption at any moment leaves all the
+chains at one time.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import numpy as np
+
+from jaxchains.engine import blocks, workers
+from jaxchains.engine.blocks import Block
+from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program
+from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
+
+_ROUND_SECONDS = 0.25
+_CHUNK_SECONDS = 0.01  # shorter chunks would spend their time in Python
+_FIRST_CHUNK = 16
+_FIRST_DROP = 16
+
+
+class Job(NamedTuple):
+    """What every wave of a run shares."""
+
+    kernel: Kernel
+    observer: Observer
+    program: Program
+    inputs: list[jax.Array]
+    workers: int
+    drops: bool  # whether chains can finish early
+
+
+class Position(NamedTuple):
+    """A wave between two rounds."""
+
+    time: int
+    blocks: list[Block]
+    frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
+    dropped: tuple[tuple[np.ndarray, PyTree], ...] = ()  # their numbers, and what was kept of them
+
+
+class Wave:
+    def __init__(self, job: Job, chains: range, origin: np.ndarray) -> None:
+        self.job, self.chains, self.origin = job, chains, origin
+        self.position = Position(UNSTARTED, blocks.unstarted(job.program, len(chains)))
+
+    def advance(self, totals: Arrays, times: np.ndarray, until: int, report: Callable[[int], None]) -> None:
+        """Go on to time `until`, filling the rows of `totals` that belong to the `times` still ahead."""
+        while (now := self.position.time) < until:
+            row = int(np.searchsorted(times, now, "right"))
+            if self.position.blocks:
+                stops = self._next_stops(times[row : row + self.job.program.shape.stops], until)
+            else:
+                stops = np.array([until])
+            end = int(stops[-1])
+            span = slice(row, int(np.searchsorted(times, end, "right")))
+            try:
+                moved = self._round(rows_of(totals, span), times[span], stops)
+                position = self.position._replace(time=end, blocks=moved)
+                self.position = self._drop(position) if end == _next_drop(now) else position
+            finally:
+                if self.position.time != end:
+                    jax.tree.map(lambda rows: rows.fill(0), rows_of(totals, span))
+            report(len(self.chains) * (end - max(now, 0)))
+
+    def digest(self) -> Arrays:
+        """The observer's digest of what it kept of each chain."""
+        _, remaining, _, dropped = self.position
+        sample = remaining[0].kept if remaining else dropped[0][1]
+        if not jax.tree.leaves(sample):
+            return self.job.observer.digest(sample)
+        numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
+        order: Any = slice(None)
+        if dropped:
+            order = np.empty(len(self.chains), np.intp)
+            order[np.concatenate(numbers)] = np.arange(len(self.chains))
+        return self.job.observer.digest(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *kept))
+
+    def _next_stops(self, ahead: np.ndarray, until: int) -> np.ndarray:
+        """Where the next chunk stops: at observed times, then at its end."""
+        program, position = self.job.program, self.position
+        now = max(position.time, 0)
+        if program.shape.stride:
+            length = program.shape.stops * program.shape.stride
+        elif program.seconds_per_step is None:
+            length = _FIRST_CHUNK
+        else:
+            seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
+            # At most doubling the run so far, in case these steps are slower than the ones that were timed.
+            length = min(max(1, int(seconds / program.seconds_per_step)), max(now, 256))
+        end = min(until, now + length, _next_drop(now) if self.job.drops else until)
+        return self._stops(ahead[ahead < end], end)[: program.shape.stops]
+
+    def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
+        stride, now = self.job.program.shape.stride, max(self.position.time, 0)
+        stops = np.append(observed, end)
+        return np.union1d(stops, np.arange(now + stride, end, stride)) if stride else stops
+
+    def _blocks_per_worker(self) -> int:
+        return -(-len(self.position.blocks) // self.job.workers)
+
+    def _round(self, totals: Arrays, times: np.ndarray, stops: np.ndarray) -> list[Block]:
+        observer, program, position = self.job.observer, self.job.program, self.position
+        if position.frozen is not None:
+            observer.merge(totals, position.frozen)
+        if not position.blocks:
+            return []
+        plan = program.plan(self.origin, position.time, stops)
+        observed = np.searchsorted(stops, times) if program.shape.stride else slice(len(times))
+        began, moved = time.perf_counter(), []
+        chunks = workers.in_order(lambda block: self._run(block, plan), position.blocks, self.job.workers)
+        for block, chunk in zip(position.blocks, chunks, strict=True):
+            if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
+                self._raise_fault(block, alarm)
+            faulty = observer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
+            if faulty is not None:
+                self._raise_fault(block, int(times[faulty]))
+            moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
+        if steps := int(stops[-1]) - max(position.time, 0):
+            program.seconds_per_step = (time.perf_counter() - began) / steps / self._blocks_per_worker()
+        return moved
+
+    def _run(self, block: Block, plan: np.ndarray) -> Chunk:
+        return self.job.program(self.job.inputs, block.first, block.slots, block.carry, plan)
+
+    def _drop(self, position: Position) -> Position:
+        """Set the finished chains aside, if that frees a quarter of the blocks."""
+        kernel, observer, program = self.job[:3]
+        if not position.blocks or not self.job.drops:
+            return position
+        running = [blocks.still_running(block, kernel.lanes) for block in position.blocks]
+        needed = -(-sum(map(np.count_nonzero, running)) * kernel.lanes // program.shape.block)
+        if 4 * needed > 3 * len(position.blocks):
+            return position
+        leaving = [
+            block._replace(slots=block.slots._replace(live=block.slots.live & ~mask.repeat(kernel.lanes)))
+            for block, mask in zip(jax.device_get(position.blocks), running, strict=True)
+        ]
+        frozen = observer.empty(1, self.chains)
+        if position.frozen is not None:
+            observer.merge(frozen, position.frozen)
+        if jax.tree.leaves(frozen):
+            plan = program.plan(self.origin, position.time, [position.time])
+            for chunk in workers.in_order(lambda block: self._run(block, plan), leaving, self.job.workers):
+                if observer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
+                    return position  # they stay, and raise their fault if a later time is observed
+        dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
+        return Position(position.time, blocks.repack(program, kernel, position.blocks, running), frozen, dropped)
+
+    def _raise_fault(self, block: Block, t: int) -> NoReturn:
+        """Run the block again up to the fault, so that the hot loop need not carry its details."""
+        kernel, observer, program = self.job[:3]
+        stops = self._stops(np.array([], int), t)
+        state, _ = self._run(block, program.plan(self.origin, self.position.time, stops)).carry
+        slots = Slots(np.asarray(block.slots.index) + np.uint32(block.first), np.asarray(block.slots.live))
+        states, faulty = kernel.show(state), kernel.faulty(state)
+        if faulty is not None and (faulty & slots.live).any():
+            slot = int(np.argmax(faulty & slots.live))
+            cause = kernel.describe_fault(rows_of(states, slot))
+            raise ValueError(f"At step {t:,} of chain {self.chains[slots.index[slot]]:,}: {cause}")
+        raise ValueError(f"At step {t:,}: {observer.describe_fault(states, slots, t)}")
+
+
+def rows_of(tree: PyTree, rows: Any) -> PyTree:
+    """Part of axis 0 of every array, on the host."""
+    return jax.tree.map(lambda array: np.asarray(array)[rows], tree)
+
+
+def _next_drop(now: int) -> int:
+    # Fixed times, since the order in which floats are summed depends on how chains are packed.
+    return max(_FIRST_DROP, 1 << max(now, 0).bit_length())

@@ -1,0 +1,57 @@
+"""The one way to be parallel: threads that each run whole blocks, while the caller waits."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from functools import cache, partial
+from typing import TypeVar
+
+import jax
+
+from jaxchains.engine.hardware import setting
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def in_order(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
+    """`function` of each item, in order. Work not yet begun is cancelled when the caller stops reading."""
+    x64 = setting("enable_x64")
+
+    def work(item: Item) -> Value:
+        with jax.enable_x64(x64):
+            return function(item)
+
+    pending: deque[futures.Future[Value]] = deque()
+    try:
+        for item in items:
+            pending.append(_pool(workers).submit(work, item))
+            if len(pending) >= 8 * workers:
+                yield _result(pending.popleft())
+        while pending:
+            yield _result(pending.popleft())
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def wait(function: Callable[[], Value]) -> Value:
+    """Call `function` on another thread, so that Ctrl-C is heard while it runs."""
+    pool = futures.ThreadPoolExecutor(1)
+    try:
+        return _result(pool.submit(function))
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _result(future: futures.Future[Value]) -> Value:
+    # Waking now and then lets Python see an interrupt that came by no signal, as from some notebooks.
+    waiting = partial(futures.wait, [future], timeout=0.1)
+    while not future.done():
+        waiting()
+    return future.result()
+
+
+@cache
+def _pool(workers: int) -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(workers, thread_name_prefix="jaxchains")

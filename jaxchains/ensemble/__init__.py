@@ -1,0 +1,1 @@
+"""`Chain`, `simulate`, and the observers that users pick."""

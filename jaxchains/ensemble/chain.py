@@ -1,0 +1,141 @@
+"""A user's own Markov chain, and the kernel that applies it to blocks."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
+from jaxchains.engine.random import Keys
+from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
+from jaxchains.ensemble.model import Prepared
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chain:
+    """A Markov chain on any pytree of arrays, given by a JAX function for one chain.
+
+    Args:
+        step: `step(key, state) -> state`. A further parameter named `t` receives the time of `state`,
+            0 on the first step; one named `params` receives `params`.
+        start: A state, or a function `start(key) -> state`, which may take `params` too.
+        params: Any pytree of numbers. Other values of the same shapes need no new compilation.
+    """
+
+    step: Callable[..., PyTree]
+    start: Any
+    _: KW_ONLY
+    params: PyTree = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.step):
+            raise TypeError(f"step must be a function step(key, state) -> state, not {self.step!r}.")
+
+    def __repr__(self) -> str:
+        return f"Chain({getattr(self.step, '__name__', type(self.step).__name__)})"
+
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        if start_law is not None:
+            raise TypeError("start_law= is for a FiniteChain. Give a Chain a function start(key) instead.")
+        start = self.start if start is None else start
+        params = as_arrays(self.params if params is None else params, "params")
+        if callable(start):
+            origin = trace(start, "start", {"key": KEY}, params)
+            state, record = origin.output, "random"
+        else:
+            origin = record = as_arrays(start, "start")
+            state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin)
+        if not jax.tree.leaves(state):
+            raise ValueError(f"start must hold at least one number, not {start!r}.")
+
+        # The start takes the dtypes that the step returns, so start=0 suits a walk on the reals.
+        for _ in range(2 + len(jax.tree.leaves(state))):
+            move = trace(self.step, "step", {"key": KEY, "state": state}, params)
+            _check_same_shape(state, move.output)
+            if move.output == state:
+                break
+            state = move.output
+        else:
+            raise TypeError(f"step must keep the state's dtypes, but keeps changing them (last to {state}).")
+        _check_start_fits(origin, state)
+        dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
+        if not isinstance(origin, Traced):
+            origin = _cast(origin, dtypes)
+        return Prepared(ChainKernel(origin, move, dtypes), state, record, params)
+
+
+@pytree
+class ChainKernel(Kernel):
+    origin: Traced | PyTree
+    move: Traced
+    dtypes: tuple[Any, ...] = static()
+
+    @property
+    def chain_axis(self) -> int:
+        return 0
+
+    @property
+    def footprint(self) -> int:
+        return max(self.move.footprint, self.origin.footprint if isinstance(self.origin, Traced) else 0)
+
+    def start(self, keys: Keys) -> PyTree:
+        if isinstance(self.origin, Traced):
+            return _cast(self.origin(keys), self.dtypes)
+        return jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, keys.low.shape), self.origin)
+
+    def step(self, block: PyTree, noise: Keys, t: jax.Array) -> PyTree:
+        return _cast(self.move(noise, block, t=t), self.dtypes)
+
+    def faulty(self, block: PyTree) -> jax.Array | None:
+        inexact = [leaf for leaf in jax.tree.leaves(block) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+        masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in inexact]
+        return reduce(jnp.logical_or, masks) if masks else None
+
+    def describe_fault(self, state: PyTree) -> str:
+        path, leaf = next(item for item in jax.tree.leaves_with_path(state) if jnp.isnan(item[1]).any())
+        return (
+            f"state{jax.tree_util.keystr(path)} is NaN: {np.array2string(np.asarray(leaf), threshold=8)}. Look "
+            "for 0/0, inf - inf, or the log or root of a negative number, and guard it with jnp.where."
+        )
+
+
+def _cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
+    leaves, tree = jax.tree.flatten(state)
+    return jax.tree.unflatten(tree, [leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)])
+
+
+def _check_same_shape(before: PyTree, after: PyTree) -> None:
+    taken: Any = jax.tree.structure(before)
+    if taken != jax.tree.structure(after):
+        raise TypeError(
+            f"step must return a state like the one it is given: it took {taken} and "
+            f"returned {jax.tree.structure(after)}. Return the new state alone, and use an array, not a list, "
+            "for a start that is a vector."
+        )
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
+        if old.shape != new.shape:
+            raise ValueError(
+                f"step changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
+                "A state keeps its shape: give the start its full size, or draw noise of the state's shape."
+            )
+
+
+def _check_start_fits(origin: Traced | PyTree, state: PyTree) -> None:
+    """Refuse a start that the step's dtypes would alter by more than rounding."""
+    starts = origin.output if isinstance(origin, Traced) else origin
+    for (path, old), new in zip(jax.tree.leaves_with_path(starts), jax.tree.leaves(state), strict=True):
+        if jnp.issubdtype(new.dtype, jnp.inexact):
+            fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
+        else:
+            fits = np.can_cast(old.dtype, new.dtype) or (
+                isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
+            )
+        if not fits:
+            raise TypeError(
+                f"step returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
+                f"{old.dtype} start. Make the two agree with .astype."
+            )

@@ -1,0 +1,84 @@
+"""The names of a finite chain's states."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+class Labels:
+    """Distinct names for the states 0..n-1. With none given, a state's name is its number."""
+
+    def __init__(self, names: Iterable[Any] | None, count: int) -> None:
+        self.count = count
+        self._positions: dict[Any, int] | None = None
+        if names is None:
+            return
+        self.names = [name.item() if isinstance(name, np.generic) else name for name in names]
+        if len(self.names) != count:
+            raise ValueError(f"There are {count:,} states but {len(self.names):,} labels.")
+        self._positions = {name: position for position, name in enumerate(self.names)}
+        if len(self._positions) != count:
+            raise ValueError(f"The label {Counter(self.names).most_common(1)[0][0]!r} is given more than once.")
+
+    @cached_property
+    def names(self) -> list[Any]:
+        return list(range(self.count))
+
+    def __contains__(self, label: Any) -> bool:
+        return self._find(label) is not None
+
+    def position(self, label: Any, what: str = "label") -> int:
+        position = self._find(label)
+        if position is None:
+            hint = " For a start that is random, pass start_law=." if what == "start" and np.ndim(label) else ""
+            raise ValueError(f"{what} {label!r} is not a state. The states are {listing(self.names)}.{hint}")
+        return position
+
+    def positions(self, labels: Any, what: str) -> list[int]:
+        """The positions of one label or of several."""
+        several = labels not in self and np.iterable(labels) and not isinstance(labels, str)
+        return [self.position(label, what) for label in (labels if several else [labels])]
+
+    def vector(self, values: Any, what: str, missing: float | None = None) -> np.ndarray:
+        """One number per state, from a sequence in state order or from a mapping by label."""
+        if hasattr(values, "items"):
+            given = {self.position(label, f"In {what},"): value for label, value in values.items()}
+            if missing is None and len(given) < self.count:
+                absent = next(position for position in range(self.count) if position not in given)
+                raise ValueError(f"{what} has no value for the state {self.names[absent]!r}.")
+            values = [given.get(position, missing) for position in range(self.count)]
+        array = np.asarray(values)
+        if array.shape != (self.count,) or array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{what} must hold one number for each of the {self.count:,} states; "
+                f"it has shape {array.shape} and dtype {array.dtype}."
+            )
+        return array
+
+    def _find(self, label: Any) -> int | None:
+        if hasattr(label, "item") and np.ndim(label) == 0:
+            label = label.item()
+        if self._positions is None:
+            return int(label) if isinstance(label, int | float) and 0 <= label < self.count and label % 1 == 0 else None
+        try:
+            return self._positions.get(label)
+        except TypeError:  # not hashable
+            return None
+
+
+def as_numbers(names: list[Any]) -> np.ndarray | None:
+    """The labels as an array, if they are all numbers."""
+    return np.array(names) if all(isinstance(name, int | float) for name in names) else None
+
+
+def as_array(names: list[Any]) -> np.ndarray:
+    numbers = as_numbers(names)
+    return np.fromiter(names, object, len(names)) if numbers is None else numbers
+
+
+def listing(names: list[Any], most: int = 6) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown}, ... ({len(names):,} in all)"

@@ -1,0 +1,23 @@
+"""What `simulate` asks of a model."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.ensemble.labels import Labels
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model with its start, ready to run."""
+
+    kernel: Kernel
+    state: PyTree  # the shapes and dtypes of one chain's state
+    start: Any  # as a result records it
+    params: PyTree = None
+    labels: Labels | None = None  # of a finite chain, whose states are positions among them
+
+
+@runtime_checkable
+class Model(Protocol):
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared: ...

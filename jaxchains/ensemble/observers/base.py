@@ -1,0 +1,82 @@
+"""What the observers share: how one is bound to a model, and the statistic that it looks at."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.engine.protocols import Observer, PyTree, pytree
+from jaxchains.engine.run import Outcome
+from jaxchains.engine.tracing import Traced, as_arrays, trace
+from jaxchains.ensemble.model import Prepared
+from jaxchains.results.records import Record
+
+
+class Observation(Record):
+    """What one observer saw of `chains` chains. A sweep compares those that have `at_end() -> Estimates`."""
+
+    chains: int
+
+
+class Bound(NamedTuple):
+    observer: Observer
+    report: Callable[[Outcome], Observation]
+
+
+class Measurement(ABC):
+    """A request for something to be observed, not yet tied to a model."""
+
+    @abstractmethod
+    def bind(self, model: Prepared) -> Bound: ...
+
+
+@pytree
+class StatisticObserver(Observer):
+    """An observer of a function of the state, or of the state itself."""
+
+    statistic: Traced | None
+
+    @property
+    def footprint(self) -> int:
+        return self.statistic.footprint if self.statistic else 4
+
+    @property
+    def timeless(self) -> bool:
+        return not (self.statistic and self.statistic.code.takes_time)
+
+    def values(self, states: PyTree, t: Any) -> PyTree:
+        return self.statistic(states, t=t) if self.statistic else states
+
+
+def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> tuple[Traced | None, PyTree]:
+    """The traced statistic, and the shapes of its value for one chain."""
+    if statistic is None:
+        return None, model.state
+    if model.labels and not callable(statistic):
+        table = as_arrays(model.labels.vector(statistic, name), name)
+
+        def statistic(state: jax.Array) -> jax.Array:
+            return jnp.asarray(table)[state]
+
+    traced = trace(statistic, name, {"state": model.state}, model.params)
+    if not jax.tree.leaves(traced.output):
+        raise TypeError(f"{name} must return a value, and returned {traced.output!r}.")
+    return traced, traced.output
+
+
+def per_chain(mask: jax.Array, values: jax.Array) -> jax.Array:
+    """A mask over chains, shaped to broadcast against their values."""
+    return mask.reshape(-1, *[1] * (values.ndim - 1))
+
+
+def columns(tree: PyTree, leading: int) -> tuple[list[str], np.ndarray]:
+    """Every number of a pytree by name, as the last axis of one array, after the `leading` axes."""
+    names, blocks = [], []
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        stem = jax.tree_util.keystr(path, simple=True, separator=".")
+        names += [stem + (str(list(index)) if index else "") for index in np.ndindex(leaf.shape[leading:])]
+        blocks.append(leaf.reshape(*leaf.shape[:leading], -1))
+    return names, blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)

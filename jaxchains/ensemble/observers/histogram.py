@@ -1,0 +1,233 @@
+"""The law of the state, or of a statistic, at each observed time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import checks, intervals
+from jaxchains.engine.run import Outcome
+from jaxchains.engine.tracing import Traced
+from jaxchains.ensemble.labels import as_array, as_numbers
+from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers.base import Bound, Measurement, Observation, bind_statistic
+from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
+from jaxchains.plots import curves, laws
+from jaxchains.plots.curves import MOST_LINES, Estimates
+from jaxchains.results.summary import Summary, spread
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MAX_CELLS = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram(Measurement):
+    """Count the chains in each bin. A value outside the bins is an error.
+
+    Args:
+        statistic: A JAX function of one state, which may take `t` and `params`; by default the state
+            itself. An array value gives one histogram per entry. For a finite chain the function gets the
+            state's position, and one value per state will do instead.
+        bins: `n` for the integers 0..n-1, a `range` of integers, or increasing edges for real values.
+    """
+
+    statistic: Any = None
+    bins: Any = None
+
+    def bind(self, model: Prepared) -> Bound:
+        statistic, bins, labels = self.statistic, self.bins, None
+        if model.labels and statistic is None:
+            if bins is None:
+                bins, labels = model.labels.count, list(model.labels.names)
+            else:
+                statistic = as_numbers(model.labels.names)
+        traced, value = bind_statistic(statistic, model)
+        if not isinstance(value, jax.ShapeDtypeStruct) or np.dtype(value.dtype).kind == "c":
+            raise TypeError("A Histogram counts a real number or an array of them: give a statistic that returns one.")
+        if bins is None and value.dtype != bool:
+            raise TypeError("Give Histogram bins=: a number of integers from 0, a range of integers, or edges.")
+
+        tally: Tally
+        if isinstance(bins, range) and bins.step == 1:
+            tally, edges = _integer_tally(traced, value, bins), None
+        elif np.ndim(bins) == 0:
+            bins = range(2 if bins is None else checks.whole("bins", bins, 1))
+            tally, edges = _integer_tally(traced, value, bins), None
+        else:
+            edges = np.array(bins, float)
+            tally = _edge_tally(traced, value, edges)
+        if tally.bins * value.size > MAX_CELLS:
+            raise ValueError(f"A Histogram has at most {MAX_CELLS:,} cells, not {tally.bins * value.size:,}.")
+
+        def report(outcome: Outcome) -> Counts:
+            names = None if edges is not None else labels or list(bins)
+            return Counts(
+                chains=outcome.chains, times=outcome.times, counts=outcome.totals[0], labels=names, edges=edges
+            )
+
+        return Bound(tally, report)
+
+
+def _integer_tally(statistic: Traced | None, value: Any, bins: range) -> Tally:
+    if not -(2**31) < bins.start < bins.stop < 2**31:
+        raise ValueError(f"bins must be one or more integers of 32 bits, not {bins}.")
+    return IntegerTally(statistic, len(bins), value.shape, np.int32(bins.start))
+
+
+def _edge_tally(statistic: Traced | None, value: Any, edges: np.ndarray) -> Tally:
+    if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+        raise ValueError(f"Edges for bins must be two or more increasing numbers, not {edges}.")
+    bins = len(edges) - 1
+    if jnp.issubdtype(value.dtype, jnp.integer):
+        # Integers are compared as integers, since a float32 cannot tell large ones apart.
+        dtype = jnp.promote_types(value.dtype, jnp.int32) if value.dtype.itemsize < 4 else value.dtype
+        limits = jnp.iinfo(dtype)
+        whole = [*np.ceil(edges[:-1]).tolist(), float(np.floor(edges[-1]))]
+        narrow = np.array([int(min(max(edge, limits.min), limits.max)) for edge in whole], dtype)
+        return EdgeTally(statistic, bins, value.shape, narrow, even=False)
+    with np.errstate(all="ignore"):
+        narrow = edges.astype(jnp.promote_types(value.dtype, jnp.float32))
+        offsets = (narrow - narrow[0]) * (bins / (narrow[-1] - narrow[0])) - np.arange(bins + 1)
+    if not (narrow[1:] > narrow[:-1]).all():
+        raise ValueError(f"These edges are too close to be told apart in {narrow.dtype}. Use fewer, or switch on x64.")
+    return EdgeTally(statistic, bins, value.shape, narrow, even=bool((abs(offsets) < 0.25).all()))
+
+
+class Counts(Observation):
+    """`counts` has shape (times, bins), or (times, *shape, bins) for an array statistic.
+
+    The bins are named by `labels`, or for real values lie between `edges`.
+    """
+
+    times: np.ndarray
+    counts: np.ndarray
+    labels: list[Any] | None
+    edges: np.ndarray | None
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        return self.counts / self.chains
+
+    def bounds(self, confidence: float = 0.99) -> tuple[np.ndarray, np.ndarray]:
+        """Clopper-Pearson bounds on the probabilities, which hold for all times and bins at once."""
+        return intervals.binomial_bounds(self.counts, self.chains, 1 - checks.fraction("confidence", confidence))
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """The q-quantile at each time, with q's shape in front. Between edges it is interpolated."""
+        found, part = self._locate(_levels(q))
+        if self.edges is None:
+            return self._label_array[found]
+        low, high = self.edges[found], self.edges[found + 1]
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isinf(low), low, np.where(np.isinf(high), high, low + part * (high - low)))
+
+    def quantile_bounds(self, q: Any, confidence: float = 0.99) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on the quantiles that hold for all times and all q at once, by the DKW inequality."""
+        risk = (1 - checks.fraction("confidence", confidence)) / (2 * self.counts[..., 0].size)
+        margin = intervals.deviation(self.chains, risk)
+        # Chains that were not seen may lie beyond the bins, so a level past the sample has no bound.
+        levels = _levels(q) - margin, _levels(q) + margin
+        low, high = (self._locate(np.clip(level, 0, 1))[0] for level in levels)
+        values = self._label_array if self.edges is None else self.edges
+        beyond = (values[0], values[-1]) if values.dtype == object else (-np.inf, np.inf)
+        open_below, open_above = (_per_time(mask, low.ndim) for mask in (levels[0] <= 0, levels[1] > 1))
+        return (
+            np.where(open_below, beyond[0], values[low]),
+            np.where(open_above, beyond[1], values[high + (self.edges is not None)]),
+        )
+
+    @property
+    def _label_array(self) -> np.ndarray:
+        return as_array(self.labels or [])[self._order]
+
+    @property
+    def _order(self) -> Any:
+        """The bins in increasing order: by value if their labels are numbers, and otherwise as listed."""
+        numbers = as_numbers(self.labels or [""])
+        return slice(None) if numbers is None else np.argsort(numbers)
+
+    def _locate(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first bin at which the cumulative frequency reaches each level, and how far into that bin."""
+        counts = self.counts[..., self._order]
+        below = counts.cumsum(axis=-1)
+        # Less a rounding error, or 0.07 * 100 would ask for more than 7 chains.
+        ranks = _per_time(np.maximum(levels * self.chains * (1 - 2**-50), 2**-50), levels.ndim + counts.ndim)
+        found = (below < ranks).sum(axis=-1, keepdims=True)
+        upto, inside = (np.take_along_axis(table[(None,) * levels.ndim], found, -1) for table in (below, counts))
+        return found[..., 0], (1 - (upto - ranks) / inside)[..., 0]
+
+    def _names(self, bins: Any) -> list[str]:
+        if self.edges is None:
+            return [str((self.labels or [])[index]) for index in bins]
+        return [f"{self.edges[index]:.6g} to {self.edges[index + 1]:.6g}" for index in bins]
+
+    def _pooled(self, rows: Any) -> np.ndarray:
+        """Frequencies at some times, averaged over the entries of an array statistic."""
+        counts = self.counts[rows]
+        return counts.reshape(len(counts), -1, counts.shape[-1]).mean(axis=1) / self.chains
+
+    def _estimates(self, rows: np.ndarray, bins: Any) -> Estimates:
+        first = (0,) * (self.counts.ndim - 2)
+        counts = self.counts[rows][:, *first][:, bins]
+        quantity = f"frequency{f' in entry {list(first)}' if first else ''}, with 99% bounds"
+        return Estimates(
+            quantity, self._names(bins), counts / self.chains, *intervals.binomial_bounds(counts, self.chains, 0.01)
+        )
+
+    def at_end(self) -> Estimates:
+        return self._estimates(np.array([-1]), range(min(self.counts.shape[-1], MOST_LINES + 1)))
+
+    def summary(self) -> Summary:
+        rows, bins = spread(len(self.times)), self.counts.shape[-1]
+        frequencies = self._pooled(rows)
+        fullest = np.sort(np.argsort(-frequencies[-1:].sum(axis=0), kind="stable")[:MOST_LINES])
+        lines = [f"The {len(fullest)} bins that end fullest:"] * (bins > len(fullest))
+        lines += [f"Averaged over entries of shape {self.counts.shape[1:-1]}."] * (self.counts.ndim > 2)
+        table = {"step ": self.times[rows], **dict(zip(self._names(fullest), frequencies.T[fullest], strict=True))}
+        return Summary(f"Frequencies in {bins:,} bins (.counts, .frequencies, .bounds, .quantile)", lines, table)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Counts by step and bin."""
+        import pandas as pd
+
+        bins = self.labels if self.edges is None else pd.IntervalIndex.from_breaks(self.edges, closed="left")
+        entries = self.counts.shape[1:-1]
+        names = pd.Index(bins, tupleize_cols=False)
+        heading = pd.MultiIndex.from_product([*map(range, entries), names]) if entries else names
+        return pd.DataFrame(
+            self.counts.reshape(len(self.times), len(heading)), pd.Index(self.times, name="step"), heading
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """A line with 99% bounds for each of a few bins, or a heat map of many."""
+        rows, bins = spread(len(self.times), 1000), self.counts.shape[-1]
+        if bins <= MOST_LINES:
+            return curves.bands(ax, self.times[rows], "step", self._estimates(rows, range(bins)))
+        numbers = as_numbers(self.labels or [""])
+        names, edges = None, np.arange(bins + 1) - 0.5
+        if self.edges is not None:
+            finite = self.edges[np.isfinite(self.edges)]
+            edges = np.clip(self.edges, 2 * finite[0] - finite[1], 2 * finite[-1] - finite[-2])
+        elif numbers is not None and (np.diff(numbers) == 1).all():
+            edges += numbers[0]
+        else:
+            names = self._names(range(bins))
+        return laws.heat_map(ax, self.times[rows], edges, self._pooled(rows), "state or statistic", names)
+
+
+def _levels(q: Any) -> np.ndarray:
+    levels = np.asarray(q, float)
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"q must lie between 0 and 1, not {q!r}.")
+    return levels
+
+
+def _per_time(by_level: np.ndarray, ndim: int) -> np.ndarray:
+    return np.reshape(by_level, np.shape(by_level) + (1,) * (ndim - np.ndim(by_level)))

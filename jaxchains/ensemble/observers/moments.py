@@ -1,0 +1,199 @@
+"""Means and variances at each observed time, with their standard errors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.engine.hardware import fold, stored
+from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
+from jaxchains.engine.run import Outcome
+from jaxchains.ensemble.labels import as_numbers
+from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers.base import (
+    Bound,
+    Measurement,
+    Observation,
+    StatisticObserver,
+    bind_statistic,
+    columns,
+    per_chain,
+)
+from jaxchains.plots import curves
+from jaxchains.plots.curves import Estimates
+from jaxchains.results.summary import Summary, spread, with_error
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_POWERS = 5  # sums of the powers 0 to 4: the error of a variance needs the fourth
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(Measurement):
+    """The mean and variance over chains, for every number in `statistic(state)`.
+
+    The statistic is as for `Histogram`, and may return any pytree. For a finite chain the default is the
+    state's label, which must then be a number.
+    """
+
+    statistic: Any = None
+
+    def bind(self, model: Prepared) -> Bound:
+        statistic = self.statistic
+        if model.labels and statistic is None and (statistic := as_numbers(model.labels.names)) is None:
+            raise TypeError("These states are not numbers. Give each a value: Moments({label: value, ...}).")
+        traced, value = bind_statistic(statistic, model)
+        leaves, tree = jax.tree.flatten(value)
+        if any(np.dtype(leaf.dtype).kind == "c" for leaf in leaves):
+            raise TypeError("Moments takes real numbers. Give a statistic that returns the real and imaginary parts.")
+
+        def report(outcome: Outcome) -> Averages:
+            by_leaf = [_estimates(total, outcome.chains) for total in outcome.totals]
+            fields = {name: jax.tree.unflatten(tree, [one[name] for one in by_leaf]) for name in by_leaf[0]}
+            return Averages(chains=outcome.chains, times=outcome.times, **fields)
+
+        return Bound(PowerSums(traced, tuple(leaf.shape for leaf in leaves)), report)
+
+
+@pytree
+class PowerSums(StatisticObserver):
+    """For each leaf, totals of shape (times, 6, *shape): a centre, then the sums of powers about it."""
+
+    shapes: tuple[tuple[int, ...], ...] = static()
+
+    def row(self, memory: None, states: PyTree, slots: Slots, t: jax.Array) -> PyTree:
+        return [_block_sums(leaf, slots.live) for leaf in jax.tree.leaves(self.values(states, t))]
+
+    def empty(self, rows: int, chains: range) -> Arrays:
+        return [np.zeros((rows, 1 + _POWERS, *shape)) for shape in self.shapes]
+
+    def add(self, totals: Arrays, rows: PyTree) -> int | None:
+        broken = np.zeros(len(totals[0]), bool)
+        for _, parts in rows:
+            broken |= ~np.isfinite(parts).reshape(len(parts), -1).all(axis=1)
+        if broken.any():
+            return int(broken.argmax())
+        self.merge(totals, [_widen(*row) for row in rows])
+        return None
+
+    def merge(self, totals: Arrays, others: Arrays) -> None:
+        for total, other in zip(totals, others, strict=True):
+            np.copyto(total[:, 0], other[:, 0], where=total[:, 1] == 0)
+            total[:, 1:] += _about(other, total[:, 0])
+
+    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+        for path, leaf in jax.tree.leaves_with_path(self.values(states, t)):
+            if not jnp.isfinite(_block_sums(leaf, slots.live)[1]).all():
+                values = np.asarray(leaf, float)[slots.live].ravel()
+                return (
+                    f"statistic{jax.tree_util.keystr(path)} is {values[np.argmax(abs(values))]:g}, so it has no "
+                    f"mean in {leaf.dtype}. Keep it finite, for instance with jnp.where."
+                )
+        return None
+
+
+def _block_sums(values: jax.Array, live: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A value of one chain, and relative to it: the mean, a scale, and the sums of scaled powers."""
+    real = jnp.promote_types(values.dtype, jnp.float32) if values.dtype.itemsize < 8 else jnp.float64
+    values = stored(values.astype(jnp.int32 if values.dtype == bool else values.dtype))
+    anchor = values[jnp.argmax(live)]
+    if jnp.issubdtype(values.dtype, jnp.integer):
+        # Subtract before rounding to a float. The gap always fits in the unsigned type.
+        gap = (jnp.maximum(values, anchor) - jnp.minimum(values, anchor)).view(f"uint{8 * values.dtype.itemsize}")
+        offsets = jnp.where(values < anchor, -gap.astype(real), gap.astype(real))
+    else:
+        offsets = values.astype(real) - anchor.astype(real)
+    mask, count = per_chain(live, values), live.sum(dtype=real)
+    offsets = stored(jnp.where(mask, offsets, 0))
+    mean = fold(jnp.add, offsets * (1 / jnp.maximum(count, 1)))
+    # Scaling keeps fourth powers within range.
+    scale = jnp.maximum(fold(jnp.maximum, abs(offsets)), jnp.finfo(real).tiny)
+    unit = stored(jnp.where(mask, (offsets - mean) / scale, 0))
+    sums = [fold(jnp.add, unit**power) for power in range(1, _POWERS)]
+    return jnp.where(count > 0, anchor, 0), jnp.stack([mean, scale, jnp.broadcast_to(count, mean.shape), *sums])
+
+
+def _widen(anchor: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """A block's rows in the form of the totals."""
+    wide = parts.astype(float)
+    scale = wide[:, 1:2]
+    powers = np.arange(_POWERS).reshape(-1, *[1] * (wide.ndim - 2))
+    return np.concatenate([(anchor.astype(float) + wide[:, 0])[:, None], wide[:, 2:] * scale**powers], axis=1)
+
+
+def _about(total: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The sums of powers about another centre, by the binomial theorem."""
+    shift = total[:, 0] - centre
+    sums = np.broadcast_to(total[:, 1:], (len(shift), _POWERS, *shift.shape[1:])).copy()
+    for lowest in range(1, _POWERS):
+        for power in reversed(range(lowest, _POWERS)):
+            sums[:, power] += shift * sums[:, power - 1]
+    return sums
+
+
+def _estimates(total: np.ndarray, chains: int) -> dict[str, np.ndarray]:
+    mean = total[:, 0] + total[:, 2] / chains
+    _, _, second, _, fourth = np.moveaxis(_about(total, mean), 1, 0)
+    freedom = chains - 1 or math.nan
+    variance = np.maximum(second, 0) / freedom
+    spread_of_variance = (fourth / chains - variance**2 * (chains - 3) / freedom) / chains
+    return {
+        "mean": mean,
+        "mean_error": np.sqrt(variance / chains),
+        "variance": variance,
+        "variance_error": np.sqrt(np.maximum(spread_of_variance, 0)),
+    }
+
+
+class Averages(Observation):
+    """Each field has the statistic's structure, with the times on axis 0.
+
+    The errors are standard errors: estimates that are good for many chains, and not bounds.
+    """
+
+    times: np.ndarray
+    mean: PyTree
+    mean_error: PyTree
+    variance: PyTree
+    variance_error: PyTree
+
+    def _means(self, rows: np.ndarray) -> Estimates:
+        (names, mean), (_, error) = self._at(self.mean, rows), self._at(self.mean_error, rows)
+        return Estimates("mean ± 2 standard errors", names, mean, mean - 2 * error, mean + 2 * error)
+
+    @staticmethod
+    def _at(tree: PyTree, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+        return columns(jax.tree.map(lambda leaf: leaf[rows], tree), 1)
+
+    def at_end(self) -> Estimates:
+        return self._means(np.array([-1]))
+
+    def summary(self) -> Summary:
+        rows = spread(len(self.times))
+        table: dict[str, Any] = {"step": self.times[rows]}
+        for field in ("mean", "variance"):
+            (names, values), (_, errors) = (self._at(getattr(self, key), rows) for key in (field, f"{field}_error"))
+            for name, value, error in zip(names[:3], values.T, errors.T, strict=False):
+                table[f"{field} {name}".strip()] = list(map(with_error, value, error))
+        lines = [f"The first 3 of {len(names):,} numbers:"] * (len(names) > 3)
+        return Summary("Moments ± standard errors (.mean, .variance, .mean_error, .variance_error)", lines, table)
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        table: dict[str, np.ndarray] = {}
+        for field in ("mean", "mean_error", "variance", "variance_error"):
+            names, values = columns(getattr(self, field), 1)
+            table |= {f"{field} {name}".strip(): column for name, column in zip(names, values.T, strict=True)}
+        return pd.DataFrame(table, pd.Index(self.times, name="step"))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = spread(len(self.times), 2000)
+        return curves.bands(ax, self.times[rows], "step", self._means(rows))

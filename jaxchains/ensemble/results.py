@@ -1,0 +1,162 @@
+"""What `simulate` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxchains.engine.protocols import PyTree
+from jaxchains.ensemble.observers.base import Observation, columns
+from jaxchains.plots import curves
+from jaxchains.plots.axes import panels
+from jaxchains.results.records import Result
+from jaxchains.results.summary import Summary, spread
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Simulation(Result):
+    """The observations of one run: `run["name"]` or `run[0]`.
+
+    An attribute that only one of them has is also the run's own, as `run.counts` or `run.mean`.
+    """
+
+    chains: int
+    steps: int
+    times: np.ndarray
+    observations: dict[str, Observation]
+
+    def __getitem__(self, which: str | int) -> Any:
+        if which in self.observations:
+            return self.observations[which]  # type: ignore[index]
+        if isinstance(which, int):
+            return list(self.observations.values())[which]
+        raise KeyError(f"No observer is named {which!r}; this run has {list(self.observations)}.")
+
+    def __getattr__(self, name: str) -> Any:
+        observations = {} if name.startswith("_") else self.__dict__.get("observations", {})
+        owners = [key for key, observation in observations.items() if name in dir(observation)]
+        if len(owners) == 1 or (owners and name == "labels"):
+            return getattr(observations[owners[0]], name)
+        if owners:
+            raise AttributeError(f"Several observers have {name}: pick one, as run[{owners[0]!r}].{name}.")
+        raise AttributeError(f"This run has no {name}: it observed {list(observations)}. See observe= in simulate.")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(name for one in self.observations.values() for name in dir(one))})
+
+    def to_dict(self) -> dict[str, Any]:
+        """A single observer's attributes stand beside the run's own."""
+        own = super().to_dict()
+        return own if len(self.observations) > 1 else {**next(iter(own.pop("observations").values())), **own}
+
+    def summary(self) -> Summary:
+        parts = {name: one.summary() for name, one in self.observations.items()}
+        if len(parts) > 1:
+            parts = {name: replace(part, title=f"[{name!r}] {part.title}") for name, part in parts.items()}
+        title = f"{self.chains:,} chains for {self.steps:,} steps of {self.settings['model']}"
+        return Summary(self._title(title), parts=list(parts.values()))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One observer's table, or those of several side by side if they are all by step."""
+        import pandas as pd
+
+        frames = {name: one.to_frame() for name, one in self.observations.items()}
+        if len(frames) == 1:
+            return frames.popitem()[1]
+        if all(frame.index.names == ["step"] for frame in frames.values()):
+            flat = {name: frame.set_axis(frame.columns.to_flat_index(), axis=1) for name, frame in frames.items()}
+            return pd.concat(flat, axis=1, sort=True)
+        long = {name: frame.set_axis(frame.columns.map(str), axis=1).reset_index() for name, frame in frames.items()}
+        return pd.concat(long, names=["observer", "row"])
+
+    def plot(self, ax: Any = None) -> Any:
+        """One panel for each observer. With several, `ax` and the value returned are lists of axes."""
+        axes = panels(ax, len(self.observations))
+        for panel, (name, observation) in zip(axes, self.observations.items(), strict=True):
+            observation.plot(panel).set_title(name if len(axes) > 1 else f"{self.chains:,} chains", parse_math=False)
+        return axes if len(axes) > 1 else axes[0]
+
+
+class Sweep(Result):
+    """One `Simulation` for each value of the parameters: `sweep[i]`.
+
+    `params` holds the values along axis 0, and so does any attribute of the runs, as `sweep.mean`.
+    """
+
+    params: PyTree
+    runs: list[Simulation]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __iter__(self) -> Iterator[Simulation]:
+        return iter(self.runs)
+
+    def __getitem__(self, index: int) -> Simulation:
+        return self.runs[index]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "runs" not in self.__dict__:
+            raise AttributeError(name)
+        if name in ("chains", "steps", "times", "labels", "edges"):
+            return getattr(self.runs[0], name)
+        if callable(getattr(self.runs[0], name)):
+            return lambda *args, **kwargs: _stack([getattr(run, name)(*args, **kwargs) for run in self.runs])
+        return _stack([getattr(run, name) for run in self.runs])
+
+    def _varying(self) -> dict[str, np.ndarray]:
+        """The parameters that change along the sweep, by name."""
+        names, values = columns(self.params, 1)
+        changing = {name or "params": row for name, row in zip(names, values.T, strict=True) if (row != row[0]).any()}
+        return changing or {"run": np.arange(len(self))}
+
+    def _ends(self, runs: list[Simulation], name: str) -> curves.Estimates:
+        ends = [run[name].at_end() for run in runs]
+        arrays = (np.concatenate([end[field] for end in ends]) for field in (2, 3, 4))
+        return curves.Estimates(f"at the end: {ends[0].quantity}", ends[0].names, *arrays)
+
+    def _comparable(self) -> list[str]:
+        return [name for name, one in self.runs[0].observations.items() if hasattr(one, "at_end")]
+
+    def summary(self) -> Summary:
+        rows = spread(len(self), 8)
+        table = {name: values[rows] for name, values in list(self._varying().items())[:3]}
+        for observer in self._comparable():
+            ends = self._ends([self.runs[row] for row in rows], observer)
+            table |= {
+                f"{observer} {name}".strip(): row for name, row in zip(ends.names[:3], ends.values.T, strict=False)
+            }
+        title = f"{len(self):,} runs of {self.chains:,} chains for {self.steps:,} steps of {self.settings['model']}"
+        return Summary(self._title(title), ["At the end of each run (sweep[i] is the whole of one):"], table)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The runs' tables, under the parameters that vary."""
+        import pandas as pd
+
+        varying = self._varying()
+        keys = list(zip(*varying.values(), strict=True))
+        return pd.concat([run.to_frame() for run in self.runs], keys=keys, names=list(varying))
+
+    def plot(self, ax: Any = None) -> Any:
+        """The end of each run against the first parameter that varies."""
+        if not (names := self._comparable()):
+            raise TypeError("A sweep is plotted from a Histogram, Moments or Hitting. Plot one run: sweep[0].plot().")
+        x_name, x = next(iter(self._varying().items()))
+        order = np.argsort(x)
+        runs, axes = [self.runs[index] for index in order], panels(ax, len(names))
+        for panel, name in zip(axes, names, strict=True):
+            curves.bands(panel, x[order], x_name, self._ends(runs, name))
+        return axes if len(axes) > 1 else axes[0]
+
+
+def _stack(values: list[PyTree]) -> PyTree:
+    def along_sweep(*leaves: Any) -> Any:
+        return np.stack(leaves) if len(set(map(np.shape, leaves))) == 1 else list(leaves)
+
+    return jax.tree.map(along_sweep, *values)

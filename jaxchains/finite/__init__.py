@@ -1,0 +1,1 @@
+"""Chains given by a matrix: checks, sampling tables and exact theory."""

@@ -1,0 +1,157 @@
+"""Users' tables to checked transition matrices: float64, dense or CSR, with rows that sum to 1."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxchains.ensemble.labels import Labels, listing
+
+Matrix = Any  # a NumPy array or a scipy.sparse.csr_array
+
+# Wide enough for float32, and for probabilities typed to six places.
+TOLERANCE = 1e-5
+
+
+def is_sparse(matrix: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(matrix)
+
+
+def as_sparse(matrix: Matrix) -> Matrix:
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix)
+
+
+def as_dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def entries(matrix: Matrix) -> np.ndarray:
+    """The stored entries, as a flat view."""
+    return matrix.data if is_sparse(matrix) else matrix.reshape(-1)
+
+
+def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
+    """A private copy of a square table of finite, non-negative numbers, and its labels."""
+    if hasattr(table, "columns") and hasattr(table, "index"):
+        table, labels = _from_frame(table, labels)
+    if np.iscomplexobj(table) if hasattr(table, "dtype") else False:
+        raise TypeError("The matrix must hold real numbers, not complex ones.")
+    if is_sparse(table):
+        matrix = as_sparse(table).astype(float)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        matrix = _dense(table)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+        raise ValueError(
+            f"The matrix must be square, with a row and a column for each state; its shape is {matrix.shape}."
+        )
+    names = Labels(labels, matrix.shape[0])
+    values = entries(matrix)
+    if (wrong := ~np.isfinite(values) | (values < 0)).any():
+        first = int(wrong.argmax())
+        if is_sparse(matrix):
+            row, column = np.searchsorted(matrix.indptr, first, "right") - 1, matrix.indices[first]
+        else:
+            row, column = divmod(first, names.count)
+        raise ValueError(
+            f"In row {names.names[row]!r}, column {names.names[column]!r} is {values[first]}. "
+            "Entries must be finite and not negative."
+        )
+    return matrix, names
+
+
+def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) -> None:
+    """Refuse a matrix with a row whose sum is further than `tolerance` from 1."""
+    sums = matrix.sum(axis=1)
+    if (wrong := abs(sums - 1) > tolerance).any():
+        row = int(wrong.argmax())
+        if (abs(matrix.sum(axis=0) - 1) <= tolerance).all():
+            remedy = "The columns sum to 1, so the matrix looks transposed: rows are the states moved from."
+        raise ValueError(f"In the matrix, row {labels.names[row]!r} sums to {sums[row]:.10g}, not 1. {remedy}")
+
+
+def normalised(matrix: Matrix) -> Matrix:
+    """Each row divided by its sum, in place. Rows that are right to rounding stay as they were given."""
+    sums = matrix.sum(axis=1)
+    sums[abs(sums - 1) < 1e-15] = 1
+    if is_sparse(matrix):
+        matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
+    else:
+        matrix /= sums[:, None]
+    return matrix
+
+
+def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
+    """`counts` with a self-loop for each state declared absorbing. Every other state must have been left."""
+    empty = counts.sum(axis=1) == 0
+    declared = empty if absorbing is True else np.zeros(labels.count, bool)
+    if absorbing is not None and not isinstance(absorbing, bool):
+        declared[labels.positions(absorbing, "absorbing")] = True
+    if (leaving := declared & (counts.sum(axis=1) > counts.diagonal())).any():
+        raise ValueError(f"{labels.names[leaving.argmax()]!r} is declared absorbing, but its row has moves out of it.")
+    if stuck := [labels.names[row] for row in np.flatnonzero(empty & ~declared)]:
+        raise ValueError(
+            f"No move out of {listing(stuck)} is recorded. If the chain stays there, say so with "
+            f"absorbing={stuck if len(stuck) <= 3 else True}."
+        )
+    if not empty.any():
+        return counts
+    if not is_sparse(counts):
+        return counts + np.diag(empty)
+    from scipy.sparse import diags_array
+
+    return as_sparse(counts + diags_array(empty.astype(float)))
+
+
+def law(values: Any, labels: Labels, what: str) -> np.ndarray:
+    """Checked probabilities, given in state order or by label."""
+    vector = labels.vector(values, what, missing=0.0).astype(float)
+    if (wrong := ~(vector >= 0)).any():
+        raise ValueError(f"{what} gives {labels.names[wrong.argmax()]!r} the probability {vector[wrong][0]}.")
+    if not abs(vector.sum() - 1) <= TOLERANCE:
+        raise ValueError(f"{what} must sum to 1, and sums to {vector.sum():.10g}.")
+    return vector / vector.sum()
+
+
+def _dense(table: Any) -> np.ndarray:
+    try:
+        return np.array(table, float, order="C")
+    except (TypeError, ValueError) as error:
+        rows = table if isinstance(table, list | tuple) else []
+        for index, row in enumerate(rows):
+            if np.size(row) != len(rows):
+                raise ValueError(
+                    f"The matrix must be square: it has {len(rows)} rows, and row {index} has length {np.size(row)}."
+                ) from None
+        hint = " Read a file with read_chain." if isinstance(table, str) or hasattr(table, "__fspath__") else ""
+        raise TypeError(f"The matrix must hold only numbers ({error}).{hint}") from None
+
+
+def _from_frame(frame: Any, labels: Iterable[Any] | None) -> tuple[Any, Iterable[Any]]:
+    """A DataFrame's values, with columns put in the order of the rows when they have the same names."""
+    rows, columns = list(frame.index), list(frame.columns)
+    order = column_order(rows, columns)
+    unnamed_rows = rows == list(range(len(rows))) and order is None
+    if labels is None:
+        labels = columns if unnamed_rows else rows
+    return frame.to_numpy()[:, order or slice(None)], labels
+
+
+def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
+    """For each row the column of the same name, or None if the names differ and position must decide."""
+    position = {str(name): index for index, name in enumerate(columns)}
+    names = list(map(str, rows))
+    if len(position) == len(columns) == len(rows) and set(position) == set(names):
+        return [position[name] for name in names]
+    for index, name in enumerate(names):
+        if len(rows) == len(columns) and position.get(name, index) != index and rows != list(range(len(rows))):
+            raise ValueError(
+                f"{rows[index]!r} is row {index + 1} but column {position[name] + 1}, and the other names do not "
+                f"all match: {listing(sorted(set(position) ^ set(names)))}. Give rows and columns the same names."
+            )
+    return None

@@ -1,0 +1,75 @@
+"""Lists of edges: from, to, and perhaps a weight."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.finite.matrices import Matrix
+from jaxchains.finite.sequences import counts_of_pairs
+from jaxchains.io.cells import Grid, as_labels
+
+_HEADINGS = {"from", "source", "src", "node1", "fromnodeid", "to", "target", "dst", "node2", "tonodeid"}
+
+
+def fits(grid: Grid) -> bool:
+    """Whether the grid has the shape of an edge list."""
+    used = _used_columns(grid)
+    return used.shape[1] in (2, 3) and not (used.numbers[1:, :2] % 1 > 0).any() and (used.cells[:, :2] != "").all()
+
+
+def weights(grid: Grid, directed: bool | None) -> tuple[Matrix, list[Any]]:
+    """The graph's matrix of weights, and the names of its nodes."""
+    import pandas as pd
+
+    grid = _used_columns(grid)
+    if grid.shape[1] not in (2, 3):
+        raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {grid.shape[1]}.")
+    if _has_header(grid):
+        grid = grid[1:, :]
+    if not grid.shape[0]:
+        raise ValueError("it holds no edge.")
+    if (blank := (grid.cells[:, :2] == "").any(axis=1)).any():
+        raise ValueError(f"line {grid.lines[blank.argmax()]} does not name both ends of its edge.")
+    codes, seen = pd.factorize(grid.cells[:, :2].ravel())
+    names = as_labels(seen)
+    order = sorted(range(len(names)), key=names.__getitem__)
+    sources, targets = np.argsort(order)[codes].reshape(-1, 2).T
+    weighted = grid.shape[1] == 3
+    values = grid[:, 2:].values()[:, 0] if weighted else np.ones(len(sources))
+    return oriented(sources, targets, values if weighted else None, len(names), directed), [names[i] for i in order]
+
+
+def oriented(
+    sources: np.ndarray, targets: np.ndarray, values: np.ndarray | None, nodes: int, directed: bool | None
+) -> Matrix:
+    """The matrix of some edges, directed or not as declared or as their listing shows."""
+    listed = counts_of_pairs(sources, targets, np.ones(len(sources)) if values is None else values, nodes)
+    if values is None:
+        listed = (listed > 0).astype(float)  # an unweighted edge is there or not, however often it is listed
+    both_ways = abs(listed - listed.T).max() == 0
+    if directed is None:
+        directed = values is not None or not (both_ways or (sources <= targets).all())
+        if not directed:
+            evidence = "every edge is listed both ways" if both_ways else "every edge is listed with from < to"
+            checks.notify(f"Read as an undirected graph, since {evidence}. If it is not, pass directed=True.")
+    if directed or both_ways:
+        return listed
+    # An edge listed both ways, or a self-loop, still counts once.
+    mirrored = listed.T * (listed > 0)
+    if (conflict := abs(mirrored - listed * (listed.T > 0))).max() > 0:
+        raise ValueError(
+            f"it is declared undirected, but {(conflict > 0).sum() // 2:,} edge(s) have a different weight each way."
+        )
+    return listed + listed.T - mirrored
+
+
+def _used_columns(grid: Grid) -> Grid:
+    return grid[:, np.flatnonzero((grid.cells != "").any(axis=0))]
+
+
+def _has_header(grid: Grid) -> bool:
+    """Text above a column of numbers is a heading, and so are the usual words for an edge's ends."""
+    text = grid.is_text
+    above_numbers = grid.shape[0] > 1 and (text[0] & ~text[1:].any(axis=0)).any()
+    return bool(above_numbers) or all(cell.lower() in _HEADINGS for cell in grid.cells[0, :2])

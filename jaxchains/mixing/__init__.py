@@ -1,0 +1,1 @@
+"""Bounds on the total-variation distance from stationarity."""

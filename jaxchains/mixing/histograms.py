@@ -1,0 +1,65 @@
+"""Bounds on the distance between a law and a known target, from the histograms of two halves of a sample."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import intervals
+from jaxchains.engine.protocols import Slots, pytree
+from jaxchains.ensemble.observers.tally import Tally
+from jaxchains.finite.evolution import distance
+
+
+@pytree
+class HalvesTally(Tally):
+    """Counts of the states 0..n-1 among the even chains, then among the odd ones."""
+
+    def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
+        return values.astype(jnp.uint32) + (slots.index & 1) * (self.bins // 2)
+
+
+class Bounds(NamedTuple):
+    """One value for each time."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    estimate: np.ndarray
+
+
+def bounds(halves: np.ndarray, target: np.ndarray, risk: float) -> Bounds:
+    """From counts of shape (times, 2, states). The bounds of any one time fail with probability <= `risk`."""
+    sizes = halves.sum(axis=2)
+    chains = sizes.sum(axis=1)
+
+    # The histogram's own distance is too high on average, by at most `bias`, and is close to its average.
+    raw = distance(halves.sum(axis=1) / chains[:, None], target)
+    margin = intervals.deviation(chains, risk / 3)
+    bias = np.sqrt((len(target) - 1) / chains) / 2
+
+    # Any set of states gives a lower bound. Each half scores the set on which the other exceeds the target.
+    chosen = (halves > sizes[..., None] * target)[:, ::-1]
+    inside, expected = halves.sum(axis=2, where=chosen), chosen @ target
+    held_out = (intervals.binomial_lower(inside, sizes, risk / 6) - expected).mean(axis=1)
+
+    lower = np.maximum(held_out, raw - bias - margin)
+    return Bounds(lower.clip(0, 1), (raw + margin).clip(0, 1), (inside / sizes - expected).mean(axis=1))
+
+
+def noise_floor(target: np.ndarray, chains: int, risk: float) -> float:
+    """About what the upper bound shows for a perfect sample of the target."""
+    # The mean absolute error of a frequency: normal where counts are large, twice its mean where they are rare.
+    errors = np.where(
+        chains * target < 1, 2 * target * (1 - target) ** chains, np.sqrt(2 / np.pi * target * (1 - target) / chains)
+    )
+    return float(errors.sum() / 2 + intervals.deviation(chains, risk / 3))
+
+
+def tightened(parts: list[Bounds]) -> Bounds:
+    """Consecutive stretches as one curve, using that the distance from a stationary law never rises."""
+    lower, upper, estimate = map(np.concatenate, zip(*parts, strict=True))
+    lower, upper = np.maximum.accumulate(lower[::-1])[::-1], np.minimum.accumulate(upper)
+    # They can cross only when one of them has failed.
+    lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
+    return Bounds(lower, upper, estimate.clip(lower, upper))

@@ -1,0 +1,5 @@
+"""Ready-made chains."""
+
+from jaxchains.models.urns import ehrenfest
+
+__all__ = ["ehrenfest"]

@@ -1,0 +1,1 @@
+"""Arrays to figures. Matplotlib loads on first use."""

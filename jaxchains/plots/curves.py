@@ -1,0 +1,66 @@
+"""Lines, with bands for their bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxchains.plots.axes import label, name_ticks, panels, whole_ticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LINES = 8
+
+
+class Estimates(NamedTuple):
+    """Some named quantities, on the last axis of each array."""
+
+    quantity: str
+    names: Sequence[str]
+    values: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **style: Any) -> Axes:
+    """A line and a band for each of the first few quantities."""
+    [ax] = panels(ax)
+    quantity, names, values, lower, upper = estimates
+    legend = []
+    for column, name in enumerate(names[:MOST_LINES]):
+        [line] = ax.plot(x, values[:, column], marker="." if len(x) <= 30 else "", **style)
+        step: Any = "post" if style.get("drawstyle") else None
+        ax.fill_between(x, lower[:, column], upper[:, column], color=line.get_color(), alpha=0.25, lw=0, step=step)
+        legend.append((line, name))
+    if x.dtype.kind in "iu":
+        whole_ticks(ax.xaxis)
+    if len(names) > MOST_LINES:
+        quantity += f" (first {MOST_LINES} of {len(names):,})"
+    return label(ax, x_name, quantity, legend if any(names) else ())
+
+
+def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, states: Sequence[str] | None) -> Axes:
+    """One line for each row of `values`."""
+    [ax] = panels(ax)
+    ax.plot(times, values.T, lw=1, alpha=0.8, drawstyle="steps-post" if values.dtype.kind in "biu" else "default")
+    whole_ticks(ax.xaxis)
+    if states is not None:
+        name_ticks(ax.yaxis, states)
+    return label(ax, "step", name)
+
+
+def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, exact: np.ndarray | None, eps: float) -> Axes:
+    """A total-variation curve."""
+    [ax] = panels(ax)
+    band = ax.fill_between(times, bounds.lower, bounds.upper, alpha=0.35, lw=0)
+    [line] = ax.plot(times, bounds.values, lw=1.2, marker="." if len(times) <= 30 else "")
+    legend = [(line, "estimate"), (band, bounds.names[0])]
+    if exact is not None:
+        legend.append((ax.plot(times, exact, "k--", lw=1)[0], "exact"))
+    legend.append((ax.axhline(eps, color="grey", lw=0.8, ls=":"), f"eps = {eps:g}"))
+    ax.set_ylim(0, 1.02)
+    whole_ticks(ax.xaxis)
+    return label(ax, "step", bounds.quantity, legend)

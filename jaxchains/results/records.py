@@ -1,0 +1,87 @@
+"""The base of everything that a verb returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+import numpy as np
+
+from jaxchains.results import archive
+from jaxchains.results.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Record(ABC):
+    """Named NumPy arrays with a text view, an HTML view, a table and a plot. Subclasses are dataclasses."""
+
+    # Saved files name their records, so a class can be renamed only with a migration.
+    kinds: ClassVar[dict[str, type[Record]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+        Record.kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """What the text and HTML views show."""
+
+    @abstractmethod
+    def to_frame(self) -> pd.DataFrame:
+        """The numbers as a pandas table."""
+
+    @abstractmethod
+    def plot(self, ax: Axes | None = None) -> Any:
+        """Draw on `ax`, or on a new figure, and return the axes."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as values that JSON can hold. Infinity and NaN become None."""
+        return {name: plain(value) for name, value in archive.fields_of(self).items()}
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+class Result(Record):
+    """What a verb returns. `seed` and `settings` repeat it; `complete` is False if it was interrupted."""
+
+    seed: int
+    settings: dict[str, Any]
+    complete: bool = True
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `jaxchains.load` reads. An existing file is replaced only by a whole one."""
+        archive.write(path, self)
+
+    def _title(self, text: str) -> str:
+        return f"{'' if self.complete else 'INCOMPLETE (interrupted). '}{text}, seed {self.seed}"
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read a result written by its `save`. No code in the file is run."""
+    return archive.read(path, Record.kinds)
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        exact = value.dtype.kind in "biu" or (value.dtype.kind == "f" and np.isfinite(value).all())
+        return value.tolist() if exact else plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

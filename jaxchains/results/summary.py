@@ -1,0 +1,60 @@
+"""A short account of a result, laid out as text or as HTML."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    lines: Sequence[str] = ()
+    table: Mapping[str, Any] = field(default_factory=dict)  # columns by heading
+    parts: Sequence["Summary"] = ()
+
+    def text(self) -> str:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
+        nested = [line for part in self.parts for line in part.text().splitlines()]
+        return "\n  ".join([self.title, *self.lines, *table, *nested])
+
+    def html(self) -> str:
+        rows = "".join(
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for number, row in enumerate(self._rows())
+            for tag in ["td" if number else "th"]
+        )
+        lines = "".join(f"<div>{escape(line)}</div>" for line in self.lines)
+        parts = "".join(part.html() for part in self.parts)
+        # The classes stop a notebook from reading dollar signs in labels as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(self.title)}</strong>{lines}'
+            f"{rows and f'<table>{rows}</table>'}{parts}</div>"
+        )
+
+    def _rows(self) -> list[list[str]]:
+        columns = [[heading, *map(number, column)] for heading, column in self.table.items()]
+        return [list(row) for row in zip(*columns, strict=True)]
+
+
+def number(value: Any) -> str:
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def with_error(value: float, error: float) -> str:
+    """`value ± error`, to the second digit of the error."""
+    if not (np.isfinite(error) and error > 0):
+        return f"{value:.7g}"
+    digits = int(np.floor(np.log10(max(abs(value), error))) - np.floor(np.log10(error))) + 2
+    return f"{value:.{digits}g} ± {error:.2g}"
+
+
+def spread(count: int, most: int = 6) -> np.ndarray:
+    """Up to `most` evenly spaced positions out of `count`, with the first and the last."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
