@@ -25,8 +25,12 @@ def setting(name: str) -> Any:
     return getattr(jax.config, f"jax_{name}")
 
 
+def platform() -> str:
+    return default_device().platform
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def default_device() -> Any:
@@ -42,7 +46,7 @@ def default_workers() -> int:
 
 def block_size(chains: int, footprint: int, lanes: int) -> int:
     """Chains per block, given the bytes that each one needs. Never depends on workers or free memory."""
-    most, budget = (2**14, 2**19) if on_cpu() else (2**22, 2**28)
+    most, budget = (2**15, 2**19) if on_cpu() else (2**22, 2**28)
     largest = max(lanes, _floor_power(min(most, budget // footprint)))
     # A small run is cut into equal parts, so that several cores share it.
     parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // 16)) if on_cpu() else 1
@@ -54,7 +58,7 @@ def block_size(chains: int, footprint: int, lanes: int) -> int:
 
 def wave_size(block: int) -> int:
     """Chains that a streamed run holds at once. A power of two, so no wave straddles 2^32 chains."""
-    return _floor_power(block) * (512 if on_cpu() else 8)
+    return _floor_power(block) * (256 if on_cpu() else 8)
 
 
 def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:

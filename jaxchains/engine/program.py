@@ -98,8 +98,8 @@ class Program:
         self.seconds_per_step: float | None = None
 
         plan = jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
-        self._tree: Any = jax.tree.structure((kernel, observer))
-        self.function = jax.jit(lambda inputs, *rest: _chunk(self.shape, *self._tree.unflatten(inputs), *rest))
+        tree = jax.tree.structure((kernel, observer))
+        self.function = jax.jit(lambda inputs, *rest: _chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
         self.arguments = (self.inputs(kernel, observer), self.full_slots, self.blank_carry, plan)
         # Tracing stays in the calling thread, which has the user's x64 setting. Compiling does not, so
         # that Ctrl-C need not wait for it.

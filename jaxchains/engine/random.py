@@ -45,14 +45,14 @@ def origin(seed: int, stream: int, first_chain: int) -> np.ndarray:
 
 
 class Keys(NamedTuple):
-    """One key for each chain of a block, as two uint32 arrays of shape (chains,)."""
+    """One key for each chain of a block, as two uint32 words. `low` has shape (chains,); `high` may be shared."""
 
     high: Any
     low: Any
 
     @classmethod
     def at(cls, origin: jax.Array, chains: jax.Array, time: jax.Array) -> "Keys":
-        return cls(jnp.broadcast_to(origin[0] + time.astype(jnp.uint32), chains.shape), origin[1] + chains)
+        return cls(origin[0] + time.astype(jnp.uint32), origin[1] + chains)
 
     def bits(self, site: Any = 0) -> jax.Array:
         """32 random bits for each chain. `site` broadcasts against the chains, which are the last axis."""
@@ -65,7 +65,10 @@ class Keys(NamedTuple):
 
     def every(self, lanes: int) -> "Keys":
         """One key for each word, in a kernel that packs `lanes` chains into a word."""
-        return Keys(self.high[::lanes], self.low[::lanes])
+        return Keys(*(word[::lanes] if word.ndim else word for word in self))
+
+    def per_chain(self) -> "Keys":
+        return Keys(jnp.broadcast_to(self.high, self.low.shape), self.low)
 
     def as_jax(self, native: bool) -> jax.Array:
         """Keys for `jax.random`, with the written-out rounds unless JAX's `native` type is needed."""

@@ -4,12 +4,10 @@
 program finds its compiled code again, and the arrays that it closes over are inputs to that code.
 """
 
-import hashlib
 import inspect
 import itertools
 import math
-import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -27,7 +25,7 @@ _TRACES = itertools.count()
 
 @dataclass(frozen=True)
 class _Code:
-    fingerprint: str
+    fingerprint: Hashable
     output_tree: Any
     takes_time: bool
     takes_params: bool
@@ -46,6 +44,7 @@ class Traced:
     code: _Code = static()
 
     def __call__(self, *arguments: PyTree, t: Any = 0) -> PyTree:
+        arguments = tuple(value.per_chain() if isinstance(value, Keys) else value for value in arguments)
         shared = partial(self.code.run, self.constants, self.params, jax.numpy.asarray(t, np.int32))
         return self.code.output_tree.unflatten(jax.vmap(shared)(*arguments))
 
@@ -75,7 +74,7 @@ def trace(function: Callable[..., Any], name: str, examples: dict[str, PyTree], 
                 params, _TIME, *examples.values()
             )
         tree, jaxpr = jax.tree.structure(output), closed.jaxpr
-        code = _Code(_fingerprint(jaxpr), tree, "t" in extras, "params" in extras, jaxpr)
+        code = _Code(_outline(jaxpr), tree, "t" in extras, "params" in extras, jaxpr)
         return Traced(list(closed.consts), params, code)
 
     try:
@@ -113,7 +112,7 @@ def as_arrays(tree: PyTree, name: str) -> PyTree:
     """A user's numbers in the dtypes that JAX will give them, refusing any that would not survive that."""
 
     def convert(leaf: Any) -> np.ndarray:
-        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if _is_key(leaf):
             raise TypeError(f"{name} must not hold a random key: every step is given a fresh one.")
         array = np.asarray(leaf)
         if array.dtype.kind in "OSUMm":
@@ -162,14 +161,40 @@ def _shape_of(var: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
 
 
-def _fingerprint(jaxpr: Any) -> str:
-    def program(constants: list[Any], arguments: list[Any]) -> list[Any]:
-        return jax.core.eval_jaxpr(jaxpr, constants, *arguments)
+def _fingerprint(part: Any) -> Hashable:
+    """A value that is equal for two traces only if they compute the same thing."""
+    if isinstance(part, tuple | list):
+        return tuple(map(_fingerprint, part))
+    if hasattr(part, "eqns"):
+        return _outline(getattr(part, "jaxpr", part)), *map(_contents, getattr(part, "consts", ()))
+    return part
 
-    shapes = [[_shape_of(var) for var in group] for group in (jaxpr.constvars, jaxpr.invars)]
-    text = jax.jit(program, keep_unused=True).lower(*shapes).as_text()
-    # The text does not say which Python function a callback calls, so such a program is never recognised.
-    return secrets.token_hex() if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+
+def _outline(jaxpr: Any) -> Hashable:
+    """The fingerprint of a program, leaving out its own constants."""
+    from jax.extend.core import Literal
+
+    numbers = {var: number for number, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+    def name(var: Any) -> Hashable:
+        return (var.aval, _contents(var.val)) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
+
+    def line(equation: Any) -> Hashable:
+        # Rules for derivatives are new objects in each trace, and have already been applied where needed.
+        rules = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+        params = [item for item in equation.params.items() if not rules or item[0] == "call_jaxpr"]
+        return equation.primitive, _fingerprint(params), *map(name, [*equation.invars, *equation.outvars])
+
+    inputs = tuple(var.aval for var in numbers)
+    return inputs, tuple(map(line, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
+
+
+def _contents(array: Any) -> bytes:
+    return np.asarray(jax.random.key_data(array) if _is_key(array) else array).tobytes()
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
@@ -186,10 +211,7 @@ def _draws(jaxpr: Any) -> bool:
 
 
 def _same(first: Traced, second: Traced) -> bool:
-    return first.code == second.code and all(
-        jax.dtypes.issubdtype(one.dtype, jax.dtypes.prng_key) or np.array_equal(one, other, equal_nan=True)
-        for one, other in zip(first.constants, second.constants, strict=True)
-    )
+    return first.code == second.code and [*map(_contents, first.constants)] == [*map(_contents, second.constants)]
 
 
 @lru_cache(maxsize=256)

@@ -63,7 +63,7 @@ class AliasTable:
 
     def _target(self, offset: Any, mask: Any, high: jax.Array, entry: jax.Array, keep: jax.Array) -> jax.Array:
         slot = jnp.where(keep, high, entry) & mask
-        return slot if self.targets is None else _at(self.targets, stored(offset + slot))
+        return slot if self.targets is None else _at(self.targets, stored(offset + slot)).astype(jnp.uint32)
 
 
 def _at(table: Any, index: jax.Array) -> jax.Array:
@@ -73,7 +73,7 @@ def _at(table: Any, index: jax.Array) -> jax.Array:
 def build(matrix: Matrix) -> AliasTable:
     """The table of a matrix whose rows sum to 1."""
     if is_sparse(matrix) and matrix.shape[1] > _ALWAYS_DENSE:
-        return _build_sparse(matrix.indptr, matrix.indices, matrix.data)
+        return _build_sparse(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
     width = _ceil_power(matrix.shape[1])
     high, low = _slots(np.pad(as_dense(matrix), ((0, 0), (0, width - matrix.shape[1]))))
     return AliasTable(high, low, None, None, width)
@@ -82,10 +82,10 @@ def build(matrix: Matrix) -> AliasTable:
 def build_for_law(law: np.ndarray) -> AliasTable:
     """A table of one row."""
     support = np.flatnonzero(law)
-    return _build_sparse(np.array([0, len(support)]), support, law[support])
+    return _build_sparse(np.array([0, len(support)]), support, law[support], len(law))
 
 
-def _build_sparse(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> AliasTable:
+def _build_sparse(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
     lengths = np.diff(starts)
     widths = np.int64(1) << np.frexp(lengths - 1)[1]
     if widths.sum() > 2**31:
@@ -103,7 +103,7 @@ def _build_sparse(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -
         targets[span] = columns[source].ravel()
         rows[members] = 2 * np.arange(span.start, span.stop, width) + width
         offset = span.stop
-    return AliasTable(high, low, rows, targets, 0)
+    return AliasTable(high, low, rows, targets.astype(np.uint16 if states <= 2**16 else np.uint32), 0)
 
 
 def _slots(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,7 @@ class MatrixKernel(Kernel):
         def draw() -> jax.Array:
             return self.starts.pick(jnp.zeros_like(keys.low), keys.bits(0), keys.bits(1))
 
-        return draw() if len(self.starts.targets) > 1 else jnp.broadcast_to(self.starts.targets, keys.low.shape)
+        return draw() if len(self.starts.targets) > 1 else jnp.full_like(keys.low, self.starts.targets[0])
 
     def draw(self, keys: Keys) -> tuple[jax.Array, Keys]:
         return keys.bits(0), keys

@@ -55,7 +55,7 @@ def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
     if (wrong := ~np.isfinite(values) | (values < 0)).any():
         first = int(wrong.argmax())
         if is_sparse(matrix):
-            row, column = np.searchsorted(matrix.indptr, first, "right") - 1, matrix.indices[first]
+            row, column = int(np.searchsorted(matrix.indptr, first, "right")) - 1, matrix.indices[first]
         else:
             row, column = divmod(first, names.count)
         raise ValueError(

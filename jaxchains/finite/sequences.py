@@ -13,7 +13,7 @@ def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Mat
     """How often each state follows each other, within but not across sequences. A missing value is a gap."""
     import pandas as pd
 
-    items = list(sequences.to_numpy() if isinstance(sequences, pd.DataFrame) else sequences)
+    items = list(sequences.squeeze(axis=1).to_numpy() if isinstance(sequences, pd.DataFrame) else sequences)
     names = None if labels is None else list(labels)
     nested = bool(items) and np.iterable(items[0]) and not isinstance(items[0], str)
     if nested and names and isinstance(items[0], tuple) and items[0] in names:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_COMMENT = re.compile(r"^[ \t]*(?:#|%)(?![,;\t]).*", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*([#%](?![,;\t])[^,;\t\n]*).*", re.MULTILINE)
 _QUOTED = re.compile(r'"[^"\n]*"')
 MOST_CELLS = 10**9
 
@@ -65,12 +65,14 @@ def parse(text: str) -> Grid:
     """Split at tabs, semicolons, commas or spaces: the first of these that every line has."""
     import pandas as pd
 
-    text = _COMMENT.sub("", text)
+    text = _without_comments(text)
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint that Excel writes
     sample = [line for line in _QUOTED.sub("_", text[: 2**20]).split("\n")[:1000] if line.strip()]
     if not sample:
         raise ValueError("it holds no data.")
     marks = [mark for mark in "\t;," if 2 * sum(mark in line.strip() for line in sample) > len(sample)]
+    if marks == ["\t"] and not re.search(r"[^\s\d.eE+-]|(?:^|\t) *\t", text, re.MULTILINE):
+        marks = []  # between plain numbers a space does as well, and some lists mix the two
     separator = marks[0] if marks else r"\s+"
     width = max(len(re.split(separator, line if marks else line.strip())) for line in sample)
     if width * text.count("\n") > MOST_CELLS:
@@ -92,6 +94,14 @@ def parse(text: str) -> Grid:
         raise ValueError("it holds no data.")
     codes = codes[rows]
     return Grid(names[codes], numbers[codes], rows + 1)
+
+
+def _without_comments(text: str) -> str:
+    """Blank the lines that begin with # or %, unless that is a label which another line has in a later cell."""
+    if "#" not in text and "%" not in text:
+        return text
+    labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text)}
+    return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text)
 
 
 def _number(cell: str, decimal_comma: bool) -> float:

@@ -58,26 +58,24 @@ def read_chain(
 def _from_grid(grid: cells.Grid, kind: str | None, directed: bool | None, absorbing: Any) -> FiniteChain:
     listable = kind in (None, "edges") and edges.fits(grid)
     try:
-        table = None if kind == "edges" else tables.square(grid)
+        table = None if kind == "edges" or (listable and edges.is_headed(grid)) else tables.square(grid)
     except ValueError:
         if not listable:
             raise
         table = None
     if table is not None:
         values, labels = table
-        named_twice = (
-            labels is not None and grid.shape[0] == grid.shape[1] and set(grid.cells[0, 1:]) == set(grid.cells[1:, 0])
-        )
-        if listable and not named_twice and not _is_stochastic(values):
-            raise ValueError(
-                f'it could be a {len(values)} x {len(values)} table of counts or a list of edges. Pass kind="counts" or kind="edges".'
-            )
-        return _from_table(values, labels, kind, absorbing)
+        if not listable or tables.names_its_states_twice(grid) or _is_stochastic(values):
+            return _from_table(values, labels, kind, absorbing)
+        either = f"it could be a {len(values)} x {len(values)} table of counts or a list of edges"
+        if labels is None or grid.is_text.any():
+            raise ValueError(f'{either}. Pass kind="counts" or kind="edges".')
+        checks.notify(f'Read as edges, though {either}. For a table with numbered states, pass kind="counts".')
     if not (listable or kind == "edges"):
         raise ValueError(
-            f"its {grid.shape[0]:,} rows of {grid.shape[1]:,} cells, from line {grid.lines[0]}, are neither a square table "
-            "(with at most a header and a column of labels) nor a list of edges (from, to, weight). Remove titles "
-            "and totals, or pass column= for an observed sequence."
+            f"its {grid.shape[0]:,} rows of {grid.shape[1]:,} cells, from line {grid.lines[0]}, are neither a square "
+            "table (with at most a header and a column of labels) nor a list of edges (from, to, weight). Remove "
+            "titles and totals, or pass column= for an observed sequence."
         )
     return _from_weights(*edges.weights(grid, directed), absorbing)
 

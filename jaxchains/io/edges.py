@@ -64,12 +64,17 @@ def oriented(
     return listed + listed.T - mirrored
 
 
+def is_headed(grid: Grid) -> bool:
+    """Whether the first row has the usual words for the two ends of an edge."""
+    return all(cell.lower() in _HEADINGS for cell in _used_columns(grid).cells[0, :2])
+
+
 def _used_columns(grid: Grid) -> Grid:
-    return grid[:, np.flatnonzero((grid.cells != "").any(axis=0))]
+    used = (grid.cells != "").any(axis=0)
+    return grid if used.all() else grid[:, np.flatnonzero(used)]
 
 
 def _has_header(grid: Grid) -> bool:
-    """Text above a column of numbers is a heading, and so are the usual words for an edge's ends."""
+    """Text above a column of numbers is a heading, whatever it says."""
     text = grid.is_text
-    above_numbers = grid.shape[0] > 1 and (text[0] & ~text[1:].any(axis=0)).any()
-    return bool(above_numbers) or all(cell.lower() in _HEADINGS for cell in grid.cells[0, :2])
+    return bool(grid.shape[0] > 1 and (text[0] & ~text[1:].any(axis=0)).any()) or is_headed(grid)

@@ -11,47 +11,60 @@ from jaxchains.io.cells import Grid, as_labels
 
 def square(grid: Grid) -> tuple[np.ndarray, list[Any] | None] | None:
     """The numbers and labels, or None if the grid has not the shape of such a table."""
-    grid = _without_margins(grid)
-    rows, columns = grid.shape
-    if min(rows, columns) == 1 and grid.is_text.any():
+    grid = _with_corner(_without_margins(grid))
+    if (layout := _layout(grid)) is None:
         return None
-    text, blank = grid.is_text, grid.cells == ""
-    if rows == columns + 1:
-        header, labelled = True, False
-    elif columns == rows + 1:
-        header, labelled = False, True
-    elif rows == columns:
-        # Numeric names on both sides are known by being the same, in a table that is no chain without them.
-        same = rows > 2 and (grid.cells[0, 1:] == grid.cells[1:, 0]).all() and len(set(grid.cells[0, 1:])) == rows - 1
-        header = labelled = bool(text[0].any() and text[:, 0].any()) or (
-            same and blank[0, 0] and not _sums_to_one(grid)
-        )
-        header = labelled = header or bool(text[0, 1:].all() and rows > 1) or bool(text[1:, 0].all() and rows > 1)
-    else:
-        return None
-
+    header, labelled = layout
     body = grid[int(header) :, int(labelled) :]
-    if body.is_text.all(axis=0).any() and len(body.lines) > 1:
+    if len(body.lines) > 1 and body.is_text.all(axis=0).any():
         return None
-    across, down = list(grid.cells[0, int(labelled) :]), list(grid.cells[int(header) :, 0])
-    if header and labelled and across[-1] == "" and not blank[0, 0]:
-        across = list(grid.cells[0, :-1])  # a header with no cell above the labels, as R writes it
+    values = body.values(blank=0)
     if not (header or labelled):
-        return body.values(blank=0), None
+        return values, None
+    across, down = list(grid.cells[0, int(labelled) :]), list(grid.cells[int(header) :, 0])
     names = down if labelled else across
-    if header != labelled and not _are_names(names, grid.numbers[0] if header else grid.numbers[:, 0]):
-        return None
     if "" in names:
         raise ValueError(f"{'row' if labelled else 'column'} {names.index('') + 1} of the table has no name.")
-    values = body.values(blank=0)
     if header and labelled:
         if (order := column_order(down, across)) is not None:
             values = values[:, order]
         elif all(name.isdigit() for name in down) and "" not in across:
             names = across  # the rows are merely numbered
-        elif set(down) & set(across) != set(down):
+        else:
             checks.notify("The columns are not named as the rows are, and are taken to be in the same order.")
     return values, as_labels(names)
+
+
+def names_its_states_twice(grid: Grid) -> bool:
+    """Whether the first row and the first column list the same distinct names."""
+    across, down = list(grid.cells[0, 1:]), list(grid.cells[1:, 0])
+    return 1 < len(across) == len(down) == len(set(down)) and set(across) == set(down)
+
+
+def _layout(grid: Grid) -> tuple[bool, bool] | None:
+    """Whether there is a header, and whether there is a column of labels."""
+    (rows, columns), text = grid.shape, grid.is_text
+    if min(rows, columns) == 1 and text.any():
+        return None
+    if rows == columns + 1:
+        return (True, False) if _are_names(grid[:1, :]) else None
+    if columns == rows + 1:
+        return (False, True) if _are_names(grid[:, :1]) else None
+    if rows != columns:
+        return None
+    numbered = names_its_states_twice(grid) and grid.cells[0, 0] == "" and not _sums_to_one(grid)
+    named = rows > 1 and bool(numbered or text[0, 0] or text[0, 1:].all() or text[1:, 0].all())
+    return named, named
+
+
+def _with_corner(grid: Grid) -> Grid:
+    """With a blank cell above the labels, where the header has none, as R writes it."""
+    if grid.shape[0] != grid.shape[1] or grid.cells[0, -1] or not grid.cells[0, 0]:
+        return grid
+    shifted = Grid(grid.cells.copy(), grid.numbers.copy(), grid.lines)
+    shifted.cells[0], shifted.numbers[0] = np.roll(grid.cells[0], 1), np.roll(grid.numbers[0], 1)
+    is_header = grid.is_text[0, :-1].all() or (names_its_states_twice(shifted) and not _sums_to_one(grid))
+    return shifted if is_header else grid
 
 
 def _without_margins(grid: Grid) -> Grid:
@@ -66,8 +79,7 @@ def _sums_to_one(grid: Grid) -> bool:
     return bool((abs(np.nansum(grid.numbers, axis=1) - 1) < 0.02).all())
 
 
-def _are_names(cells: list[str], numbers: np.ndarray) -> bool:
+def _are_names(line: Grid) -> bool:
     """Whether a first row or column names the states: it has text, or whole numbers in rising order."""
-    return bool(np.isnan(numbers).any() and any(cells)) or bool(
-        (numbers % 1 == 0).all() and (np.diff(numbers) > 0).all()
-    )
+    numbers = line.numbers.ravel()
+    return bool(line.is_text.any() or ((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all()))

@@ -78,11 +78,15 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if type(value).__name__ in getattr(value, "kinds", ()):
         return {"record": [type(value).__name__, _encode(fields_of(value), arrays)]}
-    # A user's own class cannot be rebuilt without running its code: keep its fields, or else its text.
+    return _encode(without_class(value), arrays)
+
+
+def without_class(value: Any) -> dict[str, Any] | str:
+    """An object of the user's own class cannot be rebuilt without running code: keep its fields, or else its text."""
     children = jax.tree.leaves_with_path(value, is_leaf=lambda node: node is not value)
     if children and not children[0][0]:
         return str(value)
-    return _encode({jax.tree_util.keystr(path, simple=True): child for path, child in children}, arrays)
+    return {jax.tree_util.keystr(path, simple=True): child for path, child in children}
 
 
 def _decode(value: Any, arrays: Mapping[str, np.ndarray], kinds: Mapping[str, type]) -> Any:

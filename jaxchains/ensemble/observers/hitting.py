@@ -152,7 +152,7 @@ class HittingTimes(Observation):
 
     def summary(self) -> Summary:
         lines = [
-            f"{self.chains - self.unfinished:,} chains hit the target; {self.unfinished:,} had not by step {self.steps:,}.",
+            f"By step {self.steps:,}, {self.hits.sum():,} chains had hit the target and {self.unfinished:,} had not.",
             f"Mean time: {'at least ' * bool(self.unfinished)}{with_error(*self.restricted_mean())}",
         ]
         times = self.hit_times[spread(len(self.hit_times))]

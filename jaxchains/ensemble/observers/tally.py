@@ -40,7 +40,9 @@ class Tally(StatisticObserver):
         copies = next((many for many in (8, 4, 2) if 16 * many * self.bins <= chains), 1)
         cell = cell + jnp.arange(len(cell), dtype=jnp.uint32) % copies * (cells + 2)
         counts = jnp.zeros(copies * (cells + 2), jnp.int32)
-        counts = counts.at[stored(cell)].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+        counts = counts.at[stored(cell.astype(jnp.int32)[:, None])[:, 0]].add(
+            1, mode="promise_in_bounds", wrap_negative_indices=False
+        )
         return {"counts": counts.reshape(copies, -1).sum(axis=0, dtype=jnp.int32)}
 
     def empty(self, rows: int, chains: range) -> Arrays:
@@ -101,7 +103,7 @@ class EdgeTally(Tally):
     even: bool = static()  # whether they are so evenly spaced that arithmetic finds a bin to within one
 
     def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
-        edges = self.edges
+        edges = jnp.asarray(self.edges)
         values = stored(values.astype(edges.dtype))
 
         def edge(index: jax.Array) -> jax.Array:

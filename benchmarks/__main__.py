@@ -1,0 +1,22 @@
+"""`python -m benchmarks [NAME ...]` times every suite, or those named, and prints a Markdown table."""
+
+import platform
+import sys
+from importlib.metadata import version
+
+import jax
+
+from benchmarks import ensembles, overheads
+from benchmarks.harness import HEADER
+from jaxchains.engine.hardware import default_workers
+
+suites = {suite.__name__: suite for module in (ensembles, overheads) for suite in module.SUITES}
+if unknown := set(sys.argv[1:]) - set(suites):
+    sys.exit(f"No suite is named {', '.join(unknown)}. The suites are: {', '.join(suites)}.")
+
+versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numba", "quantecon"))
+print(f"{jax.devices()[0].device_kind}, {default_workers()} workers, Python {platform.python_version()}, {versions}\n")
+print(HEADER)
+for name in sys.argv[1:] or suites:
+    for row in suites[name]():
+        print(row, flush=True)

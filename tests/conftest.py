@@ -1,0 +1,30 @@
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from jaxchains.engine import hardware
+
+matplotlib.use("Agg")
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def as_on_gpu(monkeypatch):
+    """Build programs as for an accelerator: fixed-length loops, large blocks, no barriers."""
+    monkeypatch.setattr(hardware, "platform", lambda: "gpu")
+
+
+@pytest.fixture
+def small_waves(monkeypatch):
+    """Blocks of 256 chains in waves of 1,024, so that a small run crosses every boundary."""
+    monkeypatch.setattr(hardware, "block_size", lambda chains, footprint, lanes: 256)
+    monkeypatch.setattr(hardware, "wave_size", lambda block: 1024)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")

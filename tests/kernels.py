@@ -1,0 +1,127 @@
+"""Small kernels of the kinds that the engine must carry, and some broken ones."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.engine.protocols import Kernel, pytree
+
+LANE = np.arange(32, dtype=np.uint32)
+
+
+@pytree
+class PackedBits(Kernel):
+    """Two bits per chain, 32 chains to a word. Each bit is set with probability 1/4 a step, and stays set."""
+
+    lanes = 32
+
+    def start(self, keys):
+        return jnp.zeros((2, len(keys.low) // 32), jnp.uint32)
+
+    def draw(self, keys):
+        return keys.every(32).bits(jnp.arange(4)[:, None])
+
+    def step(self, block, noise, t):
+        return block | (noise[:2] & noise[2:])
+
+    def show(self, block):
+        bits = ((block[..., None] >> LANE) & 1).reshape(2, -1)
+        return (2 * bits[0] + bits[1]).astype(jnp.int32)
+
+    def finished(self, block):
+        return self.show(block) == 3
+
+    can_finish = True
+
+
+@pytree
+class Pair(Kernel):
+    """Two copies of a kernel on states 0..n-1, independent until they meet. A pair is one chain."""
+
+    inner: Kernel
+    states: int
+
+    def start(self, keys):
+        return self.inner.start(keys.fork(0)), self.inner.start(keys.fork(1))
+
+    def draw(self, keys):
+        return self.inner.draw(keys.fork(0)), self.inner.draw(keys.fork(1))
+
+    def step(self, block, noise, t):
+        x, y = (self.inner.step(*half, t) for half in zip(block, noise, strict=True))
+        return x, jnp.where(block[0] == block[1], x, y)
+
+    def show(self, block):
+        return (block[0] * self.states + block[1]).astype(jnp.int32)
+
+
+@pytree
+class Ladder(Kernel):
+    """One biased bit at each of two rungs, which swap at odd times. A whole ladder is one chain."""
+
+    thresholds: np.ndarray
+
+    def start(self, keys):
+        return jnp.zeros((2, len(keys.low)), bool)
+
+    def draw(self, keys):
+        return keys.bits(jnp.arange(2)[:, None])
+
+    def step(self, block, noise, t):
+        return jnp.where(t % 2 == 1, block[::-1], noise < self.thresholds[:, None])
+
+    def show(self, block):
+        return 2 * block[0].astype(jnp.int32) + block[1]
+
+
+@pytree
+class Altered(Kernel):
+    inner: Kernel
+
+    def start(self, keys):
+        return self.inner.start(keys)
+
+    def draw(self, keys):
+        return self.inner.draw(keys)
+
+    def step(self, block, noise, t):
+        return self.inner.step(block, noise, t)
+
+    def show(self, block):
+        return self.inner.show(block)
+
+
+@pytree
+class Sticky(Altered):
+    """Broken: skips 1% of its steps."""
+
+    def draw(self, keys):
+        return self.inner.draw(keys), keys.bits(9) < np.uint32(2**32 // 100)
+
+    def step(self, block, noise, t):
+        return jnp.where(noise[1], block, self.inner.step(block, noise[0], t))
+
+
+@pytree
+class Leaky(Altered):
+    """Broken: 1% of its steps go to state 0."""
+
+    draw = Sticky.draw
+
+    def step(self, block, noise, t):
+        return jnp.where(noise[1], 0, self.inner.step(block, noise[0], t))
+
+
+@pytree
+class Twins(Altered):
+    """Broken: each chain has the right law, but neighbours share their noise."""
+
+    def draw(self, keys):
+        return self.inner.draw(keys._replace(low=keys.low >> 1))
+
+
+@pytree
+class BlockBound(Altered):
+    """Broken: its draws depend on a chain's place in the block."""
+
+    def draw(self, keys):
+        return self.inner.draw(keys._replace(low=keys.low[::-1]))

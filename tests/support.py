@@ -1,0 +1,57 @@
+"""What the tests share: exact goodness-of-fit, counting compilations, and the public data."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+LEVEL = 1e-6
+WEATHER = [[0.9, 0.1], [0.5, 0.5]]
+
+
+def public(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"the public data file {name} is not beside this checkout")
+    return DATA / name
+
+
+def fits(counts, law):
+    """Whether counts pass a chi-square test against a law. Rare cells are pooled; impossible ones must be empty."""
+    counts, law = np.ravel(counts), np.ravel(law)
+    if counts[law == 0].any():
+        return False
+    expected = law * counts.sum()
+    common = expected >= 20
+    observed, expected = (np.append(values[common], values[~common].sum()) for values in (counts, expected))
+    used = expected > 0
+    chi_square = ((observed - expected)[used] ** 2 / expected[used]).sum()
+    return used.sum() == 1 or stats.chi2.sf(chi_square, used.sum() - 1) > LEVEL
+
+
+def random_matrix(states, seed=0, concentration=1.0):
+    return np.random.default_rng(seed).dirichlet(np.full(states, concentration), states)
+
+
+def same(first, second):
+    """Whether two pytrees are equal to the bit."""
+    one, other = jax.tree.leaves(first), jax.tree.leaves(second)
+    return len(one) == len(other) and all(map(np.array_equal, one, other))
+
+
+@contextmanager
+def compilations():
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,193 @@
+"""Waves, dropping, run state and interruption."""
+
+import _thread
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+import jaxchains as jc
+from jaxchains.engine import progress, wave
+from jaxchains.engine.protocols import Several
+from jaxchains.engine.run import Run
+from jaxchains.ensemble.model import Prepared
+from jaxchains.results import archive
+from tests import kernels
+from tests.support import WEATHER, fits, same
+
+RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
+WALK = jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)
+TIMES = np.arange(0, 301, 3)
+
+
+def everything():
+    return [jc.Histogram(bins=4), jc.Moments(), jc.Paths(1500), jc.Hitting(3, per_chain=True), jc.Final()]
+
+
+def new_run(kernel=None, **options):
+    kernel = kernel or RUIN.prepare(start=1).kernel
+    model = Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), None)
+    return Run(kernel, Several([one.bind(model).observer for one in everything()]), chains=2500, seed=3, **options)
+
+
+def interrupt_at(monkeypatch, owner, method, call):
+    """Ctrl-C arrives just after the given call of a method."""
+    original, calls = getattr(owner, method), iter(range(1, 10**9))
+
+    def interrupted(*arguments):
+        value = original(*arguments)
+        if next(calls) == call:
+            raise KeyboardInterrupt
+        return value
+
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+@pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
+def test_dropping_finished_chains_changes_nothing_but_the_work(kernel, small_waves):
+    dropping, keeping = new_run(kernel, resident=True), new_run(kernel, resident=True)
+    keeping.job = keeping.job._replace(drops=False)
+    one, other = dropping.advance(TIMES, 300), keeping.advance(TIMES, 300)
+    assert len(dropping.snapshot()["wave"]["blocks"]) <= 1 < len(keeping.snapshot()["wave"]["blocks"])
+    assert same((one.totals[0], one.totals[2], one.digests), (other.totals[0], other.totals[2], other.digests))
+    means = [total[:, 0] + total[:, 2] / total[:, 1] for [total] in (one.totals[1], other.totals[1])]
+    np.testing.assert_allclose(*means, atol=1e-6)
+
+
+def test_a_run_ends_when_every_chain_has_hit():
+    run = jc.simulate(jc.FiniteChain(WEATHER), chains=10**5, steps=2 * 10**9, start=0, observe=jc.Hitting(1), seed=0)
+    assert run.unfinished == 0
+    assert fits(np.bincount(run.hit_times, run.hits, 400), np.append(0, 0.1 * 0.9 ** np.arange(399)))
+
+
+def test_a_statistic_of_time_still_sees_absorbed_chains():
+    run = jc.simulate(RUIN, chains=3000, steps=400, start=1, observe=jc.Moments(lambda state, t: t), seed=0)
+    assert same(run.mean, np.arange(401))
+
+
+def test_a_resident_run_advances_in_stages_and_can_be_retuned(small_waves):
+    whole, staged = new_run().advance(TIMES, 300), new_run(resident=True)
+    stages = [staged.advance(TIMES[:7], 19), staged.advance(TIMES[7:], 300)]
+    assert same(np.concatenate([stage.totals[0][0] for stage in stages]), whole.totals[0][0])
+
+    ladder = new_run(kernels.Ladder(np.zeros(2, np.uint32)), resident=True)
+    assert ladder.advance(np.array([2]), 2).totals[0][0].tolist() == [[2500, 0, 0, 0]]
+    ladder.retune(kernels.Ladder(np.array([2**32 - 1, 0], np.uint32)))
+    assert ladder.advance(np.array([3]), 3).totals[0][0].tolist() == [[0, 0, 2500, 0]]
+
+
+@pytest.mark.parametrize("call", [1, 3, 6, 11, 17, 24])
+def test_a_run_resumes_from_its_serialised_state(call, small_waves, monkeypatch, tmp_path):
+    whole, stopped, resumed = new_run().advance(TIMES, 300), new_run(), new_run(workers=1)
+    interrupt_at(monkeypatch, Several, "add", call)
+    with pytest.raises(KeyboardInterrupt):
+        stopped.advance(TIMES, 300)
+    archive.write(tmp_path / "state", stopped.snapshot())
+    resumed.restore(archive.read(tmp_path / "state", {}), TIMES)
+    assert same(resumed.advance(TIMES, 300), whole)
+    assert same(stopped.advance(TIMES, 300), whole)
+
+
+@pytest.mark.parametrize("call", [10, 18, 60])
+def test_an_interrupted_run_keeps_what_a_smaller_run_would_give(call, small_waves, monkeypatch):
+    interrupt_at(monkeypatch, Several, "add", call)
+    with pytest.raises(KeyboardInterrupt):
+        jc.simulate(RUIN, chains=5000, steps=300, start=1, observe=everything(), seed=1)
+    partial = jc.interrupted()
+    assert not partial.complete and "INCOMPLETE" in repr(partial)
+    assert 0 < partial.chains * partial.steps < 5000 * 300
+    smaller = jc.simulate(RUIN, chains=partial.chains, steps=partial.steps, start=1, observe=everything(), seed=1)
+    assert partial.to_dict()["observations"] == smaller.to_dict()["observations"]
+
+
+def test_an_interrupted_sweep_keeps_its_finished_values(monkeypatch):
+    interrupt_at(monkeypatch, Run, "advance", 3)
+    with pytest.raises(KeyboardInterrupt):
+        jc.simulate(jc.Chain(lambda key, x, params: x + params, 0), chains=8, steps=2, sweep=[1, 2, 3, 4])
+    assert not jc.interrupted().complete
+    assert jc.interrupted().mean[:, -1].tolist() == [2, 4]
+
+
+def test_an_interrupted_curve_keeps_valid_bounds(monkeypatch):
+    interrupt_at(monkeypatch, wave.Wave, "_round", 5)
+    with pytest.raises(KeyboardInterrupt):
+        jc.tv_curve(jc.FiniteChain([[0.999, 0.001], [0.001, 0.999]]), chains=10**4, seed=0)
+    curve = jc.interrupted()
+    assert not curve.complete and 32 <= curve.times[-1] < 512
+    assert (curve.lower <= curve.exact).all() and (curve.exact <= curve.upper).all()
+
+
+def test_an_interrupt_without_a_signal_stops_a_run(monkeypatch):
+    started = threading.Event()
+    monkeypatch.setattr(progress.Progress, "__call__", lambda *_: started.set())
+    threading.Thread(target=lambda: started.wait() and _thread.interrupt_main()).start()
+    with pytest.raises(KeyboardInterrupt):
+        jc.simulate(WALK, chains=1000, times=[0, 10**9])
+    assert jc.interrupted().steps > 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_a_run_of_a_billion_steps():
+    script = f"""
+import signal, jaxchains as jc
+from jaxchains.engine.progress import Progress
+signal.signal(signal.SIGINT, signal.default_int_handler)
+Progress.__call__ = lambda *_: print("running", flush=True)
+try:
+    jc.simulate(jc.FiniteChain({WEATHER}), chains=10**5, start=0, times=range(0, 10**9 + 1, 10**4))
+except KeyboardInterrupt:
+    print("kept", jc.interrupted().counts[0])
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert "kept [100000      0]" in process.communicate(timeout=60)[0]
+        finally:
+            process.kill()
+
+
+def test_floats_do_not_depend_on_workers_or_chunk_lengths(monkeypatch):
+    usual = jc.simulate(WALK, chains=50_000, steps=100, seed=0, workers=1)
+    monkeypatch.setattr(wave, "_ROUND_SECONDS", 1e-4)
+    monkeypatch.setattr(wave, "_CHUNK_SECONDS", 1e-4)
+    assert jc.simulate(WALK, chains=50_000, steps=100, seed=0, workers=5).to_dict() == usual.to_dict()
+
+
+def test_runs_in_worker_threads_with_their_own_x64():
+    def final(x64):
+        with jax.enable_x64(x64):
+            return jc.simulate(WALK, chains=5000, steps=3, observe=jc.Final(), seed=0).final
+
+    with ThreadPoolExecutor(2) as pool:
+        narrow, wide = pool.map(final, [False, True])
+    assert (narrow.dtype, wide.dtype) == (np.float32, np.float64)
+    assert same((narrow, wide), (final(False), final(True)))
+
+
+def test_only_a_long_run_shows_a_bar(monkeypatch, capsys):
+    quiet = jc.simulate(WALK, chains=100, steps=1000, seed=0, progress=False)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    assert same(jc.simulate(WALK, chains=100, steps=1000, seed=0).mean, quiet.mean)
+    assert "steps" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "request_", [{"steps": 2 * 10**9, "observe": jc.Histogram(bins=10**5)}, {"steps": 1, "observe": jc.Final()}]
+)
+def test_what_cannot_fit_is_refused_before_it_starts(request_):
+    with pytest.raises(ValueError, match="GB is free"):
+        jc.simulate(jc.Chain(lambda key, x: x, 0), chains=10**14, **request_)
+
+
+def test_a_step_with_large_intermediates_gets_small_blocks():
+    data = np.ones(10**5, np.float32)
+    heavy = jc.Chain(lambda key, x: jax.numpy.sin(x * data).mean(), 0.0).prepare().kernel
+    shared = jc.Chain(lambda key, x: x + jax.numpy.sin(data).mean(), 0.0).prepare().kernel
+    assert heavy.footprint >= data.nbytes and shared.footprint < 100
