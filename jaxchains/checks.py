@@ -11,6 +11,9 @@ import numpy as np
 MAX_CHAINS = 2**53
 MAX_STEPS = 2**31 - 2
 
+# Sorted distinct steps. A range stays one, since a long run may be stopped long before its end.
+Times = range | np.ndarray
+
 
 class Notice(UserWarning):
     """Says how an input was read, where it could have been read another way."""
@@ -45,14 +48,14 @@ def seed_or_fresh(seed: Any) -> int:
     return secrets.randbits(53) if seed is None else whole("seed", seed, 0, 2**64 - 1)
 
 
-def observation_times(steps: Any, times: Any) -> tuple[int, np.ndarray | None]:
-    """The length of a run, and the sorted distinct times to observe (None for every step)."""
+def observation_times(steps: Any, times: Any) -> tuple[int, Times]:
+    """The length of a run, and the times to observe: by default every step."""
     if steps is not None:
         steps = whole("steps", steps, 0, MAX_STEPS)
     if times is None:
         if steps is None:
             raise TypeError("Give steps=, the length of the run, or times=, the steps to observe.")
-        return steps, None
+        return steps, range(steps + 1)
     chosen = np.atleast_1d(times)
     if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iuf":
         raise ValueError(f"times must be a list of one or more steps, not {times!r}.")
@@ -62,6 +65,10 @@ def observation_times(steps: Any, times: Any) -> tuple[int, np.ndarray | None]:
         raise ValueError(f"times must be whole numbers from 0 to {last:,}, not {chosen[wrong][0]}.")
     chosen = np.unique(chosen.astype(np.int64))
     return int(chosen[-1]) if steps is None else steps, chosen
+
+
+def listed(times: Times) -> np.ndarray:
+    return np.arange(times.start, times.stop, times.step) if isinstance(times, range) else times
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:

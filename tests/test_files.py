@@ -51,6 +51,8 @@ def read(tmp_path_factory):
         (",#1,#2\n#1,0.9,0.1\n#2,0.5,0.5", ["#1", "#2"]),
         (",a,b\na,9,1\nb,7,7", ["a", "b"]),
         ("from,to,weight\na,a,9\na,b,1\nb,a,2\nb,b,1\nb,b,1", ["a", "b"]),
+        ("id,Weight,To,From\n1,9,a,a\n2,1,b,a\n3,2,a,b\n4,2,b,b", ["a", "b"]),
+        ("Rain in May,,,\n\n,dry,,wet\ndry,0.9,,0.1\nwet,0.5,,0.5", ["dry", "wet"]),
         ("%%MatrixMarket matrix array real general\n2 2\n0.9\n0.5\n0.1\n0.5\n", [0, 1]),
     ],
 )
@@ -118,6 +120,7 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         ("0 1 5\n1 2 5\n2 0 5", {}, 'kind="counts" or kind="edges"'),
         ("0 1 5\n1 0 4\n1 2 1\n2 1 1", {"directed": False}, "different weight each way"),
         ("a b 1\nb a x\nb c 1\nc a 1\nc b 1", {}, "line 2 has 'x'"),
+        (";a;b\na;1.200;3\nb;4;5", {}, "decimals or thousands"),
         ("3,1\n0,0", {"kind": "matrix"}, "sums to 4"),
         ("1", {"kind": "graph"}, "kind must be one of"),
         ("a,b\n1,2", {"column": "c"}, "no column 'c'"),

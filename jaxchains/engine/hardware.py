@@ -47,7 +47,8 @@ def default_workers() -> int:
 def block_size(chains: int, footprint: int, lanes: int) -> int:
     """Chains per block, given the bytes that each one needs. Never depends on workers or free memory."""
     most, budget = (2**15, 2**19) if on_cpu() else (2**22, 2**28)
-    largest = max(lanes, _floor_power(min(most, budget // footprint)))
+    # Large states may outgrow the cache, so that a block still has enough chains to be worth reducing.
+    largest = max(lanes, _floor_power(min(most, max(budget // footprint, min(64, 16 * budget // footprint)))))
     # A small run is cut into equal parts, so that several cores share it.
     parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // 16)) if on_cpu() else 1
     size = -(-chains // parts)
@@ -58,7 +59,7 @@ def block_size(chains: int, footprint: int, lanes: int) -> int:
 
 def wave_size(block: int) -> int:
     """Chains that a streamed run holds at once. A power of two, so no wave straddles 2^32 chains."""
-    return _floor_power(block) * (256 if on_cpu() else 8)
+    return _floor_power(block) * (8 if not on_cpu() else 256 if block > 64 else 32)
 
 
 def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:
@@ -88,7 +89,11 @@ def stored(value: Tree) -> Tree:
     Otherwise XLA's CPU back end recomputes it for every element that reads it, and fuses it into
     gathers and scatters, which stops it from being vectorised.
     """
-    return jax.tree.map(lax.optimization_barrier, value) if on_cpu() else value
+    return (
+        jax.tree.map(lambda array: lax.optimization_barrier(array.ravel()).reshape(array.shape), value)
+        if on_cpu()
+        else value
+    )
 
 
 def repeat(count: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:

@@ -1,5 +1,6 @@
 """A run of any number of chains: the engine's front door."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.checks import Times
 from jaxchains.engine import hardware, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes
@@ -63,7 +65,8 @@ class Run:
         # A round holds each block both as it was and as it is.
         held = 2 * -(-self._wave_size // block) * (size_in_bytes(program.blank_carry) + block)
         checks.require_memory(held, f"The states of {self._wave_size:,} chains", "Run fewer chains.")
-        self._times, self._until = np.array([], np.int64), UNSTARTED
+        self._times: Times = range(0)
+        self._until = UNSTARTED
         # Swapped as one value, so that Ctrl-C cannot come between its two halves.
         self._state: tuple[Outcome | None, _Active | None] = None, None
 
@@ -73,7 +76,7 @@ class Run:
         if active := self._state[1]:
             active.wave.job = self.job
 
-    def advance(self, times: np.ndarray, until: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
+    def advance(self, times: Times, until: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
         """Run to time `until`, observing at the sorted `times`. `report` hears of the chain steps done."""
         observer, (done, active) = self.job.observer, self._state
         if self._resident and active and until != self._until:
@@ -93,7 +96,9 @@ class Run:
             self._state = done, None  # the wave is about to be altered in place
             if done:
                 totals = observer.follow(done.totals, latest.totals)
-                latest = Outcome(done.chains + latest.chains, until, times, totals, done.digests + latest.digests)
+                latest = Outcome(
+                    done.chains + latest.chains, until, latest.times, totals, done.digests + latest.digests
+                )
             self._state = latest, None
 
     def so_far(self) -> Outcome | None:
@@ -109,14 +114,14 @@ class Run:
             time, blocks, frozen, dropped = active.wave.position
             state["wave"] = {
                 "time": time,
-                "totals": rows_of(active.totals, slice(int(np.searchsorted(self._times, time, "right")))),
+                "totals": rows_of(active.totals, slice(bisect_right(self._times, time))),
                 "blocks": [[block.first, *jax.device_get(jax.tree.leaves(block[1:]))] for block in blocks],
                 "frozen": frozen,
                 "dropped": [jax.tree.leaves(group) for group in dropped],
             }
         return state
 
-    def restore(self, state: dict[str, Any], times: np.ndarray) -> None:
+    def restore(self, state: dict[str, Any], times: Times) -> None:
         """Take up the snapshot of an equal run, which was observing at `times`. Then call `advance` again."""
         self._times, self._until = times, state["until"]
         done, active = state["done"] and Outcome(*state["done"]), None
@@ -140,8 +145,14 @@ class Run:
 
     def _outcome_of(self, active: _Active) -> Outcome:
         wave, totals = active
-        rows = slice(int(np.searchsorted(self._times, wave.position.time, "right")))
-        return Outcome(len(wave.chains), wave.position.time, self._times[rows], rows_of(totals, rows), [wave.digest()])
+        rows = slice(bisect_right(self._times, wave.position.time))
+        return Outcome(
+            len(wave.chains),
+            wave.position.time,
+            checks.listed(self._times[rows]),
+            rows_of(totals, rows),
+            [wave.digest()],
+        )
 
 
 def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> int:
@@ -149,7 +160,7 @@ def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> 
     block = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes)
     copies = 1 if chains <= hardware.wave_size(block) else 2
     row = size_in_bytes(observer.empty(1, range(chains)))
-    return (copies * row + 8) * rows * bool(row) + 2 * observer.digest_bytes(chains)
+    return (copies * row + 8) * rows + 2 * observer.digest_bytes(chains)
 
 
 def environment() -> dict[str, Any]:

@@ -5,12 +5,14 @@ chains at one time.
 """
 
 import time
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
+from jaxchains.checks import Times, listed
 from jaxchains.engine import blocks, workers
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program
@@ -47,18 +49,18 @@ class Wave:
         self.job, self.chains, self.origin = job, chains, origin
         self.position = Position(UNSTARTED, blocks.unstarted(job.program, len(chains)))
 
-    def advance(self, totals: Arrays, times: np.ndarray, until: int, report: Callable[[int], None]) -> None:
+    def advance(self, totals: Arrays, times: Times, until: int, report: Callable[[int], None]) -> None:
         """Go on to time `until`, filling the rows of `totals` that belong to the `times` still ahead."""
         while (now := self.position.time) < until:
-            row = int(np.searchsorted(times, now, "right"))
+            row = bisect_right(times, now)
             if self.position.blocks:
-                stops = self._next_stops(times[row : row + self.job.program.shape.stops], until)
+                stops = self._next_stops(listed(times[row : row + self.job.program.shape.stops]), until)
             else:
                 stops = np.array([until])
             end = int(stops[-1])
-            span = slice(row, int(np.searchsorted(times, end, "right")))
+            span = slice(row, bisect_right(times, end))
             try:
-                moved = self._round(rows_of(totals, span), times[span], stops)
+                moved = self._round(rows_of(totals, span), listed(times[span]), stops)
                 position = self.position._replace(time=end, blocks=moved)
                 self.position = self._drop(position) if end == _next_drop(now) else position
             finally:

@@ -119,7 +119,7 @@ class Sweep(Result):
     def _ends(self, runs: list[Simulation], name: str) -> curves.Estimates:
         ends = [run[name].at_end() for run in runs]
         arrays = (np.concatenate([end[field] for end in ends]) for field in (2, 3, 4))
-        return curves.Estimates(f"at the end: {ends[0].quantity}", ends[0].names, *arrays)
+        return curves.Estimates(ends[0].quantity, ends[0].names, *arrays)
 
     def _comparable(self) -> list[str]:
         return [name for name, one in self.runs[0].observations.items() if hasattr(one, "at_end")]
@@ -151,7 +151,9 @@ class Sweep(Result):
         order = np.argsort(x)
         runs, axes = [self.runs[index] for index in order], panels(ax, len(names))
         for panel, name in zip(axes, names, strict=True):
-            curves.bands(panel, x[order], x_name, self._ends(runs, name))
+            curves.bands(panel, x[order], x_name, self._ends(runs, name)).set_title(
+                f"{name} at the end", parse_math=False
+            )
         return axes if len(axes) > 1 else axes[0]
 
 

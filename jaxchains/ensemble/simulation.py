@@ -55,7 +55,7 @@ def simulate(
             f"simulate takes a FiniteChain or a Chain, not {type(chain).__name__}. Wrap a matrix or step in one."
         )
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
-    steps, chosen = checks.observation_times(steps, times)
+    steps, observed = checks.observation_times(steps, times)
     base = getattr(chain, "params", None) if params is None else params
     variants = [base] if sweep is None else _sweep_values(sweep, base)
     model = chain.prepare(start, start_law, variants[0])
@@ -65,15 +65,14 @@ def simulate(
     if model.params is not None and not uses_params((model.kernel, observer)):
         raise TypeError("params were given, but no step, start or statistic has a parameter named params.")
 
-    rows = steps + 1 if chosen is None else len(chosen)
+    if not jax.tree.leaves(observer.empty(0, range(chains))):
+        observed = range(0)
+    rows, every_step = len(observed), len(observed) > steps
     checks.require_memory(
         len(variants) * answer_bytes(model.kernel, observer, chains, rows),
         f"Observing {chains:,} chains at {rows:,} times",
         "Observe fewer times with times=, or fewer bins, paths or final states.",
     )
-    if not jax.tree.leaves(observer.empty(0, range(chains))):
-        chosen = np.array([], np.int64)
-    observed = np.arange(rows) if chosen is None else chosen
     variants = [model.params] if sweep is None else variants
     settings = {"model": repr(chain), "start": model.start, "chains": chains, "steps": steps, **environment()}
     outcomes: list[Outcome] = []
@@ -109,9 +108,7 @@ def simulate(
     with keeping(result), Progress(len(variants) * chains * steps, progress) as report:
         for stream, values in enumerate(variants):
             kernel, watcher = with_params((model.kernel, observer), values)
-            run = Run(
-                kernel, watcher, chains=chains, seed=seed, stream=stream, every_step=chosen is None, workers=workers
-            )
+            run = Run(kernel, watcher, chains=chains, seed=seed, stream=stream, every_step=every_step, workers=workers)
             outcomes.append(run.advance(observed, steps, report))
         return result()
 

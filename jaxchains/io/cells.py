@@ -88,10 +88,15 @@ def parse(text: str) -> Grid:
     names = np.array([cell.strip() for cell in distinct], object)
     numbers = np.array([_number(cell, decimal_comma=separator == ";") for cell in names])
     codes = codes.reshape(frame.shape)
+    if separator == ";":
+        _refuse_thousands(names[np.isfinite(numbers)])
     filled = (names != "")[codes]
     rows = np.flatnonzero(filled.any(axis=1))
     if not len(rows):
         raise ValueError("it holds no data.")
+    # Titles: lines of one text cell, above lines of several.
+    titles = (filled[rows].sum(axis=1) == 1) & np.isnan(numbers[codes[rows]]).all(axis=1)
+    rows = rows if titles.all() else rows[titles.argmin() :]
     codes = codes[rows]
     return Grid(names[codes], numbers[codes], rows + 1)
 
@@ -102,6 +107,15 @@ def _without_comments(text: str) -> str:
         return text
     labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text)}
     return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text)
+
+
+def _refuse_thousands(cells: np.ndarray) -> None:
+    """Where semicolons separate, a point may mark thousands. It does not if some number shows it to be decimal."""
+    pointed = [cell for cell in cells if "." in cell]
+    if pointed and all(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell) for cell in pointed):
+        raise ValueError(
+            f"the point in {pointed[0]} could mark decimals or thousands. Save it without thousands marks."
+        )
 
 
 def _number(cell: str, decimal_comma: bool) -> float:

@@ -9,7 +9,9 @@ from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io.cells import Grid, as_labels
 
-_HEADINGS = {"from", "source", "src", "node1", "fromnodeid", "to", "target", "dst", "node2", "tonodeid"}
+_SOURCES = {"from", "source", "src", "origin", "node1", "fromnodeid"}
+_TARGETS = {"to", "target", "dst", "destination", "node2", "tonodeid"}
+_WEIGHTS = {"weight", "count", "freq", "frequency", "probability", "prob", "value"}
 
 
 def fits(grid: Grid) -> bool:
@@ -66,12 +68,20 @@ def oriented(
 
 def is_headed(grid: Grid) -> bool:
     """Whether the first row has the usual words for the two ends of an edge."""
-    return all(cell.lower() in _HEADINGS for cell in _used_columns(grid).cells[0, :2])
+    return bool(_headed(grid, _SOURCES) and _headed(grid, _TARGETS))
+
+
+def _headed(grid: Grid, words: set[str]) -> list[int]:
+    return [column for column, cell in enumerate(grid.cells[0]) if cell.lower().removeprefix("#").strip() in words]
 
 
 def _used_columns(grid: Grid) -> Grid:
-    used = (grid.cells != "").any(axis=0)
-    return grid if used.all() else grid[:, np.flatnonzero(used)]
+    """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
+    used = np.flatnonzero((grid.cells != "").any(axis=0)).tolist()
+    if is_headed(grid):
+        ends, weights = _headed(grid, _SOURCES)[:1] + _headed(grid, _TARGETS)[:1], _headed(grid, _WEIGHTS)
+        used = ends + (weights if len(weights) == 1 else [column for column in used if column not in ends])
+    return grid if used == list(range(grid.shape[1])) else grid[:, used]
 
 
 def _has_header(grid: Grid) -> bool:

@@ -52,8 +52,8 @@ def _layout(grid: Grid) -> tuple[bool, bool] | None:
         return (False, True) if _are_names(grid[:, :1]) else None
     if rows != columns:
         return None
-    numbered = names_its_states_twice(grid) and grid.cells[0, 0] == "" and not _sums_to_one(grid)
-    named = rows > 1 and bool(numbered or text[0, 0] or text[0, 1:].all() or text[1:, 0].all())
+    numbered = names_its_states_twice(grid) and np.isnan(grid.numbers[0, 0]) and not _sums_to_one(grid)
+    named = rows > 1 and bool(numbered or text[0, 1:].all() or text[1:, 0].all())
     return named, named
 
 
@@ -68,11 +68,11 @@ def _with_corner(grid: Grid) -> Grid:
 
 
 def _without_margins(grid: Grid) -> Grid:
-    """Less its blank outer columns. One that makes the table square holds zeros, and stays."""
+    """Less its blank columns. One that makes the table square holds zeros, and stays."""
     filled = np.flatnonzero((grid.cells != "").any(axis=0))
     if grid.shape[0] == grid.shape[1] and not grid.is_text.any():
         return grid
-    return grid[:, filled[0] : filled[-1] + 1]
+    return grid[:, filled]
 
 
 def _sums_to_one(grid: Grid) -> bool:

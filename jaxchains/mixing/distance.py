@@ -56,9 +56,8 @@ def tv_curve(
         stretches = schedule.open_ended(last, risk, cells)
     else:
         last, chosen = checks.observation_times(steps, times)
-        rows = last + 1 if chosen is None else len(chosen)
+        rows = len(chosen)
         checks.require_memory(100 * rows, f"A curve of {rows:,} steps", "Choose fewer with times=.")
-        chosen = np.arange(rows) if chosen is None else chosen
         last, stretches = int(chosen[-1]), schedule.fixed(chosen, risk, cells)
 
     notes = []

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxchains.checks import Times, listed
+
 _FIRST_STAGE = 32
 MOST_CELLS = 2**22  # of histogram held at once
 
@@ -15,16 +17,16 @@ class Stretch(NamedTuple):
     ends_stage: bool
 
 
-def fixed(times: np.ndarray, risk: float, cells: int) -> Iterator[Stretch]:
+def fixed(times: Times, risk: float, cells: int) -> Iterator[Stretch]:
     """`times` in pieces whose histograms of `cells` cells a time fit in memory, sharing `risk` equally."""
     length = max(1, MOST_CELLS // cells)
     for begin in range(0, len(times), length):
-        yield Stretch(times[begin : begin + length], risk / len(times), begin + length >= len(times))
+        yield Stretch(listed(times[begin : begin + length]), risk / len(times), begin + length >= len(times))
 
 
 def open_ended(limit: int, risk: float, cells: int) -> Iterator[Stretch]:
     """Stages that double in length. Stage k spends risk / k(k + 1), so a run may stop after any of them."""
     begin, end, stage = 0, _FIRST_STAGE, 1
     while begin <= limit:
-        yield from fixed(np.arange(begin, min(end, limit) + 1), risk / (stage * (stage + 1)), cells)
+        yield from fixed(range(begin, min(end, limit) + 1), risk / (stage * (stage + 1)), cells)
         begin, end, stage = end + 1, 2 * end, stage + 1

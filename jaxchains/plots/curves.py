@@ -38,7 +38,7 @@ def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **s
     if x.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
     if len(names) > MOST_LINES:
-        quantity += f" (first {MOST_LINES} of {len(names):,})"
+        quantity += f" (first {MOST_LINES})"
     return label(ax, x_name, quantity, legend if any(names) else ())
 
 

@@ -38,7 +38,12 @@ def histogram(ax: Axes | None, values: np.ndarray, name: str, states: Sequence[s
     [ax] = panels(ax)
     values = values[np.isfinite(values)].astype(float)
     few_whole = values.size and np.all(values == values.round()) and np.ptp(values) <= _MOST_CELLS
-    ax.hist(values, bins=list(np.arange(values.min() - 0.5, values.max() + 1)) if few_whole else 100)
+    ax.hist(
+        values,
+        bins=list(np.arange(values.min() - 0.5, values.max() + 1))
+        if few_whole
+        else int(np.clip(values.size**0.5, 1, 100)),
+    )
     if states is not None:
         name_ticks(ax.xaxis, states)
     return label(ax, name, "chains")

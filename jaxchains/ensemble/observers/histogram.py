@@ -176,7 +176,7 @@ class Counts(Observation):
     def _estimates(self, rows: np.ndarray, bins: Any) -> Estimates:
         first = (0,) * (self.counts.ndim - 2)
         counts = self.counts[rows][:, *first][:, bins]
-        quantity = f"frequency{f' in entry {list(first)}' if first else ''}, with 99% bounds"
+        quantity = f"frequency{f' in {list(first)}' if first else ''}, 99% bounds"
         return Estimates(
             quantity, self._names(bins), counts / self.chains, *intervals.binomial_bounds(counts, self.chains, 0.01)
         )
