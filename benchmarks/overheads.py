@@ -76,7 +76,7 @@ def growth() -> Iterator[Row]:
     base, wider, longer = medians(run, partial(run, chains=10**7), partial(run, steps=1000))
     for name, took in (("chains", wider), ("steps", longer)):
         yield Row(f"Ten times the {name}", "1e6 x 100", f"{took / base:.1f}x the time", "at most 11x", None, took, base)
-    took, peak = in_fresh_process(f"jc.simulate({MATRIX}, chains=10**7, steps=1000, start=0)")
+    took, peak = in_fresh_process(f"jc.simulate({MATRIX}, chains=10**7, steps=1000, start=0, progress=False)")
     yield Row("1e7 chains for 1,000 steps", "", f"{peak:.0f} MB at peak", "under 1 GB", took)
 
 

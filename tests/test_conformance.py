@@ -68,6 +68,7 @@ CASES = {
     "dense": finite(P),
     "dense, 70 states": finite(random_matrix(70, concentration=0.2)),
     "sparse": finite(ragged()),
+    "unweighted graph": finite(jc.FiniteChain.from_counts(ragged() > 0).matrix),
     "user's step": users(lambda key, x: jax.random.categorical(key, jnp.log(P)[x]), P),
     "user's step with poisson": users(lambda key, x: jnp.minimum(jax.random.poisson(key, x + 1), 3), CAPPED_POISSON),
     "matrix inside a step": users(CHAIN.step, P),

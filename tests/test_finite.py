@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxchains as jc
-from jaxchains.finite import alias
+from jaxchains.finite import sampling
 from tests.support import WEATHER, fits, public, random_matrix, same
 
 
@@ -151,28 +151,37 @@ def test_from_sequences(observed, labels, matrix):
 )
 def test_tables_imply_every_probability(weights, sparse):
     law = np.array(weights) / sum(weights)
-    table = alias.build_for_law(law) if sparse else alias.build(law[None])
+    table = sampling.table_of_law(law) if sparse else sampling.table_of(law[None])
     draws = implied(table, 0)
     assert set(draws) == set(np.flatnonzero(law))
     assert all(abs(share - Fraction(law[state])) <= max(2**-63, 1e-13 * law[state]) for state, share in draws.items())
 
 
 def test_tiny_entries_are_right_to_one_in_a_million():
-    draws = implied(alias.build(np.array([[1 - 1e-9 - 1e-12, 1e-9, 1e-12]])), 0)
+    draws = implied(sampling.table_of(np.array([[1 - 1e-9 - 1e-12, 1e-9, 1e-12]])), 0)
     assert [float(draws[1]), float(draws[2])] == pytest.approx([1e-9, 1e-12], rel=1e-6, abs=0)
 
 
 def test_the_second_word_decides_a_tie():
-    table = alias.build(np.array([[1 - 1e-12, 1e-12]]))
+    table = sampling.table_of(np.array([[1 - 1e-12, 1e-12]]))
     boundary = int(implied(table, 0)[1] * 2**64)
     rows, high = jnp.zeros(256, jnp.uint32), jnp.ones(256, jnp.uint32)
     low = jnp.arange(256, dtype=jnp.uint32) + (boundary - 100)
     assert table.pick_for_block(rows, high, lambda: low).tolist() == [1] * 100 + [0] * 156
 
 
+def test_an_even_row_is_cut_at_exact_thirds():
+    table = sampling.table_of(jc.FiniteChain.from_counts(cycle(300) > 0).matrix)
+    for third in (1, 2):
+        high, low = divmod(-(-third * 2**64 // 3), 2**32)
+        lows = jnp.arange(256, dtype=jnp.uint32) + np.uint32(low - 100)
+        picked = table.pick_for_block(jnp.ones(256, jnp.uint32), jnp.full(256, np.uint32(high)), lambda lows=lows: lows)
+        assert picked.tolist() == [third - 1] * 100 + [third] * 156
+
+
 def test_a_zero_is_never_entered_even_at_the_extreme_draws():
     chain = jc.FiniteChain([[0.5, 0.499999, 0], [0, 1, 0], [0, 0.5, 0.5]])
-    table = alias.build(chain.matrix)
+    table = sampling.table_of(chain.matrix)
     words = np.array([0, 1, 2, 3, 2**31, *range(2**32 - 4, 2**32)], np.uint32)
     high, low = (grid.ravel() for grid in np.meshgrid(words, words))
     assert set(implied(table, 0)) == set(table.pick(np.zeros_like(high), high, low).tolist()) == {0, 1}

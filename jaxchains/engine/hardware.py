@@ -96,6 +96,11 @@ def stored(value: Tree) -> Tree:
     )
 
 
+def gather(table: Any, index: jax.Array) -> jax.Array:
+    """`table[index]`, for indices known to be in range."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def repeat(count: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:
     """Apply `body` count times. With `most`, as a loop of that fixed length whose tail is masked."""
     if most is None:

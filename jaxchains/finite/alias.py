@@ -1,112 +1,12 @@
-"""Alias tables in exact integer arithmetic: a transition costs the same whatever the number of states.
+"""Building alias tables in exact integer arithmetic. Each probability becomes a whole number of 2^-63."""
 
-A row has 2^b slots. A 64-bit draw spends b bits on a slot and the rest on whether to keep it or take its
-alias, so each probability is a whole number of 2^-63.
-"""
-
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import fold, on_cpu, stored
-from jaxchains.engine.protocols import pytree, static
-from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
-
 _TOTAL = 2**63
-_ALWAYS_DENSE = 256  # states; so small sparse matrices of one size share a compilation
 _BATCH = 2**16  # slots built at a time, which stay in the cache
 
 
-@pytree
-class AliasTable:
-    """The slots of all rows, end to end.
-
-    In a dense table every row has `width` slots, and slot j stands for state j. In a sparse one, row i
-    has the slots that `rows[i]` describes, and they stand for their `targets`.
-    """
-
-    high: Any  # a threshold's leading bits, above the b bits of the alias
-    low: Any  # its other 32 bits
-    rows: Any  # twice the row's offset plus its width, which is then the lowest bit set
-    targets: Any
-    width: int = static()
-
-    def pick(self, row: jax.Array, high: jax.Array, low: jax.Array) -> jax.Array:
-        """The state that the two words of a draw choose from `row`."""
-        offset, mask, entry = self._find(row, high)
-        tied_below = ((high ^ entry) <= mask) & (low < stored(_at(self.low, offset + (high & mask))))
-        return self._target(offset, mask, high, entry, ((high | mask) < entry) | tied_below)
-
-    def pick_for_block(self, row: jax.Array, high: jax.Array, draw_low: Any) -> jax.Array:
-        """As `pick`, but on the CPU the second word is drawn only on the rare steps when it decides."""
-        if not on_cpu() or len(row) < 256:
-            return self.pick(row, high, draw_low())
-        offset, mask, entry = self._find(row, high)
-        return jax.lax.cond(
-            fold(jnp.minimum, (high ^ entry) & ~mask) == 0,
-            lambda: self.pick(row, high, draw_low()),
-            lambda: self._target(offset, mask, high, entry, high < entry),
-        )
-
-    def _find(self, row: jax.Array, high: jax.Array) -> tuple[Any, Any, jax.Array]:
-        width: Any
-        if self.rows is None:
-            offset, width = row * np.uint32(self.width), np.uint32(self.width)
-        else:
-            packed = stored(_at(self.rows, row))
-            width = packed & -packed
-            offset = (packed - width) >> 1
-        mask = width - np.uint32(1)
-        return offset, mask, stored(_at(self.high, offset + (high & mask)))
-
-    def _target(self, offset: Any, mask: Any, high: jax.Array, entry: jax.Array, keep: jax.Array) -> jax.Array:
-        slot = jnp.where(keep, high, entry) & mask
-        return slot if self.targets is None else _at(self.targets, stored(offset + slot)).astype(jnp.uint32)
-
-
-def _at(table: Any, index: jax.Array) -> jax.Array:
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def build(matrix: Matrix) -> AliasTable:
-    """The table of a matrix whose rows sum to 1."""
-    if is_sparse(matrix) and matrix.shape[1] > _ALWAYS_DENSE:
-        return _build_sparse(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
-    width = _ceil_power(matrix.shape[1])
-    high, low = _slots(np.pad(as_dense(matrix), ((0, 0), (0, width - matrix.shape[1]))))
-    return AliasTable(high, low, None, None, width)
-
-
-def build_for_law(law: np.ndarray) -> AliasTable:
-    """A table of one row."""
-    support = np.flatnonzero(law)
-    return _build_sparse(np.array([0, len(support)]), support, law[support], len(law))
-
-
-def _build_sparse(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
-    lengths = np.diff(starts)
-    widths = np.int64(1) << np.frexp(lengths - 1)[1]
-    if widths.sum() > 2**31:
-        raise ValueError(f"A sampling table has at most 2^31 slots, and this matrix needs {widths.sum():,}.")
-    # Sizes are rounded up so that similar matrices share a compilation.
-    high, low, targets = (np.zeros(_ceil_power(int(widths.sum())), np.uint32) for _ in range(3))
-    rows, offset = np.empty(len(lengths), np.uint32), 0
-    # Widest first, so that every offset is a multiple of its row's width.
-    for width in np.unique(widths)[::-1].tolist():
-        members = np.flatnonzero(widths == width)
-        used = np.arange(width) < lengths[members, None]
-        source = np.where(used, starts[members, None] + np.arange(width), 0)
-        span = slice(offset, offset + used.size)
-        high[span], low[span] = _slots(np.where(used, values[source], 0))
-        targets[span] = columns[source].ravel()
-        rows[members] = 2 * np.arange(span.start, span.stop, width) + width
-        offset = span.stop
-    return AliasTable(high, low, rows, targets.astype(np.uint16 if states <= 2**16 else np.uint32), 0)
-
-
-def _slots(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def slots(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two words of every slot, for rows whose width is a power of two."""
     width = probabilities.shape[1]
     batches = np.array_split(probabilities, min(len(probabilities), -(-probabilities.size // _BATCH)))
@@ -151,7 +51,3 @@ def _count_below(sorted_rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
     for column in sorted_rows.T:
         count += column[:, None] < queries
     return count
-
-
-def _ceil_power(number: int) -> int:
-    return 1 << (number - 1).bit_length()

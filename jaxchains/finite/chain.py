@@ -11,7 +11,7 @@ from jaxchains import checks
 from jaxchains.engine.protocols import PyTree
 from jaxchains.ensemble.labels import listing
 from jaxchains.ensemble.model import Prepared
-from jaxchains.finite import alias, evolution, kernel, matrices, sequences
+from jaxchains.finite import evolution, kernel, matrices, sampling, sequences
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 
@@ -120,7 +120,7 @@ class FiniteChain:
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         law = self.law_at_start(start, start_law)
-        blocks = kernel.MatrixKernel(self._table, alias.build_for_law(law), self._absorbing)
+        blocks = kernel.MatrixKernel(self._table, sampling.table_of_law(law), self._absorbing)
         record = self.labels[self.index(start)] if start_law is None else law
         return Prepared(blocks, jax.ShapeDtypeStruct((), np.int32), record, params, self._labels)
 
@@ -151,8 +151,8 @@ class FiniteChain:
         return (self._matrix.diagonal() > 0) & ((self._matrix > 0).sum(axis=1) == 1)
 
     @cached_property
-    def _table(self) -> alias.AliasTable:
-        return alias.build(self._matrix)
+    def _table(self) -> sampling.Table:
+        return sampling.table_of(self._matrix)
 
     @cached_property
     def _cumulative(self) -> kernel.Cumulative:

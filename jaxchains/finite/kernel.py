@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxchains.engine.protocols import Kernel, pytree
 from jaxchains.engine.random import Keys
-from jaxchains.finite.alias import AliasTable
 from jaxchains.finite.matrices import Matrix, as_sparse
+from jaxchains.finite.sampling import AliasTable, Table
 
 INVALID = -1
 
 
 @pytree
 class MatrixKernel(Kernel):
-    moves: AliasTable
+    moves: Table
     starts: AliasTable
     absorbing: Any
 
@@ -44,7 +44,7 @@ class MatrixKernel(Kernel):
         return bool(self.absorbing.any())
 
 
-def step_from_key(table: AliasTable, states: int, key: jax.Array, state: Any) -> jax.Array:
+def step_from_key(table: Table, states: int, key: jax.Array, state: Any) -> jax.Array:
     row, valid = _checked(state, states)
     high, low = jax.random.bits(key, (2, *row.shape), jnp.uint32)
     return jnp.where(valid, table.pick(row.astype(jnp.uint32), high, low).astype(jnp.int32), INVALID)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import stored
+from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
 from jaxchains.ensemble.observers.base import StatisticObserver, per_chain
 
@@ -103,21 +103,18 @@ class EdgeTally(Tally):
     even: bool = static()  # whether they are so evenly spaced that arithmetic finds a bin to within one
 
     def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
-        edges = jnp.asarray(self.edges)
+        edges = self.edges
         values = stored(values.astype(edges.dtype))
-
-        def edge(index: jax.Array) -> jax.Array:
-            return edges.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         if self.even:
             nearest = jnp.round((values - edges[0]) * (self.bins / (edges[-1] - edges[0])))
             nearest = stored(jnp.clip(nearest.astype(jnp.int32), 0, self.bins - 1).astype(jnp.uint32))
-            found = nearest - (values < edge(nearest))
+            found = nearest - (values < gather(edges, nearest))
         else:
             found = jnp.zeros(values.shape, jnp.uint32)
             for bit in reversed(range((self.bins - 1).bit_length())):
                 probe = jnp.minimum(found + (1 << bit), self.bins - 1)
-                found = stored(jnp.where(values >= edge(probe), probe, found))
+                found = stored(jnp.where(values >= gather(edges, probe), probe, found))
         return jnp.where((values >= edges[0]) & (values <= edges[-1]), found, self.bins)
 
     def describe_value(self, value: Any) -> str:

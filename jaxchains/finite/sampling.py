@@ -1,0 +1,138 @@
+"""Tables that turn a 64-bit draw, given as two words, into a move. A move costs the same whatever the states."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxchains.engine.hardware import fold, gather, on_cpu, stored
+from jaxchains.engine.protocols import pytree, static
+from jaxchains.finite import alias
+from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
+
+_ALWAYS_DENSE = 256  # states; so small sparse matrices of one size share a compilation
+
+Finish = Callable[[jax.Array | None], jax.Array]
+
+
+class Table(ABC):
+    @abstractmethod
+    def begin(self, row: jax.Array, high: jax.Array) -> tuple[jax.Array, Finish]:
+        """A number that is 0 where the second word can matter, and the state as a function of that word or None."""
+
+    def pick(self, row: jax.Array, high: jax.Array, low: jax.Array) -> jax.Array:
+        return self.begin(row, high)[1](low)
+
+    def pick_for_block(self, row: jax.Array, high: jax.Array, draw_low: Callable[[], jax.Array]) -> jax.Array:
+        """As `pick`, but on the CPU the second word is drawn only on the rare steps when it can matter."""
+        slack, finish = self.begin(row, high)
+        if not on_cpu() or len(row) < 256:
+            return finish(draw_low())
+        return lax.cond(fold(jnp.minimum, slack) == 0, lambda: finish(draw_low()), lambda: finish(None))
+
+
+@pytree
+class AliasTable(Table):
+    """A row has 2^b slots. A draw spends b bits on a slot, and the rest on keeping it or taking its alias.
+
+    In a dense table every row has `width` slots, and slot j stands for state j. In a sparse one, row i
+    has the slots that `rows[i]` describes, and they stand for their `targets`.
+    """
+
+    high: Any  # a threshold's leading bits, above the b bits of the alias
+    low: Any  # its other 32 bits
+    rows: Any  # twice the row's offset plus its width, which is then the lowest bit set
+    targets: Any
+    width: int = static()
+
+    def begin(self, row: jax.Array, high: jax.Array) -> tuple[jax.Array, Finish]:
+        width: Any
+        if self.rows is None:
+            offset, width = row * np.uint32(self.width), np.uint32(self.width)
+        else:
+            packed = stored(gather(self.rows, row))
+            width = packed & -packed
+            offset = (packed - width) >> 1
+        mask = width - np.uint32(1)
+        entry = stored(gather(self.high, offset + (high & mask)))
+
+        def finish(low: jax.Array | None) -> jax.Array:
+            keep = high < entry
+            if low is not None:
+                tied = (high ^ entry) <= mask
+                keep = jnp.where(tied, low < stored(gather(self.low, offset + (high & mask))), keep)
+            slot = jnp.where(keep, high, entry) & mask
+            return slot if self.targets is None else gather(self.targets, stored(offset + slot)).astype(jnp.uint32)
+
+        return (high ^ entry) & ~mask, finish
+
+
+@pytree
+class EvenTable(Table):
+    """For rows whose moves are equally likely, as on an unweighted graph: move floor(draw x count / 2^64)."""
+
+    starts: Any
+    counts: Any
+    targets: Any
+
+    def begin(self, row: jax.Array, high: jax.Array) -> tuple[jax.Array, Finish]:
+        count = stored(gather(self.counts, row))
+        index = stored(gather(self.starts, row) + lax.mulhi(high, count))
+
+        def finish(low: jax.Array | None) -> jax.Array:
+            carried = index if low is None else index + (lax.mulhi(low, count) > ~(high * count))
+            return gather(self.targets, carried).astype(jnp.uint32)
+
+        return jnp.maximum(~(high * count), count) - count, finish
+
+
+def table_of(matrix: Matrix) -> Table:
+    """The table of a matrix whose rows sum to 1."""
+    states = matrix.shape[1]
+    if not is_sparse(matrix) or states <= _ALWAYS_DENSE:
+        width = _ceil_power(states)
+        return AliasTable(*alias.slots(np.pad(as_dense(matrix), ((0, 0), (0, width - states)))), None, None, width)
+    starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
+    if matrix.nnz < 2**32 and (matrix.data == np.repeat(matrix.data[starts], counts)).all():
+        return EvenTable(starts.astype(np.uint32), counts.astype(np.uint32), _narrow(matrix.indices, states))
+    return _sparse_table(matrix.indptr, matrix.indices, matrix.data, states)
+
+
+def table_of_law(law: np.ndarray) -> AliasTable:
+    """A table of one row."""
+    support = np.flatnonzero(law)
+    return _sparse_table(np.array([0, len(support)]), support, law[support], len(law))
+
+
+def _sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
+    lengths = np.diff(starts)
+    widths = np.int64(1) << np.frexp(lengths - 1)[1]
+    if widths.sum() > 2**31:
+        raise ValueError(f"A sampling table has at most 2^31 slots, and this matrix needs {widths.sum():,}.")
+    high, low, targets = (np.zeros(_ceil_power(int(widths.sum())), np.uint32) for _ in range(3))
+    rows, offset = np.empty(len(lengths), np.uint32), 0
+    # Widest first, so that every offset is a multiple of its row's width.
+    for width in np.unique(widths)[::-1].tolist():
+        members = np.flatnonzero(widths == width)
+        used = np.arange(width) < lengths[members, None]
+        source = np.where(used, starts[members, None] + np.arange(width), 0)
+        span = slice(offset, offset + used.size)
+        high[span], low[span] = alias.slots(np.where(used, values[source], 0))
+        targets[span] = columns[source].ravel()
+        rows[members] = 2 * np.arange(span.start, span.stop, width) + width
+        offset = span.stop
+    return AliasTable(high, low, rows, _narrow(targets, states), 0)
+
+
+def _narrow(targets: np.ndarray, states: int) -> np.ndarray:
+    """In a small dtype, and padded to a power of two so that similar matrices share a compilation."""
+    padded = np.pad(targets, (0, _ceil_power(len(targets)) - len(targets)))
+    return padded.astype(np.uint16 if states <= 2**16 else np.uint32)
+
+
+def _ceil_power(number: int) -> int:
+    return 1 << (number - 1).bit_length()
