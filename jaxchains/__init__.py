@@ -1,6 +1,11 @@
 """Millions of Markov chains at once, with error bars that hold."""
 
 from jaxchains import models
+from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.landscape import Landscape
+from jaxchains.annealing.optimise import anneal
+from jaxchains.annealing.tempered import Disorder, Tempering
+from jaxchains.annealing.tempering import temper
 from jaxchains.checks import Notice
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Paths
@@ -8,29 +13,39 @@ from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
+from jaxchains.io.problems import read_problem
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.distance import tv_curve
+from jaxchains.models.spins.ising import Ising
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import load
 from jaxchains.version import __version__
 
 __all__ = [
+    "Annealing",
     "Chain",
     "Curve",
+    "Disorder",
     "Final",
     "FiniteChain",
     "Histogram",
     "Hitting",
+    "Ising",
+    "Landscape",
     "Moments",
     "Notice",
     "Paths",
     "Simulation",
     "Sweep",
+    "Tempering",
     "__version__",
+    "anneal",
     "interrupted",
     "load",
     "models",
     "read_chain",
+    "read_problem",
     "simulate",
+    "temper",
     "tv_curve",
 ]

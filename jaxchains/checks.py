@@ -1,5 +1,6 @@
 """Checks of arguments, shared by every verb."""
 
+import math
 import numbers
 import secrets
 import warnings
@@ -40,6 +41,17 @@ def fraction(name: str, value: Any) -> float:
         raise TypeError(f"{name} must be a number between 0 and 1, not {value!r}.")
     if not 0 < float(value) < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def real(name: str, value: Any, low: float = -math.inf) -> float:
+    """`value` as a finite float, at least `low`."""
+    if hasattr(value, "item") and np.ndim(value) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not (math.isfinite(value) and float(value) >= low):
+        raise ValueError(f"{name} must be a finite number{f', {low:g} or more' * (low > -math.inf)}, not {value!r}.")
     return float(value)
 
 

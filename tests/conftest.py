@@ -18,7 +18,7 @@ def as_on_gpu(monkeypatch):
 @pytest.fixture
 def small_waves(monkeypatch):
     """Blocks of 256 chains in waves of 1,024, so that a small run crosses every boundary."""
-    monkeypatch.setattr(hardware, "block_size", lambda chains, footprint, lanes: 256)
+    monkeypatch.setattr(hardware, "block_size", lambda *_: 256)
     monkeypatch.setattr(hardware, "wave_size", lambda block: 1024)
 
 

@@ -44,13 +44,15 @@ def default_workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def block_size(chains: int, footprint: int, lanes: int) -> int:
+def block_size(chains: int, footprint: int, lanes: int, least: int) -> int:
     """Chains per block, given the bytes that each one needs. Never depends on workers or free memory."""
     most, budget = (2**15, 2**19) if on_cpu() else (2**22, 2**28)
     # Large states may outgrow the cache, so that a block still has enough chains to be worth reducing.
-    largest = max(lanes, _floor_power(min(most, max(budget // footprint, min(64, 16 * budget // footprint)))))
+    largest = max(
+        lanes, _floor_power(min(most, max(budget // footprint, min(max(64, least), 16 * budget // footprint))))
+    )
     # A small run is cut into equal parts, so that several cores share it.
-    parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // 16)) if on_cpu() else 1
+    parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // least)) if on_cpu() else 1
     size = -(-chains // parts)
     # Four significant bits: few distinct shapes to compile, and little padding.
     grain = max(lanes, _floor_power(size // 8))

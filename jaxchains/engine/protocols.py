@@ -7,7 +7,7 @@ shapes reuse the compiled program.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 
@@ -33,8 +33,15 @@ def pytree(cls: Class) -> Class:
 class Kernel(ABC):
     """Moves a block of chains, held in a layout of the kernel's own choosing."""
 
-    # Chains that share a word. They take one key, and are dropped together or not at all.
-    lanes: ClassVar[int] = 1
+    @property
+    def lanes(self) -> int:
+        """Chains that share a word. They take one key, and are dropped together or not at all."""
+        return 1
+
+    @property
+    def least_block(self) -> int:
+        """The fewest chains that it moves efficiently. A small run is not cut finer to feed more cores."""
+        return 16
 
     @property
     def chain_axis(self) -> int:
@@ -75,9 +82,9 @@ class Kernel(ABC):
         """Which chains are in a state that must stop the run. Checked at every step."""
         return None
 
-    def describe_fault(self, state: PyTree) -> str:
-        """What is wrong with one faulty chain's state, and the remedy."""
-        return f"The state {state} is not valid."
+    def describe_fault(self, block: PyTree, slot: int) -> str:
+        """What is wrong with the faulty chain in this slot, and the remedy."""
+        return "its state is not valid."
 
 
 class Slots(NamedTuple):

@@ -56,10 +56,14 @@ class Keys(NamedTuple):
 
     def bits(self, site: Any = 0) -> jax.Array:
         """32 random bits for each chain. `site` broadcasts against the chains, which are the last axis."""
-        first, second = _hash(self.high, self.low, site)
+        first, second = self.words(site)
         return stored(first ^ second)
 
-    def fork(self, branch: int) -> "Keys":
+    def words(self, site: Any) -> tuple[jax.Array, jax.Array]:
+        """64 bits for the price of 32, provided that one elementwise expression uses both words."""
+        return _hash(self.high, self.low, site)
+
+    def fork(self, branch: Any) -> "Keys":
         """Independent keys, for one of the kernels inside another. Use a set of keys or its forks, not both."""
         return Keys(*stored(_hash(self.high, self.low, branch)))
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxchains.checks import Times
 from jaxchains.engine import hardware, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, Slots
+from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 from jaxchains.engine.wave import Job, Position, Wave, rows_of
 
 MAX_RESIDENT = 2**32
@@ -54,7 +55,7 @@ class Run:
         workers: int | None = None,
     ) -> None:
         workers = hardware.default_workers() if workers is None else checks.whole("workers", workers, 1, 1024)
-        block = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes)
+        block = _block_size(kernel, observer, chains)
         program = compiled(kernel, observer, block, every_step)
         drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
         self.job = Job(kernel, observer, program, program.inputs(kernel, observer), workers, drops)
@@ -155,12 +156,28 @@ class Run:
         )
 
 
+def _block_size(kernel: Kernel, observer: Observer, chains: int) -> int:
+    return hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes, kernel.least_block)
+
+
 def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> int:
     """The memory that a streamed run's totals and digests need at their peak."""
-    block = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes)
+    block = _block_size(kernel, observer, chains)
     copies = 1 if chains <= hardware.wave_size(block) else 2
     row = size_in_bytes(observer.empty(1, range(chains)))
     return (copies * row + 8) * rows + 2 * observer.digest_bytes(chains)
+
+
+def shown(kernel: Kernel, view: Callable[..., PyTree], argument: PyTree) -> PyTree:
+    """The shapes, for one chain, of `view(kernel.show(block), argument)`."""
+    words = jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)
+    shapes = _view_of_start.eval_shape(view, kernel, random.Keys(words, words), argument)
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), shapes)
+
+
+@partial(jax.jit, static_argnums=0)  # jitted only so that its trace is cached
+def _view_of_start(view: Callable[..., PyTree], kernel: Kernel, keys: random.Keys, argument: PyTree) -> PyTree:
+    return view(kernel.show(kernel.start(keys)), argument)
 
 
 def environment() -> dict[str, Any]:

@@ -158,12 +158,12 @@ class Wave:
         stops = self._stops(np.array([], int), t)
         state, _ = self._run(block, program.plan(self.origin, self.position.time, stops)).carry
         slots = Slots(np.asarray(block.slots.index) + np.uint32(block.first), np.asarray(block.slots.live))
-        states, faulty = kernel.show(state), kernel.faulty(state)
+        faulty = kernel.faulty(state)
         if faulty is not None and (faulty & slots.live).any():
             slot = int(np.argmax(faulty & slots.live))
-            cause = kernel.describe_fault(rows_of(states, slot))
+            cause = kernel.describe_fault(state, slot)
             raise ValueError(f"At step {t:,} of chain {self.chains[slots.index[slot]]:,}: {cause}")
-        raise ValueError(f"At step {t:,}: {observer.describe_fault(states, slots, t)}")
+        raise ValueError(f"At step {t:,}: {observer.describe_fault(kernel.show(state), slots, t)}")
 
 
 def rows_of(tree: PyTree, rows: Any) -> PyTree:

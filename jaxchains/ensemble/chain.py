@@ -41,31 +41,36 @@ class Chain:
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. Give a Chain a function start(key) instead.")
-        start = self.start if start is None else start
         params = as_arrays(self.params if params is None else params, "params")
-        if callable(start):
-            origin = trace(start, "start", {"key": KEY}, params)
-            state, record = origin.output, "random"
-        else:
-            origin = record = as_arrays(start, "start")
-            state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin)
-        if not jax.tree.leaves(state):
-            raise ValueError(f"start must hold at least one number, not {start!r}.")
+        return Prepared(*chain_kernel(self.step, "step", self.start if start is None else start, params), params)
 
-        # The start takes the dtypes that the step returns, so start=0 suits a walk on the reals.
-        for _ in range(2 + len(jax.tree.leaves(state))):
-            move = trace(self.step, "step", {"key": KEY, "state": state}, params)
-            _check_same_shape(state, move.output)
-            if move.output == state:
-                break
-            state = move.output
-        else:
-            raise TypeError(f"step must keep the state's dtypes, but keeps changing them (last to {state}).")
-        _check_start_fits(origin, state)
-        dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
-        if not isinstance(origin, Traced):
-            origin = _cast(origin, dtypes)
-        return Prepared(ChainKernel(origin, move, dtypes), state, record, params)
+
+def chain_kernel(
+    step: Any, name: str, start: Any, params: PyTree, state_of: Callable[[PyTree], PyTree] = lambda output: output
+) -> tuple["ChainKernel", PyTree, Any]:
+    """The kernel of a user's step, the shapes of its state, and its start as a result records it."""
+    if callable(start):
+        origin = trace(start, "start", {"key": KEY}, params)
+        state, record = origin.output, "random"
+    else:
+        origin = record = as_arrays(start, "start")
+        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin)
+    if not jax.tree.leaves(state):
+        raise ValueError(f"start must hold at least one number, not {start!r}.")
+
+    # The start takes the dtypes that the step returns, so start=0 suits a walk on the reals.
+    for _ in range(2 + len(jax.tree.leaves(state))):
+        move = trace(step, name, {"key": KEY, "state": state}, params)
+        returned = state_of(move.output)
+        _check_same_shape(state, returned, name)
+        if returned == state:
+            break
+        state = returned
+    else:
+        raise TypeError(f"{name} must keep the state's dtypes, but keeps changing them (last to {state}).")
+    _check_start_fits(origin, state, name)
+    dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
+    return ChainKernel(origin if isinstance(origin, Traced) else cast(origin, dtypes), move, dtypes), state, record
 
 
 @pytree
@@ -84,18 +89,19 @@ class ChainKernel(Kernel):
 
     def start(self, keys: Keys) -> PyTree:
         if isinstance(self.origin, Traced):
-            return _cast(self.origin(keys), self.dtypes)
+            return cast(self.origin(keys), self.dtypes)
         return jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, keys.low.shape), self.origin)
 
     def step(self, block: PyTree, noise: Keys, t: jax.Array) -> PyTree:
-        return _cast(self.move(noise, block, t=t), self.dtypes)
+        return cast(self.move(noise, block, t=t), self.dtypes)
 
     def faulty(self, block: PyTree) -> jax.Array | None:
         inexact = [leaf for leaf in jax.tree.leaves(block) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
         masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in inexact]
         return reduce(jnp.logical_or, masks) if masks else None
 
-    def describe_fault(self, state: PyTree) -> str:
+    def describe_fault(self, block: PyTree, slot: int) -> str:
+        state = jax.tree.map(lambda leaf: leaf[slot], block)
         path, leaf = next(item for item in jax.tree.leaves_with_path(state) if jnp.isnan(item[1]).any())
         return (
             f"state{jax.tree_util.keystr(path)} is NaN: {np.array2string(np.asarray(leaf), threshold=8)}. Look "
@@ -103,39 +109,39 @@ class ChainKernel(Kernel):
         )
 
 
-def _cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
+def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
     leaves, tree = jax.tree.flatten(state)
     return jax.tree.unflatten(tree, [leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)])
 
 
-def _check_same_shape(before: PyTree, after: PyTree) -> None:
+def _check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
     taken: Any = jax.tree.structure(before)
     if taken != jax.tree.structure(after):
         raise TypeError(
-            f"step must return a state like the one it is given: it took {taken} and "
+            f"{name} must return a state like the one it is given: it took {taken} and "
             f"returned {jax.tree.structure(after)}. Return the new state alone, and use an array, not a list, "
             "for a start that is a vector."
         )
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if old.shape != new.shape:
             raise ValueError(
-                f"step changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
+                f"{name} changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
                 "A state keeps its shape: give the start its full size, or draw noise of the state's shape."
             )
 
 
-def _check_start_fits(origin: Traced | PyTree, state: PyTree) -> None:
+def _check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None:
     """Refuse a start that the step's dtypes would alter by more than rounding."""
     starts = origin.output if isinstance(origin, Traced) else origin
     for (path, old), new in zip(jax.tree.leaves_with_path(starts), jax.tree.leaves(state), strict=True):
         if jnp.issubdtype(new.dtype, jnp.inexact):
             fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
         else:
-            fits = np.can_cast(old.dtype, new.dtype) or (
+            fits = np.cancast(old.dtype, new.dtype) or (
                 isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
             )
         if not fits:
             raise TypeError(
-                f"step returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
+                f"{name} returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
                 f"{old.dtype} start. Make the two agree with .astype."
             )

@@ -1,0 +1,1 @@
+"""Metropolis, schedules, annealing and tempering."""

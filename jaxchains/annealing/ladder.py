@@ -1,0 +1,142 @@
+"""Parallel tempering as a kernel: a whole ladder is one chain, and replicas trade rungs and not states."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxchains.annealing import metropolis
+from jaxchains.annealing.mover import Searched, Wrapper
+from jaxchains.engine.protocols import PyTree, pytree
+from jaxchains.engine.random import Keys
+
+_FRESH, _LEFT_HOT, _REACHED_COLD = range(3)
+
+
+class Sums(NamedTuple):
+    """Over the rounds of one stage, by rung or by neighbouring pair of rungs, for each ladder."""
+
+    anchor: Any  # a cost from which the next two are measured
+    first: Any
+    second: Any
+    swaps: Any  # of the chance of accepting
+    forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung, gap being that of the betas
+    backward: Any  # and of exp(gap x cost / 2) at the colder
+    allowed: Any  # draws from the reference that had a finite cost
+    trips: Any
+
+
+class Ladders(NamedTuple):
+    """Arrays have the rungs or replicas on axis 0, and the ladders on axis 1."""
+
+    replicas: PyTree  # the mover's block, of replicas x ladders chains
+    rung: Any  # of each replica
+    holder: Any  # the replica on each rung
+    heading: Any  # how far that replica is on its round trip
+    sums: Sums
+
+
+class Rungs(NamedTuple):
+    """How ladders are shown: with the ladders on axis 0, and the rungs on axis 1."""
+
+    states: PyTree
+    costs: Any
+    sums: Sums
+
+
+@pytree
+class Ladder(Wrapper):
+    """A round is a sweep of every replica, then swaps of the even or the odd pairs in turn (Okabe and others, 2001)."""
+
+    betas: Any
+    since: Any  # the time at which the sums start again
+
+    @property
+    def least_block(self) -> int:
+        return -(-max(256, self.inner.least_block) // len(self.betas))
+
+    @property
+    def footprint(self) -> int:
+        return self.inner.footprint * len(self.betas)
+
+    def _of_replicas(self, keys: Keys) -> Keys:
+        return Keys(*(word.ravel() for word in keys.fork(jnp.arange(len(self.betas))[:, None])))
+
+    def _by_replica(self, values: jax.Array) -> jax.Array:
+        return values.reshape(len(self.betas), -1, *values.shape[1:])
+
+    def _by_rung(self, block: Ladders, values: jax.Array) -> jax.Array:
+        return (
+            self._by_replica(values).at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
+        )
+
+    def start(self, keys: Keys) -> Ladders:
+        replicas = self.inner.start(self._of_replicas(keys))
+        zero = jnp.zeros_like(self._by_replica(self.inner.cost(replicas)))
+        rung = jax.lax.broadcasted_iota(jnp.int32, zero.shape, 0)
+        sums = Sums(zero, zero, zero, zero[1:], zero[1:], zero[1:], zero[0], zero[0])
+        return Ladders(replicas, rung, rung, jnp.where(rung == 0, jnp.int32(_LEFT_HOT), _FRESH), sums)
+
+    def draw(self, keys: Keys) -> PyTree:
+        rungs = len(self.betas)
+        return self.inner.draw(self._of_replicas(keys)), keys.bits(rungs + jnp.arange(rungs - 1)[:, None])
+
+    def step(self, block: Ladders, noise: PyTree, t: jax.Array) -> Ladders:
+        betas = jnp.asarray(self.betas)
+        replicas = self.inner.sweep(block.replicas, noise[0], betas[block.rung.ravel()])
+        costs, gaps = self._by_rung(block, self.inner.cost(replicas)), jnp.diff(betas)[:, None]
+        log_ratio = metropolis.log_ratio(gaps, costs[:-1] - costs[1:])
+        due = (jnp.arange(len(gaps), dtype=jnp.int32)[:, None] + t) % 2 == 0
+        swapped = metropolis.accepts(log_ratio, noise[1]) & due
+        rises, falls = jnp.pad(swapped, ((0, 1), (0, 0))), jnp.pad(swapped, ((1, 0), (0, 0)))
+        shift = rises.astype(jnp.int32) - falls
+
+        def traded(by_rung: jax.Array) -> jax.Array:
+            return jnp.where(rises, jnp.roll(by_rung, -1, 0), jnp.where(falls, jnp.roll(by_rung, 1, 0), by_rung))
+
+        heading = traded(block.heading)
+        home = heading[0] == _REACHED_COLD
+        heading = (
+            heading.at[0].set(_LEFT_HOT).at[-1].set(jnp.where(heading[-1] == _FRESH, _FRESH, jnp.int32(_REACHED_COLD)))
+        )
+
+        anew, old = t == self.since, block.sums
+        anchor = jnp.where(anew, costs, old.anchor)
+        offsets, allowed = costs - anchor, self._by_rung(block, self.inner.allowed(replicas))[0]
+        sums = Sums(
+            anchor=anchor,
+            first=jnp.where(anew, 0, old.first) + offsets,
+            second=jnp.where(anew, 0, old.second) + offsets**2,
+            swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0))),
+            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * costs[:-1] / 2),
+            backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * costs[1:] / 2),
+            allowed=jnp.where(anew, 0, old.allowed) + allowed,
+            trips=jnp.where(anew, 0, old.trips) + home,
+        )
+        rung = block.rung + jnp.take_along_axis(shift, block.rung, 0, mode="promise_in_bounds")
+        return Ladders(replicas, rung, traded(block.holder), heading, sums)
+
+    def show(self, block: Ladders) -> Any:
+        by_replica = self.inner.show(block.replicas), self.inner.cost(block.replicas)
+        states, costs = jax.tree.map(lambda leaf: self._by_rung(block, leaf).swapaxes(0, 1), by_replica)
+        return Rungs(states, costs, jax.tree.map(jnp.transpose, block.sums))
+
+    def faulty(self, block: Ladders) -> jax.Array | None:
+        faulty = self.inner.faulty(block.replicas)
+        return None if faulty is None else self._by_replica(faulty).any(axis=0)
+
+    def describe_fault(self, block: Ladders, slot: int) -> str:
+        replica = int(self._by_replica(self.inner.faulty(block.replicas))[:, slot].argmax())
+        return self.inner.describe_fault(block.replicas, replica * block.rung.shape[1] + slot)
+
+
+@pytree
+class SearchingLadder(Ladder):
+    """A ladder of remembering replicas, shown as its coldest rung and the best that any replica has seen."""
+
+    def show(self, block: Ladders) -> Any:
+        rungs = super().show(block)
+        seen: Searched = rungs.states
+        winner = jnp.arange(len(seen.cost)), seen.best_cost.argmin(axis=1)
+        best = jax.tree.map(lambda leaf: leaf[winner], (seen.best_cost, seen.best_state))
+        return Searched(seen.cost[:, -1], seen.accepted.mean(axis=1), *best), rungs.sums.swaps

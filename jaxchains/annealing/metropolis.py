@@ -1,0 +1,34 @@
+"""The acceptance rule, for every kind of move and for swaps between rungs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def accepts(log_ratio: jax.Array, bits: jax.Array, *, heat_bath: bool = False, rough: bool = False) -> jax.Array:
+    """Whether a move whose target ratio is exp(log_ratio) is taken, given 32 random bits.
+
+    The chance is min(1, ratio), to within 2^-32. With `heat_bath` it is ratio / (1 + ratio), which is never
+    certain and so keeps a sweep in fixed order ergodic. `rough` allows an error of 6%, and reads 16 bits:
+    enough to optimise, but not to sample. A NaN is refused.
+    """
+    if rough:
+        # Read as an integer, a float's bits are close to a linear function of its logarithm.
+        uniform = lax.bitcast_convert_type(
+            (bits & np.uint32(0xFFFF)).astype(jnp.int32).astype(jnp.float32) + 0.5, jnp.int32
+        )
+        return uniform.astype(jnp.float32) < log_ratio * np.float32(2**23 / np.log(2)) + np.float32(143 * 2**23)
+    # Small uniforms keep all their digits as floats, so the rarer outcome is the one that is tested.
+    uniform = (bits.astype(jnp.float32) + 0.5) * np.float32(2**-32)
+    if not heat_bath:
+        return (log_ratio >= 0) | (uniform < jnp.exp(log_ratio))
+    odds = jnp.exp(-abs(log_ratio))
+    return (uniform * (1 + odds) < odds) ^ (log_ratio > 0)
+
+
+def log_ratio(beta: Any, rise: jax.Array) -> jax.Array:
+    """-beta x rise, where an infinite rise keeps its sign at beta 0, and no rise is free at any beta."""
+    return jnp.where(jnp.isinf(rise) | (rise == 0), -rise, -beta * rise)

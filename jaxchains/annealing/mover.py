@@ -1,0 +1,126 @@
+"""What annealers and ladders ask of a problem's kernel, and the kernels made from it that need no ladder."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxchains.engine.protocols import Kernel, PyTree, pytree
+from jaxchains.engine.random import Keys
+
+
+class Mover(Kernel):
+    """A kernel that sweeps each chain at a `beta` of its own. Stepped as it stands, it samples at beta 0."""
+
+    @abstractmethod
+    def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree: ...
+
+    @abstractmethod
+    def cost(self, block: PyTree) -> jax.Array:
+        """Each chain's cost as a float, less the problem's constant offset."""
+
+    @abstractmethod
+    def accepted(self, block: PyTree) -> jax.Array:
+        """The fraction of each chain's last sweep that was accepted."""
+
+    @abstractmethod
+    def better(self, block: PyTree, best: PyTree) -> PyTree:
+        """A block that has, for each chain, whichever of its two states costs less."""
+
+    def sweep_keeping(self, block: PyTree, best: PyTree, noise: PyTree, beta: jax.Array) -> tuple[PyTree, PyTree]:
+        """A sweep, and the best states so far."""
+        block = self.sweep(block, noise, beta)
+        return block, self.better(block, best)
+
+    def allowed(self, block: PyTree) -> jax.Array:
+        """At beta 0: whether the last sweep's draw from the reference law, if any, had a finite cost."""
+        return jnp.ones(self.cost(block).shape, bool)
+
+    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
+        return self.sweep(block, noise, jnp.zeros_like(self.cost(block)))
+
+
+@pytree
+class Wrapper(Kernel):
+    """A kernel made from another, and like it unless it says otherwise."""
+
+    inner: Any
+
+    @property
+    def lanes(self) -> int:
+        return self.inner.lanes
+
+    @property
+    def least_block(self) -> int:
+        return self.inner.least_block
+
+    @property
+    def footprint(self) -> int:
+        return self.inner.footprint
+
+    def inner_block(self, block: PyTree) -> PyTree:
+        return block
+
+    def start(self, keys: Keys) -> PyTree:
+        return self.inner.start(keys)
+
+    def draw(self, keys: Keys) -> PyTree:
+        return self.inner.draw(keys)
+
+    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
+        return self.inner.step(block, noise, t)
+
+    def show(self, block: PyTree) -> PyTree:
+        return self.inner.show(self.inner_block(block))
+
+    def faulty(self, block: PyTree) -> jax.Array | None:
+        return self.inner.faulty(self.inner_block(block))
+
+    def describe_fault(self, block: PyTree, slot: int) -> str:
+        return self.inner.describe_fault(self.inner_block(block), slot)
+
+
+@pytree
+class Scheduled(Wrapper):
+    """Sweeps at `betas[t - since]`, and at the last of them after that."""
+
+    betas: Any
+    since: Any
+
+    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
+        beta = jnp.asarray(self.betas)[jnp.minimum(t - self.since, len(self.betas) - 1)]
+        return self.inner.sweep(block, noise, jnp.full_like(self.inner.cost(block), beta))
+
+
+class Searched(NamedTuple):
+    """How a search shows a chain."""
+
+    cost: Any
+    accepted: Any
+    best_cost: Any
+    best_state: PyTree
+
+
+@pytree
+class Remembering(Wrapper):
+    """A mover that also carries each chain's best state."""
+
+    def inner_block(self, block: PyTree) -> PyTree:
+        return block[0]
+
+    def start(self, keys: Keys) -> PyTree:
+        return (self.inner.start(keys),) * 2
+
+    def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree:
+        return self.inner.sweep_keeping(*block, noise, beta)
+
+    def cost(self, block: PyTree) -> jax.Array:
+        return self.inner.cost(block[0])
+
+    def allowed(self, block: PyTree) -> jax.Array:
+        return self.inner.allowed(block[0])
+
+    def show(self, block: PyTree) -> Searched:
+        now, best = block
+        return Searched(self.inner.cost(now), self.inner.accepted(now), self.inner.cost(best), self.inner.show(best))

@@ -1,0 +1,52 @@
+"""How a search spends its sweeps or seconds: in attempts, each of which cools fresh chains in stages."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+LONGEST_STAGE = 1024  # sweeps
+_FIRST_ATTEMPT = 100
+
+
+class Stage(NamedTuple):
+    sweeps: int
+    fraction: float  # of the schedule, at its end
+
+
+class Attempt(NamedTuple):
+    length: int  # in sweeps; a guess where the clock decides
+    stages: Iterator[Stage]
+
+
+def counted(sweeps: int, longest: int = LONGEST_STAGE) -> Attempt:
+    ends = (min(begin + longest, sweeps) for begin in range(0, sweeps, longest))
+    return Attempt(sweeps, (Stage((end - 1) % longest + 1, end / sweeps) for end in ends))
+
+
+def timed(deadline: float, most: int, longest: int) -> Attempt:
+    """Finish the schedule as the clock reaches `deadline`, or in `most` sweeps if that comes first."""
+
+    def stages() -> Iterator[Stage]:
+        fraction, sweeps, done, pace = 0.0, 1, 0, 0.0
+        span = deadline - time.perf_counter()
+        while fraction < 1:
+            began = time.perf_counter()
+            if done:
+                left = max(1, min(most - done, int((deadline - began) / pace)))
+                sweeps = min(left, longest, 4 * sweeps, max(1, int(span / 50 / pace)))
+                fraction = 1.0 if sweeps == left else fraction + (1 - fraction) * sweeps / left
+            elif most == 1:
+                fraction = 1.0
+            yield Stage(sweeps, fraction)
+            done, pace = done + sweeps, (time.perf_counter() - began) / sweeps
+
+    return Attempt(min(most, 10_000), stages())
+
+
+def doubling(deadline: float, most: int, longest: int) -> Iterator[Attempt]:
+    """Attempts that double in length, until the time left is better spent on one."""
+    sweeps, took = _FIRST_ATTEMPT, 0.0
+    while sweeps < most and (began := time.perf_counter()) + 6 * took < deadline:
+        yield counted(sweeps, longest) if took else timed(deadline, sweeps, longest)
+        sweeps, took = 2 * sweeps, time.perf_counter() - began
+    yield timed(deadline, most, longest)

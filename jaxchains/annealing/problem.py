@@ -1,0 +1,82 @@
+"""What `anneal` and `temper` take."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.annealing.mover import Mover, Scheduled
+from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.tracing import as_arrays
+from jaxchains.ensemble.model import Prepared
+
+
+class Temperatures(NamedTuple):
+    """The scale of a problem. Annealing is most useful between `hot` and `cool`."""
+
+    melted: float
+    hot: float
+    cool: float
+    frozen: float
+
+
+# Runs a mover at beta 0, and returns the costs of some chains with shape (steps, chains).
+Probe = Callable[[Mover], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A problem with its start, ready to run."""
+
+    mover: Mover
+    state: PyTree  # the shapes and dtypes of one state
+    start: Any  # as a result records it
+    size: int  # proposals in a sweep
+    costs: Callable[[PyTree], np.ndarray]  # in float64, computed afresh from states on axis 0
+    temperatures: Callable[[Probe], Temperatures]
+    offset: float = 0.0  # what the mover's costs leave out
+    log_reference_mass: float | None = None  # log Z at beta 0, if the law there is proper
+    params: PyTree = None
+
+
+class Problem(ABC):
+    """A cost to be minimised, or to be sampled with weight exp(-beta x cost)."""
+
+    labels: list[Any] | None = None  # of the entries of a state
+
+    @abstractmethod
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        """For the `purpose` of "anneal", "temper", or "at", which runs it as a chain."""
+
+    def barrier(self, beta: float) -> float:
+        """A first guess at the summed swap rejection rates between beta 0 and `beta`."""
+        return 3.0
+
+    def enumerated(self) -> tuple[Callable[[PyTree], Any], np.ndarray]:
+        """A JAX function that numbers the states, and the cost of each."""
+        raise ValueError(f"tv_curve needs the stationary law, and the states of {self!r} cannot be listed.")
+
+    def at(self, beta: float) -> "AtBeta":
+        """The Markov chain that samples at this `beta`, for `simulate` and `tv_curve`."""
+        return AtBeta(self, checks.real("beta", beta, 0))
+
+
+@dataclass(frozen=True)
+class AtBeta:
+    problem: Problem
+    beta: float
+
+    def __repr__(self) -> str:
+        return f"{self.problem!r} at beta {self.beta:g}"
+
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        if start_law is not None:
+            raise TypeError("start_law= is for a FiniteChain.")
+        setup = self.problem.setup("at", start)
+        kernel = Scheduled(setup.mover, as_arrays(np.array([self.beta]), "beta"), np.int32(0))
+        return Prepared(
+            kernel, setup.state, setup.start, setup.params if params is None else as_arrays(params, "params")
+        )

@@ -1,0 +1,94 @@
+"""Fresh chains cooled once, by a schedule or on a ladder."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxchains.annealing import tuning
+from jaxchains.annealing.ladder import SearchingLadder
+from jaxchains.annealing.mover import Mover, Remembering, Scheduled, Searched
+from jaxchains.annealing.pacing import LONGEST_STAGE, Stage
+from jaxchains.annealing.schedules import Schedule
+from jaxchains.annealing.watch import Watch
+from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.run import Run
+from jaxchains.engine.tracing import as_arrays
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_WATCHED = 1024  # chains whose costs are traced
+_TRACE_POINTS = 50
+
+
+class Trace(NamedTuple):
+    times: np.ndarray
+    betas: np.ndarray
+    quantiles: np.ndarray
+    best: np.ndarray
+    acceptance: np.ndarray
+
+
+def _costs(shown: Any, _: None) -> PyTree:
+    searched = shown if isinstance(shown, Searched) else shown[0]
+    return searched._replace(best_state=None)
+
+
+def _best(shown: Any, _: None) -> PyTree:
+    searched, swaps = (shown, None) if isinstance(shown, Searched) else shown
+    return searched.best_cost, searched.best_state, swaps
+
+
+class Search:
+    """Follows `schedule`, or else holds a ladder of `rungs`, which it spaces evenly as it goes."""
+
+    def __init__(self, mover: Mover, schedule: Schedule | None, rungs: np.ndarray | None, **options: Any) -> None:
+        self._schedule, self._rungs = schedule, rungs
+        self._kernel: Any = (
+            Scheduled(Remembering(mover), as_arrays(np.zeros(LONGEST_STAGE), "beta"), np.int32(0))
+            if rungs is None
+            else SearchingLadder(Remembering(mover), as_arrays(rungs, "beta"), np.int32(0))
+        )
+        self._watch = Watch(self._kernel, _WATCHED, _costs, _best)
+        self._run = Run(self._kernel, self._watch.observer, resident=True, every_step=False, **options)
+        self.stages: list[Stage] = []
+        self.traces: list[Trace] = []
+        self.sweeps = 0
+        self.best_costs: np.ndarray
+        self.best_states: PyTree
+
+    def probe(self) -> np.ndarray:
+        """The costs along some free random walks."""
+        self._run.retune(replace(self._kernel, betas=self._kernel.betas + 1e-30))
+        return self._watch.read(self._run.advance(range(33), 32))[0].cost.astype(float)
+
+    def advance(self, stage: Stage, length: int, report: Callable[[int], None]) -> None:
+        before = self.stages[-1].fraction if self.stages else 0.0
+        fractions, sweeps = np.linspace(before, stage.fraction, stage.sweeps + 1), self.sweeps + np.arange(stage.sweeps)
+        if self._schedule:
+            # The first sweep of all is at the first beta, and the last at the last.
+            along = (
+                fractions[1:]
+                if self.stages
+                else np.linspace(0, stage.fraction, stage.sweeps + (stage.sweeps == 1))[-stage.sweeps :]
+            )
+            betas = self._schedule(along, sweeps, length)
+            window = np.pad(betas, (0, LONGEST_STAGE - stage.sweeps), mode="edge")
+        else:
+            assert self._rungs is not None
+            betas, window = np.full(stage.sweeps, self._rungs[-1]), self._rungs
+        self._run.retune(replace(self._kernel, betas=as_arrays(window, "beta"), since=np.int32(self.sweeps)))
+        observed = np.flatnonzero(np.diff(np.floor(fractions * _TRACE_POINTS + 1e-9)))
+        seen, (costs, states, swaps) = self._watch.read(
+            self._run.advance(sweeps[observed] + 1, int(sweeps[-1]) + 1, report)
+        )
+        if self._rungs is not None and before < 0.25:
+            self._rungs = tuning.spread_evenly(self._rungs, swaps.mean(axis=0) / stage.sweeps, len(self._rungs))
+        spread = np.sort(seen.cost, axis=1)[:, (np.array(QUANTILES) * seen.cost.shape[1]).astype(int)]
+        best = seen.best_cost.min(axis=1)
+        self.traces.append(
+            Trace(sweeps[observed] + 1, betas[observed], spread, best, seen.accepted.mean(axis=1, dtype=float))
+        )
+        self.best_costs, self.best_states = costs, states
+        self.sweeps += stage.sweeps
+        self.stages.append(stage)

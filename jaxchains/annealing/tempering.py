@@ -1,0 +1,240 @@
+"""The verb `temper`."""
+
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.annealing import ladder_totals, tuning
+from jaxchains.annealing.climb import Climb, Draws, stage_lengths
+from jaxchains.annealing.ladder_totals import Totals, standard_error
+from jaxchains.annealing.problem import Problem, Setup
+from jaxchains.annealing.tempered import Disorder, Tempering
+from jaxchains.engine.program import size_in_bytes
+from jaxchains.engine.progress import Progress
+from jaxchains.engine.protocols import PyTree, pytree
+from jaxchains.engine.run import environment
+from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers import Histogram, Moments
+from jaxchains.ensemble.observers.base import columns
+from jaxchains.ensemble.observers.tally import Tally
+from jaxchains.results.interruption import keeping
+
+_MOST_DRAWS, _SAMPLE_BYTES = 1000, 2**26
+_R_HAT_LIMIT = 1.1
+
+
+def temper(
+    problem: Problem | Sequence[Problem],
+    *,
+    beta: float = 1.0,
+    chains: int = 64,
+    sweeps: int = 2000,
+    warmup: int | None = None,
+    rungs: int | None = None,
+    hottest: float | None = None,
+    betas: Any = None,
+    observe: Any = None,
+    draws: int | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+    workers: int | None = None,
+) -> Any:
+    """Sample with weight exp(-beta x cost) by parallel tempering, and return a `Tempering`.
+
+    Args:
+        problem: An `Ising` or a `Landscape`. A list of them, such as the samples of a spin glass, shares the
+            ladder that is tuned on the first, and gives a `Disorder`.
+        beta: Of the target.
+        chains: Independent ladders. The errors come from their spread.
+        sweeps: Measured rounds, each a sweep at every rung and then swaps.
+        warmup: Rounds before those. By default half of `sweeps`, and longer if the ladders have not settled.
+        rungs: How many; by default about twice the communication barrier.
+        hottest: The least beta. By default 0, or beta / 256 for a `Landscape` with no reference.
+        betas: A rising ladder to use as it is, in place of `beta`, `rungs` and `hottest`.
+        observe: A JAX function of the state, `Moments` or a `Histogram`, to be averaged at every rung.
+        draws: Samples to keep from each ladder; by default up to 1,000, or what fits in 64 MB.
+        seed, progress, workers: As for `simulate`.
+    """
+    problems = list(problem) if isinstance(problem, Sequence) else [problem]
+    if not problems or not all(isinstance(one, Problem) for one in problems):
+        raise TypeError(f"temper takes an Ising, a Landscape or a list of them, not {type(problem).__name__}.")
+    chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
+    sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
+    warm = max(256, sweeps // 2) if warmup is None else checks.whole("warmup", warmup, 0, checks.MAX_STEPS // 2)
+    setup = problems[0].setup("temper")
+    ladder = _first_ladder(problems[0], setup, beta, rungs, hottest, betas)
+    draw_bytes = chains * (size_in_bytes(setup.state) + 8)
+    draws = max(4, min(_MOST_DRAWS, _SAMPLE_BYTES // draw_bytes)) if draws is None else checks.whole("draws", draws, 1)
+    kept = np.arange(1, min(draws, sweeps) + 1) * sweeps // min(draws, sweeps)
+    checks.require_memory(2 * len(problems) * len(kept) * draw_bytes, "The samples", "Keep fewer with draws=.")
+    settings = {"chains": chains, "sweeps": sweeps, **environment()}
+    finished: list[Tempering] = []
+    measuring: _Measurement | None = None
+
+    def result() -> Tempering | Disorder | None:
+        runs = finished or list(filter(None, [measuring.result(False) if measuring else None]))
+        if not isinstance(problem, Sequence) or not runs:
+            return runs[0] if runs else None
+        return Disorder(runs=runs, seed=seed, settings=settings, complete=len(finished) == len(problems))
+
+    with (
+        keeping(result),
+        Progress(None if warmup is None else len(problems) * chains * (sweeps + warm), progress) as report,
+    ):
+        for stream, one in enumerate(problems):
+            setup = one.setup("temper") if stream else setup
+            options = {"chains": chains, "seed": seed, "stream": stream, "workers": workers}
+            climb = Climb(setup.mover, ladder, _statistic(observe, setup), report, **options)
+            tuned = warm // 2 if betas is None and not stream else 0
+            climb.tune(tuned, resize=rungs is None)
+            climb.settle(warm - tuned, patient=warmup is None)
+            if not stream:
+                ladder = np.append(climb.betas[:-1].astype(float), ladder[-1])
+            measuring = _Measurement(setup, ladder, climb.warmup, seed, {"model": repr(one), **settings})
+            done = 0
+            for half, rounds in enumerate((sweeps // 2, sweeps - sweeps // 2)):
+                for length in stage_lengths(rounds):
+                    measuring.add(half, *climb.stage(length, kept[(kept > done) & (kept <= done + length)] - done))
+                    done += length
+            finished += filter(None, [measuring.result(True)])
+        return result()
+
+
+def _first_ladder(problem: Problem, setup: Setup, beta: Any, rungs: Any, hottest: Any, betas: Any) -> np.ndarray:
+    proper = setup.log_reference_mass is not None
+    if betas is not None:
+        ladder = np.array([checks.real("Each of betas", value, 0) for value in np.atleast_1d(betas)])
+        if len(ladder) < 2 or (np.diff(ladder) <= 0).any():
+            raise ValueError(f"betas must be two or more rising values, not {betas!r}.")
+    else:
+        beta = checks.real("beta", beta, 0)
+        hottest = (0.0 if proper else beta / 256) if hottest is None else checks.real("hottest", hottest, 0)
+        if hottest >= beta:
+            raise ValueError(f"beta must be above that of the hottest rung, {hottest:g}, and is {beta:g}.")
+        count = (
+            tuning.rungs_for(problem.barrier(beta))
+            if rungs is None
+            else checks.whole("rungs", rungs, 2, tuning.MOST_RUNGS)
+        )
+        ladder = np.geomspace(hottest, beta, count) if hottest else beta * np.linspace(0, 1, count) ** 2
+    if ladder[0] == 0 and not proper:
+        raise ValueError("With no reference, the law at beta 0 may be improper. Give reference=, or start above 0.")
+    return ladder
+
+
+@pytree
+class _Indicators:
+    """A histogram as a statistic: which bin a state is in. A value outside them all is NaN."""
+
+    tally: Tally
+
+    @property
+    def footprint(self) -> int:
+        return self.tally.footprint
+
+    def __call__(self, states: PyTree) -> jax.Array:
+        bins = self.tally.bin_of(self.tally.values(states, 0), None)[..., None]  # type: ignore[arg-type]
+        return jnp.where(bins < self.tally.bins, bins == jnp.arange(self.tally.bins, dtype=jnp.uint32), jnp.nan)
+
+
+def _statistic(observe: Any, setup: Setup) -> Any:
+    if observe is None:
+        return None
+    model = Prepared(setup.mover, setup.state, setup.start, setup.params)
+    if isinstance(observe, Histogram):
+        return _Indicators(observe.bind(model).observer)  # type: ignore[arg-type]
+    if not isinstance(observe, Moments) and (not callable(observe) or inspect.isclass(observe)):
+        raise TypeError(f"temper observes a function of the state, Moments(...) or Histogram(...), not {observe!r}.")
+    statistic = observe.statistic if isinstance(observe, Moments) else observe
+    return Moments(statistic or (lambda state: state)).bind(model).observer.statistic  # type: ignore[attr-defined]
+
+
+class _Measurement:
+    """Gathers the stages of one problem's measured rounds, in two halves."""
+
+    def __init__(self, setup: Setup, betas: np.ndarray, warmup: int, seed: int, settings: dict[str, Any]) -> None:
+        self._setup, self._betas, self._warmup, self._seed, self._settings = setup, betas, warmup, seed, settings
+        self._halves: list[Totals] = []
+        self._draws: list[Draws] = []
+        self._observed: PyTree = None
+
+    def add(self, half: int, totals: Totals, draws: Draws) -> None:
+        if not np.isfinite(totals.mean).all():
+            raise ValueError(
+                "After the warm-up some ladders were still in forbidden states, or at costs too large to add up. "
+                "Give a start or reference of finite cost, or a longer warmup=."
+            )
+        sums = jax.tree.map(lambda leaf: leaf.sum(axis=0, dtype=float), draws.observed)
+        if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(sums)):
+            raise ValueError(
+                "What observe= measures was NaN, or outside its bins, at some rung. Hot rungs range widely."
+            )
+        halves = [*self._halves[:half], self._halves[half].joined(totals) if half < len(self._halves) else totals]
+        observed = jax.tree.map(np.add, self._observed, sums) if self._draws else sums
+        self._halves, self._observed, self._draws = halves, observed, [*self._draws, draws._replace(observed=None)]
+
+    def result(self, complete: bool) -> Tempering | None:
+        if not sum(len(stage.costs) for stage in self._draws):
+            return None
+        setup, betas = self._setup, self._betas
+        whole = self._halves[0].joined(self._halves[1]) if len(self._halves) == 2 else self._halves[0]
+        draws = jax.tree.map(lambda *parts: np.concatenate(parts).swapaxes(0, 1), *self._draws)
+        observed = jax.tree.map(lambda total: total / draws.costs.shape[1], self._observed)
+        difference, error = whole.log_z()
+        difference -= (betas[-1] - betas[0]) * setup.offset
+        absolute = setup.log_reference_mass is not None and betas[0] == 0
+        r_hat = self._r_hat(draws)
+        doubts = [
+            f"R-hat is {r_hat:.2f}" * (r_hat > _R_HAT_LIMIT),
+            f"they made {whole.trips.mean():.2g} round trips each" * (whole.trips.mean() < 1),
+            "the mean cost is still drifting" * (len(self._halves) == 2 and ladder_totals.drifts(*self._halves)),
+        ]
+        notes = []
+        if any(doubts):
+            notes.append(f"NOT MIXED: {', and '.join(filter(None, doubts))}. Do not trust the errors; run more sweeps.")
+        if not absolute:
+            shared = "started from independent draws" if isinstance(setup.start, str) else "all shared one start"
+            notes.append(
+                f"The hottest rung is beta {betas[0]:g}, and the ladders {shared}. A well that the hottest rung "
+                "does not reach is not seen, and log Z is known only as the difference from that rung."
+            )
+        return Tempering(
+            betas=betas,
+            mean_energy=whole.mean.mean(axis=0) + setup.offset,
+            mean_energy_error=standard_error(whole.mean),
+            energy_variance=whole.squares.mean(axis=0) / whole.rounds + whole.mean.var(axis=0),
+            samples=draws.states,
+            sample_energies=draws.costs.astype(float) + setup.offset,
+            observed=jax.tree.map(partial(np.mean, axis=0), observed),
+            observed_error=jax.tree.map(standard_error, observed),
+            swap_rates=whole.swap_rates,
+            round_trips=int(whole.trips.sum()),
+            r_hat=r_hat,
+            mixed=not any(doubts),
+            log_z=difference + (setup.log_reference_mass or 0.0) if absolute else None,
+            log_z_difference=difference,
+            log_z_error=error,
+            sweeps=whole.rounds,
+            warmup=self._warmup,
+            notes=notes,
+            seed=self._seed,
+            settings=self._settings,
+            complete=complete,
+        )
+
+    def _r_hat(self, draws: Draws) -> float:
+        """The worst split R-hat at the target, over the cost and up to 256 numbers of the state."""
+        half = draws.costs.shape[1] // 2
+        if half < 2:
+            return float("nan")
+        numbers = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:2], -1), (draws.costs, draws.states))
+        numbers = jax.tree.map(lambda leaf: leaf[..., :: -(-leaf.shape[-1] // 256)].astype(np.float32), numbers)
+        values = columns(numbers, 2)[1]
+        split = np.concatenate([values[:, :half], values[:, -half:]])
+        return float(ladder_totals.r_hat(split.mean(axis=1, dtype=float), split.var(axis=1, ddof=1), half).max())

@@ -1,0 +1,1 @@
+"""Ising problems, and the kernels that sweep them."""

@@ -1,0 +1,93 @@
+"""Users' descriptions of a quadratic problem, as a symmetric sparse matrix with the names of its variables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
+
+
+def square(table: Any, name: str, also: Iterable[Any] = ()) -> tuple[Matrix, list[Any] | None]:
+    """A matrix, a NetworkX graph, or a dict by pairs of names, with each entry as it was given."""
+    from scipy.sparse import csr_array
+
+    names = None
+    if hasattr(table, "edges") and hasattr(table, "nodes"):
+        also, listed = [*table.nodes, *also], list(table.edges(data="weight", default=1))
+    elif isinstance(table, Mapping) and not is_sparse(table):
+        if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
+            raise TypeError(f"The keys of {name} must be pairs of variables.")
+        listed = [(*pair, value) for pair, value in table.items()]
+    else:
+        listed = None
+    try:
+        if listed is None:
+            if np.iscomplexobj(table):
+                raise TypeError("it is complex")
+            matrix = as_sparse(table if is_sparse(table) else np.atleast_1d(np.array(table, float))).astype(float)
+        else:
+            names = in_order([*also, *(end for entry in listed for end in entry[:2])])
+            position = {label: index for index, label in enumerate(names)}
+            ends = np.array([[position[first], position[second]] for first, second, _ in listed], int).reshape(-1, 2)
+            matrix = csr_array(
+                (np.array([entry[2] for entry in listed], float), tuple(ends.T)), shape=(len(names),) * 2
+            )
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a matrix of real numbers, a dict by pairs, or a graph ({error}).") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+        raise ValueError(f"{name} must be a square matrix; its shape is {matrix.shape}.")
+    matrix.sum_duplicates()
+    if not np.isfinite(matrix.data).all():
+        entries = matrix.tocoo()
+        at = int(np.isfinite(entries.data).argmin())
+        raise ValueError(f"{name}[{entries.row[at]}, {entries.col[at]}] is {entries.data[at]}. It must be finite.")
+    return matrix, names
+
+
+def in_order(names: list[Any]) -> list[Any]:
+    """Distinct names in an order that does not depend on how they were hashed."""
+    distinct = list(dict.fromkeys(names))
+    try:
+        return sorted(distinct)
+    except TypeError:
+        return sorted(distinct, key=repr)
+
+
+def off_diagonal(matrix: Matrix) -> Matrix:
+    from scipy.sparse import tril, triu
+
+    return as_sparse(triu(matrix, 1) + tril(matrix, -1))
+
+
+def each_pair_once(matrix: Matrix, name: str) -> Matrix:
+    """The symmetric form of a matrix that gives each pair once, or equally both ways."""
+    if (loops := np.flatnonzero(matrix.diagonal())).size:
+        raise ValueError(f"{name}[{loops[0]}, {loops[0]}] is not 0. Fields go in h, and a QUBO in Ising.from_qubo.")
+    back = as_sparse(matrix.T)
+    both = (matrix != 0) * (back != 0)
+    if both.nnz and (gap := abs(matrix - back)).max() > 1e-6 * abs(matrix).max():
+        row, column = np.unravel_index(gap.argmax(), gap.shape)
+        raise ValueError(
+            f"{name} must be symmetric or give each pair once, but [{row}, {column}] is {matrix[row, column]:g} "
+            f"and [{column}, {row}] is {matrix[column, row]:g}."
+        )
+    symmetric = as_sparse((matrix + back) / (2 if both.nnz else 1))
+    symmetric.eliminate_zeros()
+    symmetric.sort_indices()
+    return symmetric
+
+
+def torus(shape: tuple[int, ...], couplings: Any) -> Matrix:
+    """Each site's bond to the next along each axis. `couplings` is one number, or has shape (axes, *shape)."""
+    from scipy.sparse import csr_array
+
+    sites = np.arange(np.prod(shape)).reshape(shape)
+    if np.ndim(couplings) and np.shape(couplings) != (len(shape), *shape):
+        raise ValueError(
+            f"couplings must be one number or have the shape {(len(shape), *shape)}, not {np.shape(couplings)}."
+        )
+    values = np.broadcast_to(np.asarray(couplings, float), (len(shape), *shape)).ravel()
+    following = np.concatenate([np.roll(sites, -1, axis).ravel() for axis in range(len(shape))])
+    bonds = off_diagonal(csr_array((values, (np.tile(sites.ravel(), len(shape)), following)), shape=(sites.size,) * 2))
+    return bonds + bonds.T

@@ -1,0 +1,167 @@
+"""The Ising problem."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.annealing.problem import Problem, Setup, Temperatures
+from jaxchains.ensemble.labels import Labels
+from jaxchains.finite.matrices import Matrix
+from jaxchains.models.spins import couplings as pairs
+from jaxchains.models.spins import layout, tiles
+
+MOST_ENUMERATED = 20  # spins
+
+
+class Ising(Problem):
+    """Spins s = +1 or -1, at the cost `offset - sum_{i<j} J_ij s_i s_j - sum_i h_i s_i`.
+
+    Args:
+        J: Symmetric or triangular, dense or sparse; or a NetworkX graph, or a dict by pairs of names.
+            Each pair counts once.
+        h: One number, one for each spin, or a dict by name.
+        labels: A name for each spin. Those of a graph or dict are sorted.
+    """
+
+    def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
+        matrix, names = pairs.square(J, "J", h if isinstance(h, Mapping) else ())
+        known = Labels(names if labels is None else labels, matrix.shape[0])
+        self.labels = None if names is None and labels is None else known.names
+        self._couplings = pairs.each_pair_once(matrix, "J")
+        h = 0.0 if h is None else h
+        fields = h if hasattr(h, "items") else np.ravel(h) if np.ndim(h) else np.full(known.count, h)
+        self._fields = known.vector(fields, "h", missing=0.0).astype(float)
+        if not np.isfinite(self._fields).all():
+            raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
+        self.offset = checks.real("offset", offset)
+
+    @classmethod
+    def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
+        """The cost `offset + sum_ij Q_ij x_i x_j`, in which x is 1 where the spin is +1, and else 0."""
+        matrix, names = pairs.square(Q, "Q")
+        quadratic, linear = pairs.off_diagonal(matrix + matrix.T), matrix.diagonal()
+        constant = offset + quadratic.sum() / 8 + linear.sum() / 2
+        fields = -(linear / 2 + quadratic.sum(axis=1) / 4)
+        return cls(-quadratic / 4, fields, offset=constant, labels=names if labels is None else labels)
+
+    @classmethod
+    def from_maxcut(cls, weights: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
+        """The cost is minus the weight of the edges between the +1 and the -1 side. `weights` is given as J is."""
+        matrix, names = pairs.square(weights, "weights")
+        edges = pairs.each_pair_once(pairs.off_diagonal(matrix), "weights")
+        return cls(-edges / 2, offset=-edges.sum() / 4, labels=names if labels is None else labels)
+
+    @classmethod
+    def from_bqm(cls, bqm: Any) -> "Ising":
+        """The energy of a dimod `BinaryQuadraticModel`, of either variable type."""
+        from scipy.sparse import coo_array
+
+        if not hasattr(bqm, "change_vartype"):
+            raise TypeError(f"from_bqm takes a dimod BinaryQuadraticModel, not {type(bqm).__name__}.")
+        names = pairs.in_order(list(bqm.variables))
+        linear, (rows, columns, values), offset = bqm.change_vartype("SPIN", inplace=False).to_numpy_vectors(names)
+        return cls(coo_array((-values, (rows, columns)), shape=(len(names),) * 2), -linear, offset=offset, labels=names)
+
+    @classmethod
+    def lattice(cls, shape: Any, couplings: Any = 1.0, h: Any = None) -> "Ising":
+        """A periodic lattice, whose spins are numbered in C order.
+
+        `couplings` is one number, or an array of shape (axes, *shape) with each site's bond to the next
+        along each axis.
+        """
+        sides = tuple(checks.whole("Each side of shape", side, 1) for side in np.atleast_1d(shape))
+        checks.require_memory(400 * len(sides) * math.prod(sides), f"A lattice of shape {sides}", "Make it smaller.")
+        return cls(pairs.torus(sides, couplings), h)
+
+    @property
+    def J(self) -> Matrix:
+        """The symmetric sparse couplings."""
+        return self._couplings.copy()
+
+    @property
+    def h(self) -> np.ndarray:
+        return self._fields.copy()
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"Ising({len(self):,} spins, {self._couplings.nnz // 2:,} couplings)"
+
+    def cost(self, spins: Any) -> Any:
+        """The cost of a state, or of states on the leading axes: in float64, or in JAX inside a statistic."""
+        if np.shape(spins)[-1:] != (len(self),):
+            raise ValueError(f"A state has {len(self):,} spins on its last axis; this has the shape {np.shape(spins)}.")
+        if isinstance(spins, jax.core.Tracer):
+            signs, (rows, columns) = jnp.asarray(spins, float), self._upper.coords
+            bonds = (signs[..., rows] * signs[..., columns] * self._upper.data).sum(axis=-1)
+            return self.offset - bonds - (signs * self._fields).sum(axis=-1)
+        flat = np.reshape(spins, (-1, len(self)))
+        if (abs(flat) != 1).any():
+            raise ValueError(f"Spins are +1 or -1, not {flat[abs(flat) != 1][0]}.")
+        batches = (batch.T.astype(float) for batch in np.array_split(flat, 1 + flat.size // 2**22))
+        matrix = self._couplings.toarray() if layout.is_dense(self._couplings) else self._couplings
+        energies = [-(signs * (matrix @ signs / 2 + self._fields[:, None])).sum(axis=0) for signs in batches]
+        return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
+
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        sign, given, record = -1 if negated else 1, np.full(len(self), layout.RANDOM), "random"
+        if start is not None and not (isinstance(start, str) and start == "random"):
+            record = np.full(len(self), start) if np.ndim(start) == 0 else np.ravel(start)
+            if record.shape != (len(self),) or not np.isin(record, (-1, 1)).all():
+                raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
+            given = record > 0
+        return Setup(
+            layout.kernel_for(sign * self._couplings, sign * self._fields, self._tiling, given, purpose == "anneal"),
+            jax.ShapeDtypeStruct((len(self),), np.int8),
+            record,
+            len(self),
+            lambda states: sign * self.cost(states),
+            lambda probe: self._temperatures,
+            sign * self.offset,
+            len(self) * math.log(2),
+        )
+
+    def barrier(self, beta: float) -> float:
+        # The spread of the energy holds up until the spins freeze.
+        return 0.4 * math.sqrt(len(self)) * min(beta * float(np.median(self._local_scales)), 2.0)
+
+    def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray]:
+        if len(self) > MOST_ENUMERATED:
+            raise ValueError(f"tv_curve lists the states of up to {MOST_ENUMERATED} spins, and this has {len(self):,}.")
+        places = 1 << np.arange(len(self), dtype=np.int32)
+        states = np.where(np.arange(2 ** len(self), dtype=np.int32)[:, None] & places, np.int8(1), np.int8(-1))
+        return lambda spins: jnp.where(spins > 0, places, 0).sum(), self.cost(states)
+
+    @cached_property
+    def _upper(self) -> Matrix:
+        from scipy.sparse import triu
+
+        return triu(self._couplings, format="coo")
+
+    @cached_property
+    def _tiling(self) -> tiles.Tiling | None:
+        return None if layout.is_dense(self._couplings) else tiles.tile(self._couplings)
+
+    @cached_property
+    def _local_scales(self) -> np.ndarray:
+        """The root mean square of each site's field among random spins, for the sites that have one."""
+        scales = np.sqrt((self._couplings**2).sum(axis=1) + self._fields**2)
+        return scales[scales > 0] if scales.any() else np.ones(1)
+
+    @cached_property
+    def _temperatures(self) -> Temperatures:
+        """A glass freezes near the local scale, and has little left to gain below a small part of it."""
+        sizes = abs(np.concatenate([self._couplings.data, self._fields[self._fields != 0], self._local_scales]))
+        low, high = np.quantile(self._local_scales, [0.1, 0.75])
+        melted = max(2 * high, (abs(self._couplings).sum(axis=1) + abs(self._fields)).max())
+        return Temperatures(melted, HOT * high, COOL * low, min(COOL * low / 2, max(sizes.min(), 1e-9 * high) / 8))
+
+
+HOT, COOL = 0.7, 0.12
