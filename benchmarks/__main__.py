@@ -6,15 +6,15 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import ensembles, overheads
+from benchmarks import ensembles, overheads, spins
 from benchmarks.harness import HEADER
 from jaxchains.engine.hardware import default_workers
 
-suites = {suite.__name__: suite for module in (ensembles, overheads) for suite in module.SUITES}
+suites = {suite.__name__: suite for module in (ensembles, spins, overheads) for suite in module.SUITES}
 if unknown := set(sys.argv[1:]) - set(suites):
     sys.exit(f"No suite is named {', '.join(unknown)}. The suites are: {', '.join(suites)}.")
 
-versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numba", "quantecon"))
+versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numba", "quantecon", "dwave-samplers"))
 print(f"{jax.devices()[0].device_kind}, {default_workers()} workers, Python {platform.python_version()}, {versions}\n")
 print(HEADER)
 for name in sys.argv[1:] or suites:

@@ -16,9 +16,12 @@ from benchmarks.harness import Row, compilations, medians, seconds
 
 MATRIX = "jc.FiniteChain([[0.9, 0.1], [0.5, 0.5]])"
 WALK = "jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)"
+TORUS = "jc.Ising.lattice((4, 4))"
 FIRST_CALLS = {
     "`simulate`, matrix": f"jc.simulate({MATRIX}, chains=10_000, steps=100, start=0)",
     "`simulate`, user's step": f"jc.simulate({WALK}, chains=10_000, steps=100)",
+    "`anneal`": f"jc.anneal({TORUS}, sweeps=100)",
+    "`temper`": f"jc.temper({TORUS}, beta=0.5, sweeps=100)",
     "`tv_curve`": f"jc.tv_curve({MATRIX}, chains=10_000)",
 }
 
@@ -61,6 +64,9 @@ def second_calls() -> Iterator[Row]:
         size = {"chains": 10_000, "steps": 50 * variant, "seed": variant}
         jc.simulate(chain, start=variant, **size)
         jc.tv_curve(chain, **size)
+        glass = jc.Ising.lattice((4, 4), np.random.default_rng(variant).choice([-1, 1], (2, 4, 4)))
+        jc.anneal(glass, sweeps=50 * variant, seed=variant)
+        jc.temper(glass, sweeps=50 * variant, seed=variant)
         jc.simulate(jc.Chain(step, 0.0, params=1 / variant), **size)
 
     cold = seconds(partial(calls, 1))

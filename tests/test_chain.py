@@ -1,6 +1,7 @@
 """Users' own chains: tracing, parameters, sweeps and faults."""
 
 import random
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -51,6 +52,24 @@ def test_a_changed_global_is_seen(helper, wrap, monkeypatch):
     assert final(chain, 1) == 5
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_an_array_edited_in_place_is_seen(wrap):
+    strides = np.ones(2)
+    elsewhere = jax.jit(lambda x: x * strides)
+    elsewhere(np.ones(2))  # JAX now holds a float32 copy
+    helper = wrap(lambda x: x + strides)
+    chain = jc.Chain(lambda key, x: helper(x), np.zeros(2))
+    assert final(chain, 1) == [1, 1]
+    strides[0] = 5
+    assert final(chain, 1) == [5, 1]
+
+
+def test_jaxs_strict_modes_do_not_break_a_run():
+    with jax.disable_jit(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert final(jc.Chain(lambda key, x: x + 1, 0)) == 3
+        assert jc.simulate(jc.FiniteChain(WEATHER), chains=300, steps=2, start=0).counts.sum() == 900
+
+
 def test_two_callbacks_are_not_confused():
     def calling(function):
         return jc.Chain(lambda key, x: jax.pure_callback(function, x, x, vmap_method="expand_dims"), 1.0)
@@ -90,6 +109,7 @@ def test_time_goes_only_to_a_parameter_named_t():
     assert final(jc.Chain(lambda key, x, t: 10 * x + t + 1, 0)) == 123
     assert final(jc.Chain(lambda key, x, stride=2: x + stride, 0)) == 6
     assert final(jc.Chain(lambda key, t: t + 5, 0)) == 15
+    assert final(jc.Chain(partial(lambda key, x, t: x + t, t=10), 0)) == 30
 
 
 def test_params_reach_the_step_the_start_and_the_statistic():
@@ -138,8 +158,9 @@ def test_with_x64_large_integers_are_exact():
         (lambda key, x, params: x, 0, {}, "no params="),
         (lambda key, x: x, 0, {"params": 1}, "parameter named params"),
         (lambda key, x: x + 1 if x > 0 else x, 0, {}, "jnp.where"),
-        (lambda key, x: x + random.random(), 0.0, {}, "same number"),
+        (lambda key, x: x + jax.random.normal(key) + random.random(), 0.0, {}, "same number"),
         (lambda key, x: x + np.random.default_rng().normal(size=2), np.zeros(2), {}, "same number"),
+        (lambda key, x: x - 1, 0.0, {"observe": jc.Final(jnp.log)}, "Final is NaN"),
         (lambda key, x: x, 2**40, {}, "x64"),
         (lambda key, x: x, "dry", {}, "only numbers"),
         (lambda key, x: x, 0, {"start_law": [1]}, "FiniteChain"),

@@ -105,6 +105,17 @@ def test_an_interrupted_run_keeps_what_a_smaller_run_would_give(call, small_wave
     assert partial.to_dict()["observations"] == smaller.to_dict()["observations"]
 
 
+def test_an_early_interrupt_leaves_nothing_stale(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress.Progress, "__call__", interrupt)
+    for chain, times, kept in ((WALK, [0, 10**6], True), (jc.Chain(interrupt, 0), [9], False), (WALK, [10**6], False)):
+        with pytest.raises(KeyboardInterrupt):
+            jc.simulate(chain, chains=1000, times=times)
+        assert (jc.interrupted() is not None) == kept
+
+
 def test_an_interrupted_sweep_keeps_its_finished_values(monkeypatch):
     interrupt_at(monkeypatch, Run, "advance", 3)
     with pytest.raises(KeyboardInterrupt):

@@ -94,7 +94,7 @@ def test_an_undirected_list_is_recognised_with_a_notice(read, content):
 def test_other_lists_are_directed_unless_declared(read):
     assert read("0 1\n1 2\n2 0\n0 2") == ([[0, 0.5, 0.5], [0, 0, 1], [1, 0, 0]], [0, 1, 2], "")
     assert read("b a\nb c", directed=False) == (PATH, ["a", "b", "c"], "")
-    assert read("0 1\n1 2", directed=True, absorbing=2)[0] == [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
+    assert read("0 1\n1 2", kind="edges", directed=True, absorbing=2)[0] == [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
     with pytest.raises(ValueError, match="No move out of 'c'"):
         read("a b 2\nb c 2\na b 1\na c 1")
 
@@ -102,6 +102,18 @@ def test_other_lists_are_directed_unless_declared(read):
 @pytest.mark.parametrize("content", ["0 0\n0 1\n1 2\n1 2", "0 0\n0 1\n1 0\n1 2\n2 1", "0 0 2\n0 1 2\n1 0 2\n1 2 2"])
 def test_a_self_loop_counts_once(read, content):
     assert read(content, directed=False)[0] == [[0.5, 0.5, 0], [0.5, 0, 0.5], [0, 1, 0]]
+
+
+def test_headers_and_other_columns_of_a_list(read):
+    assert read("id,source,target\n7,a,b\n8,b,a\n9,b,c\n10,c,b")[:2] == (PATH, ["a", "b", "c"])
+    assert read("1,2.0\n2,1.0\n2,3.0\n3,2.0")[:2] == (PATH, [1, 2, 3])
+    assert read("start,1\n1,2\n2,3\n3,1")[1] == ["1", "2", "3", "start"]
+    assert "taken as an edge" in read("user,friend\na,b\nb,c\nc,a", directed=False)[2]
+
+
+def test_a_sequence_alone_in_its_file(read):
+    assert read("state\n1\n2\n1", column="state")[1] == [1, 2]
+    assert read("the sky\nlight rain\nsun\nlight rain", column="the sky")[1] == ["light rain", "sun"]
 
 
 def test_an_observed_sequence_is_not_joined_across_gaps(read):
@@ -121,6 +133,12 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         ("0 1 5\n1 0 4\n1 2 1\n2 1 1", {"directed": False}, "different weight each way"),
         ("a b 1\nb a x\nb c 1\nc a 1\nc b 1", {}, "line 2 has 'x'"),
         (";a;b\na;1.200;3\nb;4;5", {}, "decimals or thousands"),
+        (",a,b\na,90,50\nb,10,50", {}, "transposed"),
+        (",a,b,c\na,90,5,5\nb,10,8,10\nc,0,0,100", {}, "row 'b' sums to 0.28"),
+        ("from_state,to_state,probability\na,b,0.7\nb,a,1", {}, "from 'a' sum to 0.7"),
+        ("0,1,1\n1,0,1\n1,1,0", {"directed": False}, "could be"),
+        ("0,2,NA\n2,0,1\n0,1,1\n1,0,1\n1,2,1", {}, "line 1 has 'NA'"),
+        ("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 " + "9" * 30, {}, "Cannot read"),
         ("3,1\n0,0", {"kind": "matrix"}, "sums to 4"),
         ("1", {"kind": "graph"}, "kind must be one of"),
         ("a,b\n1,2", {"column": "c"}, "no column 'c'"),

@@ -92,8 +92,17 @@ def test_a_frame_is_matched_by_name():
     chain = jc.FiniteChain(pd.DataFrame({"wet": [0.1, 0.5], "dry": [0.9, 0.5]}, index=["dry", "wet"]))
     assert (chain.labels, chain.matrix.tolist()) == (["dry", "wet"], WEATHER)
     assert jc.FiniteChain(pd.DataFrame(WEATHER, columns=["dry", "wet"])).labels == ["dry", "wet"]
-    with pytest.raises(ValueError, match="same names"):
-        jc.FiniteChain(pd.DataFrame(WEATHER, index=["dry", "wet"], columns=["wet", "Dry"]))
+    assert jc.FiniteChain(pd.DataFrame(WEATHER, ["dry", "wet"], ["Wet", "Dry"])).matrix[0].tolist() == [0.1, 0.9]
+    with pytest.raises(ValueError, match="'churned' sums to 0"):
+        jc.FiniteChain(pd.DataFrame(WEATHER, ["active", "trial"], ["active", "churned"]))
+    with pytest.warns(jc.Notice, match="same order"):
+        assert jc.FiniteChain(pd.DataFrame(WEATHER, ["dry", "wet"], ["d", "w"])).matrix.tolist() == WEATHER
+
+
+def test_a_cross_tabulation_is_its_sequence():
+    seen = np.array([0, 1, 2, 1, 2, 1, 1, 2, 3])
+    counted = jc.FiniteChain.from_counts(pd.crosstab(seen[:-1], seen[1:]), absorbing=3)
+    assert same(counted.matrix, jc.FiniteChain.from_sequences(jnp.array(seen), absorbing=3).matrix)
 
 
 def test_a_start_is_a_label_and_not_a_position():

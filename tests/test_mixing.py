@@ -106,6 +106,8 @@ def test_it_stops_when_more_steps_cannot_help():
     periodic = jc.tv_curve(jc.models.ehrenfest(10), chains=1000, seed=0)
     starved = jc.tv_curve(jc.FiniteChain(random_matrix(500)), chains=100, seed=0)
     assert periodic.mixing_time() == (33, math.inf) and "period 2" in repr(periodic)
+    late = jc.tv_curve(jc.FiniteChain([[0, 1, 0], [0, 0, 1], [0, 1, 0]]), start=0, chains=1000, seed=0)
+    assert late.times[-1] == 32 and "never mixes" in repr(late)
     assert starved.times[-1] == 32 and "too few" in repr(starved)
 
 

@@ -172,6 +172,14 @@ def test_hitting_keeps_unfinished_chains_apart():
         jc.simulate(WALK, steps=2, observe=jc.Hitting(lambda x: x - 3))
 
 
+def test_a_finite_target_is_a_mask_or_labels_and_never_a_comparison_with_text():
+    line = jc.FiniteChain([[0, 1, 0], [0, 0, 1], [0, 0, 1]])
+    for target in (np.array([False, False, True]), [False, False, True], {0: False, 2: True}, [2], 2):
+        assert jc.simulate(line, chains=9, steps=3, start=0, observe=jc.Hitting(target)).mean_time == 2
+    with pytest.raises(TypeError, match=r"chain\.index"):
+        jc.simulate(jc.FiniteChain(WEATHER, "dw"), steps=3, start="d", observe=jc.Hitting(lambda state: state == "w"))
+
+
 def test_observers_by_name_and_position():
     run = jc.simulate(WALK, chains=9, steps=2, observe={"x": jc.Moments(), "size": jc.Moments(abs)})
     assert run["size"] is run[1] and run["size"].mean[1] == 1

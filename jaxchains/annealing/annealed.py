@@ -62,7 +62,8 @@ class Annealing(Result):
             name: [f"{value:.{digits.get(name, 7)}g}" for value in column[rows]]
             for name, column in self._columns().items()
         }
-        title = f"{len(self.costs):,} chains for {self.sweeps:,} sweeps of {self.settings['model']} by {self.plan['method']}"
+        members = "ladders" if self.plan["method"] == "tempering" else "chains"
+        title = f"{len(self.costs):,} {members} for {self.sweeps:,} sweeps of {self.settings['model']}"
         return Summary(self._title(title), lines, {"sweep": self.times[rows], **table})
 
     def to_frame(self) -> pd.DataFrame:

@@ -33,7 +33,7 @@ class Landscape(Problem):
         difference: `propose` returns, last, the new cost less the old. It is checked after each sweep.
         reference: `(sample, log_density)`, with `sample(key)` a draw of that law. The target is then
             reference x exp(-beta cost), and `log_z` the evidence.
-        moves: Proposals in a sweep; by default, as many as the state has numbers.
+        moves: Proposals in a sweep; by default, as many as the state has numbers, and at least 16.
         params: Goes to any of the functions that has a parameter of that name.
     """
 
@@ -74,7 +74,7 @@ class Landscape(Problem):
             log_density = number(self.reference[1], "The reference's log_density")
             if jax.tree.map(np.shape, sample.output) != jax.tree.map(np.shape, state):
                 raise TypeError(f"The reference's sample must be a state, {state}, and is {sample.output}.")
-        size = sum(leaf.size for leaf in jax.tree.leaves(state)) if self.moves is None else self.moves
+        size = max(16, sum(leaf.size for leaf in jax.tree.leaves(state))) if self.moves is None else self.moves
         size = 1 if purpose == "at" else checks.whole("moves", size, 1, 2**30)
         sign = np.float32(-1 if negated else 1)
         mover = LandscapeMover(

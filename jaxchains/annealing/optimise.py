@@ -18,12 +18,13 @@ from jaxchains.annealing.search import Search, Trace
 from jaxchains.engine import hardware
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.results.interruption import keeping
+from jaxchains.results.interruption import keeping, verb
 
 METHODS = ("annealing", "tempering")
 _SECONDS_FOR_A_TARGET = 60.0
 
 
+@verb
 def anneal(
     problem: Problem,
     *,

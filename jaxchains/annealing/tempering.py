@@ -23,12 +23,13 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers import Histogram, Moments
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.ensemble.observers.tally import Tally
-from jaxchains.results.interruption import keeping
+from jaxchains.results.interruption import keeping, verb
 
 _MOST_DRAWS, _SAMPLE_BYTES = 1000, 2**26
 _R_HAT_LIMIT = 1.1
 
 
+@verb
 def temper(
     problem: Problem | Sequence[Problem],
     *,
@@ -190,14 +191,15 @@ class _Measurement:
         difference -= (betas[-1] - betas[0]) * setup.offset
         absolute = setup.log_reference_mass is not None and betas[0] == 0
         r_hat = self._r_hat(draws)
-        doubts = [
-            f"R-hat is {r_hat:.2f}" * (r_hat > _R_HAT_LIMIT),
-            f"they made {whole.trips.mean():.2g} round trips each" * (whole.trips.mean() < 1),
-            "the mean cost is still drifting" * (len(self._halves) == 2 and ladder_totals.drifts(*self._halves)),
-        ]
+        symptoms = {
+            f"R-hat is {r_hat:.2f}": r_hat > _R_HAT_LIMIT,
+            f"the ladders made {whole.trips.mean():.2g} round trips each": whole.trips.mean() < 1,
+            "the mean cost is still drifting": len(self._halves) == 2 and ladder_totals.drifts(*self._halves),
+        }
+        doubts = [symptom for symptom, present in symptoms.items() if present]
         notes = []
-        if any(doubts):
-            notes.append(f"NOT MIXED: {', and '.join(filter(None, doubts))}. Do not trust the errors; run more sweeps.")
+        if doubts:
+            notes.append(f"NOT MIXED: {', and '.join(doubts)}. Do not trust the errors; run more sweeps.")
         if not absolute:
             shared = "started from independent draws" if isinstance(setup.start, str) else "all shared one start"
             notes.append(
@@ -216,7 +218,7 @@ class _Measurement:
             swap_rates=whole.swap_rates,
             round_trips=int(whole.trips.sum()),
             r_hat=r_hat,
-            mixed=not any(doubts),
+            mixed=not doubts,
             log_z=difference + (setup.log_reference_mass or 0.0) if absolute else None,
             log_z_difference=difference,
             log_z_error=error,

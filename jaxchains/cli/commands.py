@@ -4,9 +4,13 @@ from typing import Any
 
 import click
 
-from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, run_options
+from jaxchains.annealing import schedules
+from jaxchains.annealing.optimise import METHODS, anneal
+from jaxchains.annealing.tempering import temper
+from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, problem_options, run_options
 from jaxchains.cli.output import reporting
 from jaxchains.ensemble.simulation import simulate
+from jaxchains.io.problems import read_problem
 from jaxchains.mixing.distance import tv_curve
 from jaxchains.results.records import Result
 from jaxchains.version import __version__
@@ -66,3 +70,41 @@ def mix_command(source: str, start: str | None, **options: Any) -> Result:
     """
     chain = chain_from(source, options)
     return tv_curve(chain, start=label_from(chain, start), **options)
+
+
+@main.command("anneal")
+@click.option("--chains", type=Whole(), help="Independent chains, or ladders.  [default: by the problem's size]")
+@click.option("--sweeps", "--steps", "sweeps", type=Whole(), help="Length of the schedule.")
+@click.option("--seconds", type=float, help="Finish in this time, compilation included.")
+@click.option("--target", type=float, help="Stop at this cost. For Max-Cut the cost is minus the cut.")
+@click.option("--maximize", is_flag=True, help="Seek the greatest cost.")
+@click.option("--method", type=click.Choice(METHODS), default=METHODS[0], show_default=True)
+@click.option("--schedule", type=click.Choice(schedules.NAMES), help="[default: geometric, with a melt and a freeze]")
+@click.option("--betas", type=float, nargs=2, metavar="FIRST LAST", help="[default: by the problem's scale]")
+@problem_options
+@run_options
+@reporting
+def anneal_command(source: str, kind: str | None, **options: Any) -> Result:
+    """Search for the state of least cost.
+
+    SOURCE is a Max-Cut edge list, a qbsolv .qubo file or a Biq Mac .sparse file.
+    """
+    return anneal(read_problem(source, kind=kind), **options)
+
+
+@main.command("temper")
+@click.option("--beta", default=1.0, show_default=True, help="Inverse temperature of the target.")
+@click.option("--chains", type=Whole(), default=64, show_default=True, help="Independent ladders.")
+@click.option("--sweeps", "--steps", "sweeps", type=Whole(), default=2000, show_default=True, help="Measured rounds.")
+@click.option("--warmup", type=Whole(), help="Rounds before those.  [default: until the ladders settle]")
+@click.option("--rungs", type=Whole(), help="[default: about twice the communication barrier]")
+@click.option("--draws", type=Whole(), help="Samples to keep from each ladder.  [default: up to 1,000]")
+@problem_options
+@run_options
+@reporting
+def temper_command(source: str, kind: str | None, **options: Any) -> Result:
+    """Sample the Boltzmann law by parallel tempering, with its mean energy and log Z.
+
+    SOURCE is a Max-Cut edge list, a qbsolv .qubo file or a Biq Mac .sparse file.
+    """
+    return temper(read_problem(source, kind=kind), **options)

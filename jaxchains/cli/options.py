@@ -9,6 +9,7 @@ import click
 
 from jaxchains import models
 from jaxchains.finite.chain import FiniteChain
+from jaxchains.io import problems
 from jaxchains.io.chains import KINDS, read_chain
 
 Decorator = Callable[[Any], Any]
@@ -49,6 +50,11 @@ chain_options = together(
     click.option("--column", help="Heading of a column that holds an observed sequence."),
     click.option("--directed/--undirected", default=None, help="Whether the edges of a graph go one way."),
     click.option("--absorbing", multiple=True, metavar="LABEL", help="A state with no move out, or 'all'. Repeatable."),
+)
+
+problem_options = together(
+    click.argument("source"),
+    click.option("--kind", type=click.Choice(problems.KINDS), help="The file's format, if its contents do not say."),
 )
 
 run_options = together(

@@ -27,7 +27,7 @@ _SPELLINGS = [
     (r", or start_law=, their probabilities", ""),
     (r"\bGive either start=", "Give --start"),
     (r"(?: to| for) tv_curve", ""),
-    (r"\b(start|column|steps|times|kind|directed)=", r"--\1"),
+    (r"\b(start|column|steps|times|kind|directed|draws|warmup)=", r"--\1"),
 ]
 
 

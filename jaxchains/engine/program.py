@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -142,11 +143,19 @@ def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool) -
     key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.default_device(), settings
     with _lock:
         if key not in _programs:
-            _programs[key] = Program(kernel, observer, block, every_step)
+            with usual_rules():
+                _programs[key] = Program(kernel, observer, block, every_step)
         _programs.move_to_end(key)
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)
         return _programs[key]
+
+
+@contextmanager
+def usual_rules() -> Iterator[None]:
+    """JAX's strict and debugging modes are for the user's own functions, which are traced apart."""
+    with jax.disable_jit(False), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def size_in_bytes(tree: PyTree) -> int:

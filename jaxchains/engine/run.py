@@ -12,7 +12,7 @@ from jaxchains import checks
 from jaxchains.checks import Times
 from jaxchains.engine import hardware, random
 from jaxchains.engine.blocks import Block
-from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes
+from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes, usual_rules
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 from jaxchains.engine.wave import Job, Position, Wave, rows_of
 
@@ -171,7 +171,8 @@ def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> 
 def shown(kernel: Kernel, view: Callable[..., PyTree], argument: PyTree) -> PyTree:
     """The shapes, for one chain, of `view(kernel.show(block), argument)`."""
     words = jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)
-    shapes = _view_of_start.eval_shape(view, kernel, random.Keys(words, words), argument)
+    with usual_rules():
+        shapes = _view_of_start.eval_shape(view, kernel, random.Keys(words, words), argument)
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), shapes)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxchains.engine import constants
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 
@@ -54,6 +55,13 @@ class Traced:
         return self.code.output_tree.unflatten([_shape_of(var) for var in self.code.jaxpr.outvars])
 
     @property
+    def reads_state(self) -> bool:
+        """Whether anything looks at its last argument, if that is one array."""
+        jaxpr = self.code.jaxpr
+        used = [*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars)]
+        return any(var is jaxpr.invars[-1] for var in used)
+
+    @property
     def footprint(self) -> int:
         return _footprint(self.code, len(jax.tree.leaves(self.params)) + 1)
 
@@ -68,29 +76,31 @@ def trace(function: Callable[..., Any], name: str, examples: dict[str, PyTree], 
         return function(*given, **{key: {"t": t, "params": params}[key] for key in extras})
 
     def attempt(native_keys: bool) -> Traced:
-        # A new context makes JAX trace again even the helpers that the user has jitted.
-        with _fresh_context()(next(_TRACES)):
-            closed, output = jax.make_jaxpr(partial(call, native_keys), return_shape=True)(
-                params, _TIME, *examples.values()
-            )
-        tree, jaxpr = jax.tree.structure(output), closed.jaxpr
-        code = _Code(_outline(jaxpr), tree, "t" in extras, "params" in extras, jaxpr)
+        closed, output = jax.make_jaxpr(partial(call, native_keys), return_shape=True)(
+            params, _TIME, *examples.values()
+        )
+        code = _Code(
+            _outline(closed.jaxpr), jax.tree.structure(output), "t" in extras, "params" in extras, closed.jaxpr
+        )
         return Traced(list(closed.consts), params, code)
 
-    try:
-        traced = attempt(native_keys=False)
-    except NotImplementedError:  # jax.random.poisson accepts no other type of key
-        return attempt(native_keys=True)
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        raise TypeError(
-            f"{name} must be written in JAX, since it runs on many chains at once: use jax.numpy for NumPy "
-            f"and math, and jnp.where for `if`. JAX reports: {error}"
-        ) from error
-    if "key" in examples and not _draws(traced.code.jaxpr) and not _same(traced, attempt(native_keys=False)):
-        raise ValueError(
-            f"{name} ignores its key, yet changes from call to call. A generator such as numpy.random would "
-            "run once and give every chain the same number: draw with jax.random from the key."
-        )
+    constants.refresh(function)
+    # A new context makes JAX trace again even the helpers that the user has jitted.
+    with _fresh_context()(next(_TRACES)):
+        try:
+            traced = attempt(native_keys := False)
+        except NotImplementedError:  # jax.random.poisson accepts no other type of key
+            traced = attempt(native_keys := True)
+        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise TypeError(
+                f"{name} must be written in JAX, since it runs on many chains at once: use jax.numpy for NumPy "
+                f"and math, and jnp.where for `if`. JAX reports: {error}"
+            ) from error
+        if "key" in examples and _numbers(traced) != _numbers(attempt(native_keys)):
+            raise ValueError(
+                f"{name} changes from one call to the next. A generator such as numpy.random would run once, "
+                "and give every chain the same number: draw with jax.random from the key."
+            )
     return traced
 
 
@@ -138,6 +148,7 @@ def _extra_parameters(function: Any, name: str, arguments: list[str], params: Py
     except ValueError:  # some built-ins have none
         return []
     extras = [key for key in list(signature.parameters)[len(arguments) :] if key in ("t", "params")]
+    extras = [key for key in extras if key not in getattr(function, "keywords", ())]  # fixed by a partial
     if params is None and "params" in extras:
         if signature.parameters["params"].default is inspect.Parameter.empty:
             raise TypeError(f"{name} has a parameter named params, but no params= were given.")
@@ -206,12 +217,11 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
             yield from _equations(inner)
 
 
-def _draws(jaxpr: Any) -> bool:
-    return any(equation.primitive.name in ("random_bits", "random_gamma") for equation in _equations(jaxpr))
-
-
-def _same(first: Traced, second: Traced) -> bool:
-    return first.code == second.code and [*map(_contents, first.constants)] == [*map(_contents, second.constants)]
+def _numbers(traced: Traced) -> list[bytes]:
+    """Every number that was fixed when the function was traced."""
+    jaxpr = traced.code.jaxpr
+    used = [*jaxpr.outvars, *(var for equation in _equations(jaxpr) for var in equation.invars)]
+    return list(map(_contents, [*traced.constants, *(var.val for var in used if hasattr(var, "val"))]))
 
 
 @lru_cache(maxsize=256)
@@ -220,8 +230,8 @@ def _footprint(code: _Code, shared_inputs: int) -> int:
     batch = 8191
     shapes = [_shape_of(var) for var in code.jaxpr.invars]
     batched = [jax.ShapeDtypeStruct((batch, *one.shape), one.dtype) for one in shapes[shared_inputs:]]
-    constants = [_shape_of(var) for var in code.jaxpr.constvars]
-    jaxpr = jax.make_jaxpr(jax.vmap(code.run, (None, None, 0)))(constants, shapes[:shared_inputs], batched).jaxpr
+    fixed = [_shape_of(var) for var in code.jaxpr.constvars]
+    jaxpr = jax.make_jaxpr(jax.vmap(code.run, (None, None, 0)))(fixed, shapes[:shared_inputs], batched).jaxpr
     variables = [*jaxpr.invars, *(var for equation in _equations(jaxpr) for var in equation.outvars)]
     avals = [var.aval for var in variables if batch in getattr(var.aval, "shape", ())]
     return max([4, *(math.prod(aval.shape) // batch * aval.dtype.itemsize for aval in avals)])

@@ -15,7 +15,7 @@ import numpy as np
 from jaxchains.checks import Times, listed
 from jaxchains.engine import blocks, workers
 from jaxchains.engine.blocks import Block
-from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program
+from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program, usual_rules
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 
 _ROUND_SECONDS = 0.25
@@ -152,6 +152,7 @@ class Wave:
         dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
         return Position(position.time, blocks.repack(program, kernel, position.blocks, running), frozen, dropped)
 
+    @usual_rules()
     def _raise_fault(self, block: Block, t: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
         kernel, observer, program = self.job[:3]

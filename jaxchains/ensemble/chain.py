@@ -137,7 +137,7 @@ def _check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None
         if jnp.issubdtype(new.dtype, jnp.inexact):
             fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
         else:
-            fits = np.cancast(old.dtype, new.dtype) or (
+            fits = np.can_cast(old.dtype, new.dtype) or (
                 isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
             )
         if not fits:

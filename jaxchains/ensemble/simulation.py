@@ -14,9 +14,10 @@ from jaxchains.engine.tracing import as_arrays, uses_params, with_params
 from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.results.interruption import keeping
+from jaxchains.results.interruption import keeping, verb
 
 
+@verb
 def simulate(
     chain: Model,
     *,
@@ -98,6 +99,8 @@ def simulate(
     def result() -> Simulation | Sweep | None:
         # An interrupted sweep keeps the values that were finished, so that its runs stay alike.
         available = outcomes or list(filter(None, [run.so_far() if run else None]))
+        if rows and available and not len(available[0].times):
+            return None  # stopped before the first observed time
         runs = list(map(simulation, available, variants))
         if sweep is None or not runs:
             return runs[0] if runs else None
@@ -140,6 +143,8 @@ def _sweep_values(sweep: Any, base: PyTree) -> list[PyTree]:
             raise ValueError(f"sweep names {list(sweep)}, which are not all entries of params, {base!r}.")
         sweep = [{**(base or {}), **dict(zip(sweep, row, strict=True))} for row in zip(*sequences, strict=True)]
     try:
+        if base is not None:  # a list stands for an array where the params have one
+            sweep = [jax.tree.map(lambda _, given: np.asarray(given), base, value) for value in sweep]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *sweep)
     except ValueError as error:
         raise ValueError(f"Every value in sweep must have the same structure and shapes: {error}") from None

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxchains.checks import notify
 from jaxchains.ensemble.labels import Labels, listing
 
 Matrix = Any  # a NumPy array or a scipy.sparse.csr_array
 
 # Wide enough for float32, and for probabilities typed to six places.
 TOLERANCE = 1e-5
+BY_POSITION = "The columns are not named as the rows are, and are taken to be in the same order."
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -133,25 +135,35 @@ def _dense(table: Any) -> np.ndarray:
 
 
 def _from_frame(frame: Any, labels: Iterable[Any] | None) -> tuple[Any, Iterable[Any]]:
-    """A DataFrame's values, with columns put in the order of the rows when they have the same names."""
-    rows, columns = list(frame.index), list(frame.columns)
-    order = column_order(rows, columns)
-    unnamed_rows = rows == list(range(len(rows))) and order is None
-    if labels is None:
-        labels = columns if unnamed_rows else rows
-    return frame.to_numpy()[:, order or slice(None)], labels
+    """A DataFrame's values, with rows and columns matched by name wherever they share any."""
+    rows, columns, values = list(frame.index), list(frame.columns), frame.to_numpy()
+    named = [type(axis).__name__ != "RangeIndex" or axis.name is not None for axis in frame.axes]
+    row_keys, column_keys = (list(map(_spelling, names)) for names in (rows, columns))
+    if (order := column_order(rows, columns)) is not None:
+        values = values[:, order]
+    elif all(named) and set(row_keys) & set(column_keys):
+        # As from a cross-tabulation, in which some state was only entered, or only left.
+        rows += [name for name, key in zip(columns, column_keys, strict=True) if key not in row_keys]
+        position = {_spelling(name): index for index, name in enumerate(rows)}
+        if len(position) != len(rows) or len(set(column_keys)) != len(columns):
+            raise ValueError(f"The table names a state twice: its columns are {listing(columns)}.")
+        values = np.zeros((len(rows),) * 2, values.dtype)
+        values[: len(frame), [position[key] for key in column_keys]] = frame.to_numpy()
+    elif all(named):
+        notify(BY_POSITION)
+    elif named[1]:
+        rows = columns
+    return values, rows if labels is None else labels
 
 
 def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
-    """For each row the column of the same name, or None if the names differ and position must decide."""
-    position = {str(name): index for index, name in enumerate(columns)}
-    names = list(map(str, rows))
-    if len(position) == len(columns) == len(rows) and set(position) == set(names):
-        return [position[name] for name in names]
-    for index, name in enumerate(names):
-        if len(rows) == len(columns) and position.get(name, index) != index and rows != list(range(len(rows))):
-            raise ValueError(
-                f"{rows[index]!r} is row {index + 1} but column {position[name] + 1}, and the other names do not "
-                f"all match: {listing(sorted(set(position) ^ set(names)))}. Give rows and columns the same names."
-            )
+    """For each row the column of the same name, or None if the names differ."""
+    for spelling in (str, _spelling):
+        position = {spelling(name): index for index, name in enumerate(columns)}
+        if len(position) == len(columns) == len(rows) and set(position) == set(map(spelling, rows)):
+            return [position[spelling(name)] for name in rows]
     return None
+
+
+def _spelling(name: Any) -> str:
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name).strip().casefold()

@@ -42,7 +42,10 @@ class Recurrence:
         return laws if matrices.is_sparse(self._matrix) else laws.toarray()
 
     def period(self, number: int) -> int:
-        return structure.period(structure.restricted(self._matrix, self.classes[number]))
+        return int(self.phases(number).max()) + 1
+
+    def phases(self, number: int) -> np.ndarray:
+        return structure.phases(structure.restricted(self._matrix, self.classes[number]))
 
     def _masses(self, number: int) -> np.ndarray:
         states = self.classes[number]

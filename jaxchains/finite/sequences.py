@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxchains.ensemble.labels import Labels
@@ -13,12 +14,16 @@ def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Mat
     """How often each state follows each other, within but not across sequences. A missing value is a gap."""
     import pandas as pd
 
+    sequences = np.asarray(sequences) if isinstance(sequences, jax.Array) else sequences
     items = list(sequences.squeeze(axis=1).to_numpy() if isinstance(sequences, pd.DataFrame) else sequences)
     names = None if labels is None else list(labels)
     nested = bool(items) and np.iterable(items[0]) and not isinstance(items[0], str)
     if nested and names and isinstance(items[0], tuple) and items[0] in names:
         nested = False
-    runs = [pd.Series(run if isinstance(run, np.ndarray) else list(run)) for run in (items if nested else [items])]
+    runs = [
+        pd.Series(np.asarray(run) if isinstance(run, np.ndarray | jax.Array) else list(run))
+        for run in (items if nested else [items])
+    ]
     # As objects, so that a gap does not turn integer labels into floats.
     mixed = len({run.dtype for run in runs}) > 1
     codes, seen = pd.factorize(pd.concat([run.astype(object) if mixed else run for run in runs]))

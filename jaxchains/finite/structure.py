@@ -24,13 +24,13 @@ def reachable(matrix: Matrix, sources: np.ndarray) -> np.ndarray:
     return np.isfinite(_distances(matrix, sources))
 
 
-def period(irreducible: Matrix) -> int:
-    """The greatest common divisor of the lengths of all cycles."""
+def phases(irreducible: Matrix) -> np.ndarray:
+    """Each state's cyclic class, from 0 to one less than the period, the gcd of the lengths of all cycles."""
     graph = as_sparse(irreducible)
     if graph.diagonal().any():
-        return 1
+        return np.zeros(graph.shape[0], np.int64)
     level = _distances(graph, np.array([0])).astype(np.int64)
-    return int(np.gcd.reduce(np.repeat(level, np.diff(graph.indptr)) + 1 - level[graph.indices]))
+    return level % np.gcd.reduce(np.repeat(level, np.diff(graph.indptr)) + 1 - level[graph.indices])
 
 
 def restricted(matrix: Matrix, states: np.ndarray) -> Matrix:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,15 +55,18 @@ def read_text(path: Path) -> str:
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             text = file.read()
-    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError) as error:
+    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"it is not UTF-8 text ({error}). Save it as CSV UTF-8.") from None
     if "\0" in text:
         raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8.")
     return text
 
 
-def parse(text: str) -> Grid:
-    """Split at tabs, semicolons, commas or spaces: the first of these that every line has."""
+def parse(text: str, heading: str | None = None) -> Grid:
+    """Split at tabs, semicolons, commas or spaces: the first of these that most lines have.
+
+    A line that is just `heading` stands above a single column, which is not split.
+    """
     import pandas as pd
 
     text = _without_comments(text)
@@ -73,6 +77,12 @@ def parse(text: str) -> Grid:
     marks = [mark for mark in "\t;," if 2 * sum(mark in line.strip() for line in sample) > len(sample)]
     if marks == ["\t"] and not re.search(r"[^\s\d.eE+-]|(?:^|\t) *\t", text, re.MULTILINE):
         marks = []  # between plain numbers a space does as well, and some lists mix the two
+    single = (
+        heading is not None
+        and not marks
+        and any(line.strip().strip('"') == heading for line in text.split("\n", 20)[:20])
+    )
+    marks = ["\t"] if single else marks
     separator = marks[0] if marks else r"\s+"
     width = max(len(re.split(separator, line if marks else line.strip())) for line in sample)
     if width * text.count("\n") > MOST_CELLS:
@@ -96,7 +106,7 @@ def parse(text: str) -> Grid:
         raise ValueError("it holds no data.")
     # Titles: lines of one text cell, above lines of several.
     titles = (filled[rows].sum(axis=1) == 1) & np.isnan(numbers[codes[rows]]).all(axis=1)
-    rows = rows if titles.all() else rows[titles.argmin() :]
+    rows = rows if single or titles.all() else rows[titles.argmin() :]
     codes = codes[rows]
     return Grid(names[codes], numbers[codes], rows + 1)
 
@@ -130,8 +140,9 @@ def _number(cell: str, decimal_comma: bool) -> float:
 def as_labels(cells: Any) -> list[Any]:
     """Names from a file: integers if all are written as such, and otherwise text."""
     names = list(cells)
+    plain = [name.removesuffix(".0") for name in names]
     try:
-        numbers = [int(name) for name in names]
+        numbers = [int(name) for name in plain]
     except ValueError:
         return names
-    return numbers if list(map(str, numbers)) == names else names
+    return numbers if list(map(str, numbers)) == plain else names

@@ -45,13 +45,11 @@ def read_chain(
         text = cells.read_text(path)
         if text.lstrip()[:14].lower() == "%%matrixmarket":
             return _from_matrix_market(text, kind, directed, absorbing)
-        grid = cells.parse(text)
+        grid = cells.parse(text, column)
         if column is not None:
             return _from_column(grid, column, absorbing)
-        return _from_grid(
-            grid, kind or ("edges" if directed is not None and edges.fits(grid) else None), directed, absorbing
-        )
-    except ValueError as error:
+        return _from_grid(grid, kind, directed, absorbing)
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot read {path.name}: {error}") from None
 
 
@@ -89,9 +87,12 @@ def _from_table(table: Matrix, labels: list[Any] | None, kind: str | None, absor
     """Probabilities as published, with rounding and perhaps in per cent, or else counts."""
     weights, names = matrices.weights(table, labels)
     whole = not (matrices.entries(weights) % 1).any()
-    if kind != "counts" and not (whole and kind is None):
-        sums = weights.sum(axis=1)
-        scale = 100 if abs(np.median(sums[sums > 0] if sums.any() else 0) / 100 - 1) < 0.5 else 1
+    sums = weights.sum(axis=1)
+    # Whole numbers are counts, unless most rows or all columns add up to 100.
+    per_cent = np.mean(abs(sums[sums > 0] - 100) <= 2) > 0.5 if sums.any() else False
+    per_cent |= len(sums) > 1 and (abs(weights.sum(axis=0) - 100) <= 2).all()
+    if kind != "counts" and not (whole and kind is None and not per_cent):
+        scale = 100 if per_cent or abs(np.median(sums[sums > 0] if sums.any() else 0) / 100 - 1) < 0.5 else 1
         filled = matrices.with_absorbing(weights / scale, names, True)
         matrices.check_rows(filled, names, _ROUNDING, 'If these are counts or weights, pass kind="counts".')
         if (gap := abs(filled.sum(axis=1) - 1).max()) > 1e-9:

@@ -1,5 +1,6 @@
 """Lists of edges: from, to, and perhaps a weight."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from jaxchains.io.cells import Grid, as_labels
 
 _SOURCES = {"from", "source", "src", "origin", "node1", "fromnodeid"}
 _TARGETS = {"to", "target", "dst", "destination", "node2", "tonodeid"}
-_WEIGHTS = {"weight", "count", "freq", "frequency", "probability", "prob", "value"}
+_BOOKKEEPING = {"", "id", "index", "rownames", "time", "timestamp", "date"}
+_PROBABILITIES = {"probability", "prob", "p"}
+_WEIGHTS = {"weight", "w", "count", "counts", "n", "freq", "frequency", "value", *_PROBABILITIES}
 
 
 def fits(grid: Grid) -> bool:
@@ -27,18 +30,32 @@ def weights(grid: Grid, directed: bool | None) -> tuple[Matrix, list[Any]]:
     grid = _used_columns(grid)
     if grid.shape[1] not in (2, 3):
         raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {grid.shape[1]}.")
-    if _has_header(grid):
+    heading = list(grid.cells[0]) if _has_header(grid) else None
+    if heading:
         grid = grid[1:, :]
+        if len(heading) == 3 and not _words(heading[2]) & _WEIGHTS:
+            checks.notify(f"The column {heading[2]!r} is taken as the weights. If it is not, remove it.")
     if not grid.shape[0]:
         raise ValueError("it holds no edge.")
     if (blank := (grid.cells[:, :2] == "").any(axis=1)).any():
         raise ValueError(f"line {grid.lines[blank.argmax()]} does not name both ends of its edge.")
     codes, seen = pd.factorize(grid.cells[:, :2].ravel())
-    names = as_labels(seen)
+    merged, distinct = pd.factorize(pd.Series(as_labels(seen)))  # 1 and 1.0 are one node
+    codes, names = merged[codes], distinct.tolist()
+    if not heading and isinstance(names[0], str) and len(codes) > 4 and not np.isin(codes[:2], codes[2:]).any():
+        checks.notify(
+            f"The first line, {', '.join(grid.cells[0])}, is taken as an edge. If it is a header, write from,to."
+        )
     order = sorted(range(len(names)), key=names.__getitem__)
     sources, targets = np.argsort(order)[codes].reshape(-1, 2).T
     weighted = grid.shape[1] == 3
     values = grid[:, 2:].values()[:, 0] if weighted else np.ones(len(sources))
+    if heading and weighted and _words(heading[2]) & _PROBABILITIES:
+        sums = np.bincount(sources, values)
+        if (wrong := (sums > 0) & (abs(sums / (100 if sums.max() > 50 else 1) - 1) > 0.0201)).any():
+            raise ValueError(
+                f"the probabilities from {names[order[wrong.argmax()]]!r} sum to {sums[wrong][0]:g}, not 1."
+            )
     return oriented(sources, targets, values if weighted else None, len(names), directed), [names[i] for i in order]
 
 
@@ -68,11 +85,16 @@ def oriented(
 
 def is_headed(grid: Grid) -> bool:
     """Whether the first row has the usual words for the two ends of an edge."""
-    return bool(_headed(grid, _SOURCES) and _headed(grid, _TARGETS))
+    sources, targets = _headed(grid, _SOURCES), _headed(grid, _TARGETS)
+    return bool(sources and targets and sources[0] != targets[0])
 
 
 def _headed(grid: Grid, words: set[str]) -> list[int]:
-    return [column for column, cell in enumerate(grid.cells[0]) if cell.lower().removeprefix("#").strip() in words]
+    return [column for column, cell in enumerate(grid.cells[0]) if _words(cell) & words]
+
+
+def _words(heading: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", heading.lower())) or {""}
 
 
 def _used_columns(grid: Grid) -> Grid:
@@ -80,11 +102,12 @@ def _used_columns(grid: Grid) -> Grid:
     used = np.flatnonzero((grid.cells != "").any(axis=0)).tolist()
     if is_headed(grid):
         ends, weights = _headed(grid, _SOURCES)[:1] + _headed(grid, _TARGETS)[:1], _headed(grid, _WEIGHTS)
-        used = ends + (weights if len(weights) == 1 else [column for column in used if column not in ends])
+        others = set(used) - {*ends, *_headed(grid, _BOOKKEEPING)}
+        used = ends + (weights if len(weights) == 1 else sorted(others))
     return grid if used == list(range(grid.shape[1])) else grid[:, used]
 
 
 def _has_header(grid: Grid) -> bool:
-    """Text above a column of numbers is a heading, whatever it says."""
+    """A row of text above a column of numbers is a header, whatever it says."""
     text = grid.is_text
-    return bool(grid.shape[0] > 1 and (text[0] & ~text[1:].any(axis=0)).any()) or is_headed(grid)
+    return bool(grid.shape[0] > 1 and text[0, :2].all() and (text[0] & ~text[1:].any(axis=0)).any()) or is_headed(grid)

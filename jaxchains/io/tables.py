@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.finite.matrices import column_order
+from jaxchains.finite.matrices import BY_POSITION, column_order
 from jaxchains.io.cells import Grid, as_labels
 
 
@@ -31,7 +31,11 @@ def square(grid: Grid) -> tuple[np.ndarray, list[Any] | None] | None:
         elif all(name.isdigit() for name in down) and "" not in across:
             names = across  # the rows are merely numbered
         else:
-            checks.notify("The columns are not named as the rows are, and are taken to be in the same order.")
+            if moved := [name for name, above in zip(down, across, strict=True) if name != above and name in across]:
+                raise ValueError(
+                    f"{moved[0]!r} has different places among the rows and the columns, whose names differ."
+                )
+            checks.notify(BY_POSITION)
     return values, as_labels(names)
 
 

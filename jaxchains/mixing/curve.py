@@ -56,7 +56,7 @@ class Curve(Result):
     def summary(self) -> Summary:
         low, high = self.mixing_time()
         answer = f"{low:,}" if low == high else f"at least {low:,}" if high == math.inf else f"{low:,} to {high:,}"
-        start = "the given law" if isinstance(self.start, np.ndarray) else repr(self.start)
+        start = "the given start" if isinstance(self.start, np.ndarray) else repr(self.start)
         lines = [f"Mixing time (eps {self.eps:g}) from {start}: {answer}, with {100 * self.confidence:g}% confidence."]
         # The table stops where the curve has gone flat.
         moving = int(np.count_nonzero(self.upper > self.upper[-1] + 0.002))

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import Outcome, Run, environment
-from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.mixing import histograms, schedule
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.histograms import Bounds
-from jaxchains.results.interruption import keeping
+from jaxchains.mixing.targets import target_of
+from jaxchains.results.interruption import keeping, verb
 
-_CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
 
-
+@verb
 def tv_curve(
-    chain: FiniteChain,
+    chain: FiniteChain | AtBeta,
     *,
     chains: int = 100_000,
     steps: int | None = None,
@@ -35,7 +35,7 @@ def tv_curve(
     """Bound the total-variation distance from stationarity at each step, and so the mixing time.
 
     Args:
-        chain: A `FiniteChain`.
+        chain: A `FiniteChain`, or `problem.at(beta)` for an `Ising` of up to 20 spins.
         chains: How many copies to run. The bounds narrow as 1 / sqrt(chains).
         steps: How long to run. With neither this nor `times`, the run goes on until the mixing time is
             settled, cannot be, or exceeds `max_steps`.
@@ -46,52 +46,37 @@ def tv_curve(
         confidence: The probability that all the bounds hold together.
         seed, progress, workers: As for `simulate`.
     """
-    if not isinstance(chain, FiniteChain):
-        raise TypeError(f"tv_curve takes a FiniteChain, not {type(chain).__name__}.")
     chains, seed = checks.whole("chains", chains, 2), checks.seed_or_fresh(seed)
     eps, risk = checks.fraction("eps", eps), 1 - checks.fraction("confidence", confidence)
-    open_ended, cells = steps is None and times is None, 2 * len(chain)
+    open_ended = steps is None and times is None
     if open_ended:
         last = checks.whole("max_steps", max_steps, 0, checks.MAX_STEPS)
-        stretches = schedule.open_ended(last, risk, cells)
     else:
-        last, chosen = checks.observation_times(steps, times)
-        rows = len(chosen)
-        checks.require_memory(100 * rows, f"A curve of {rows:,} steps", "Choose fewer with times=.")
-        last, stretches = int(chosen[-1]), schedule.fixed(chosen, risk, cells)
-
-    notes = []
-    if start is None and start_law is None:
-        start = chain.worst_start(eps)
-        notes.append(f"The start is the worst one: no state takes longer to come within {eps:g}.")
-    model, law = chain.prepare(start, start_law), chain.law_at_start(start, start_law)
-    ending = chain.recurrence.only_class(law)
-    target, period = chain.recurrence.law(ending), chain.recurrence.period(ending)
-    if (classes := len(chain.recurrence.classes)) > 1:
-        notes.append(
-            f"The chain has {classes:,} recurrent classes. The target is the law of the one this start reaches."
-        )
-    stuck = period > 1 and law[chain.recurrence.classes[ending]].max() == 1 and eps < 1 - 1 / period
-    if period > 1:
-        notes.append(f"The chain has period {period}, so from a recurrent state it never mixes. (P + I) / 2 does.")
-
-    settings = {"model": repr(chain), "start": model.start, "chains": chains, **environment()}
+        chosen = checks.observation_times(steps, times)[1]
+        checks.require_memory(100 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
+        last = int(chosen[-1])
+    target = target_of(chain, start, start_law, eps)
+    states, notes = len(target.law), list(target.notes)
+    stretches = schedule.open_ended(last, risk, 2 * states) if open_ended else schedule.fixed(chosen, risk, 2 * states)
+    streamed = not open_ended and len(chosen) * 2 * states <= schedule.MOST_CELLS
+    settings = {"model": repr(chain), "start": target.model.start, "chains": chains, **environment()}
     settings |= {"max_steps": last} if open_ended else {"steps": last}
-    streamed = not open_ended and rows * cells <= schedule.MOST_CELLS
-    observer = histograms.HalvesTally(None, cells, ())
     run: Run | None = None
     parts: list[tuple[np.ndarray, Bounds]] = []
 
-    def bounds_of(outcome: Outcome) -> tuple[np.ndarray, Bounds]:
-        return outcome.times, histograms.bounds(outcome.totals[0].reshape(-1, 2, len(chain)), target, stretch.risk)
+    def record(outcome: Outcome) -> np.ndarray:
+        """Add an outcome's bounds to the curve, and return the latest law that it saw."""
+        halves = outcome.totals[0].reshape(-1, 2, states)
+        parts.append((outcome.times, histograms.bounds(halves, target.law, stretch.risk)))
+        return halves[-1].sum(axis=0) / outcome.chains
 
     def curve(used: int, complete: bool) -> Curve:
         observed = np.concatenate([part[0] for part in parts])
         return Curve(
             times=observed,
             **histograms.tightened([part[1] for part in parts])._asdict(),
-            exact=_exact(chain, law, target, observed, used),
-            start=model.start,
+            exact=target.exact(observed, used),
+            start=target.model.start,
             chains=used,
             confidence=float(confidence),
             eps=eps,
@@ -104,42 +89,26 @@ def tv_curve(
     def partial_curve() -> Curve | None:
         outcome = run.so_far() if run else None
         if outcome and len(outcome.times) and not (parts and outcome.times[0] <= parts[-1][0][-1]):
-            parts.append(bounds_of(outcome))
+            record(outcome)
         return curve(outcome.chains if outcome else chains, False) if parts else None
 
     with keeping(partial_curve), Progress(None if open_ended else chains * last, progress) as report:
-        every_step = times is None
-        run = Run(
-            model.kernel,
-            observer,
-            chains=chains,
-            seed=seed,
-            resident=not streamed,
-            every_step=every_step,
-            workers=workers,
-        )
+        observer = histograms.HalvesTally(target.position, 2 * states, ())
+        options: dict[str, Any] = {"resident": not streamed, "every_step": times is None, "workers": workers}
+        run, settled = Run(target.model.kernel, observer, chains=chains, seed=seed, **options), False
         for stretch in stretches:
-            parts.append(bounds_of(run.advance(stretch.times, int(stretch.times[-1]), report)))
-            settled = any(part[1].upper.min() <= eps for part in parts)
+            latest = record(run.advance(stretch.times, int(stretch.times[-1]), report))
+            bounds = parts[-1][1]
+            settled |= bool(bounds.upper.min() <= eps)
+            stuck = target.floor(latest) > eps
             # Once no lower bound is above eps, only more chains could say more.
-            starved = histograms.noise_floor(target, chains, stretch.risk) > eps
-            exhausted = starved and parts[-1][1].lower[-1] <= eps
-            if open_ended and stretch.ends_stage and (settled or exhausted or stuck):
+            starved = histograms.noise_floor(target.law, chains, stretch.risk) > eps
+            if open_ended and stretch.ends_stage and (settled or stuck or (starved and bounds.lower[-1] <= eps)):
                 break
         if not settled and not stuck:
             notes.append(
-                f"{chains:,} chains are too few to show a distance below {eps:g} on {len(chain):,} states. Run more."
+                f"{chains:,} chains are too few to show a distance below {eps:g} on {states:,} states. Run more."
                 if starved
                 else f"Not settled by step {parts[-1][0][-1]:,}. Raise {'max_steps' if open_ended else 'steps'}."
             )
         return curve(chains, True)
-
-
-def _exact(
-    chain: FiniteChain, law: np.ndarray, target: np.ndarray, times: np.ndarray, chains: int
-) -> np.ndarray | None:
-    """The exact curve, if it costs little or no more than the run did."""
-    matrix = chain.matrix
-    if evolution.cost_of_laws_at(matrix, times) > max(_CHEAP, chains * int(times[-1])):
-        return None
-    return np.array([evolution.distance(later, target) for later in evolution.laws_at(matrix, law, times.tolist())])

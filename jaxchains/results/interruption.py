@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from jaxchains.results.records import Result
 
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+_NOTE = "jaxchains.interrupted() returns the work done so far."
 _latest: list[Callable[[], Result | None]] = []
 
 
@@ -21,6 +25,12 @@ def keeping(partial_result: Callable[[], Result | None]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interrupt:
-        _latest[:] = [cache(partial_result)]
-        interrupt.add_note("jaxchains.interrupted() returns the work done so far.")
+        if _NOTE not in getattr(interrupt, "__notes__", ()):
+            _latest[:] = [cache(partial_result)]
+            interrupt.add_note(_NOTE)
         raise
+
+
+def verb(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Interrupted before it has anything to keep, a verb must not leave an older run's work in its place."""
+    return keeping(lambda: None)(function)

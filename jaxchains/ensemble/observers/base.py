@@ -1,5 +1,6 @@
 """What the observers share: how one is bound to a model, and the statistic that it looks at."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -64,6 +65,11 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
     traced = trace(statistic, name, {"state": model.state}, model.params)
     if not jax.tree.leaves(traced.output):
         raise TypeError(f"{name} must return a value, and returned {traced.output!r}.")
+    if model.labels and not (traced.reads_state or traced.code.takes_time):
+        raise TypeError(
+            f"{name} does not depend on the state. It is given the state's position and not its label: compare "
+            "that with chain.index(label)."
+        )
     return traced, traced.output
 
 
@@ -78,5 +84,5 @@ def columns(tree: PyTree, leading: int) -> tuple[list[str], np.ndarray]:
     for path, leaf in jax.tree.leaves_with_path(tree):
         stem = jax.tree_util.keystr(path, simple=True, separator=".")
         names += [stem + (str(list(index)) if index else "") for index in np.ndindex(leaf.shape[leading:])]
-        blocks.append(leaf.reshape(*leaf.shape[:leading], -1))
+        blocks.append(leaf.reshape(*leaf.shape[:leading], math.prod(leaf.shape[leading:])))
     return names, blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)

@@ -33,7 +33,8 @@ class Hitting(Measurement):
 
     Args:
         target: A state, or a JAX function of one state that returns a boolean and may take `t` and
-            `params`. For a finite chain: a label, several labels, or such a function of the position.
+            `params`. For a finite chain: a label, several labels, a boolean for each state, or such a
+            function of the position.
         per_chain: Also keep each chain's own time, as `first_hit`.
     """
 
@@ -51,6 +52,9 @@ class Hitting(Measurement):
         if callable(self.target):
             return self.target
         if model.labels:
+            entries = np.array(list(self.target.values()) if isinstance(self.target, dict) else self.target, object)
+            if entries.ndim == 1 and {*map(type, entries)} in ({bool}, {np.bool_}):
+                return model.labels.vector(self.target, "target", missing=False)
             inside = np.zeros(model.labels.count, bool)
             inside[model.labels.positions(self.target, "target")] = True
             return inside

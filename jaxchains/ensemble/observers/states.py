@@ -43,6 +43,7 @@ class Paths(Measurement):
         labels = _labels(self.statistic, model)
 
         def report(outcome: Outcome) -> SamplePaths:
+            _refuse_nan(outcome.totals, "Paths")
             paths = jax.tree.unflatten(tree, [total.swapaxes(0, 1) for total in outcome.totals])
             return SamplePaths(chains=outcome.chains, times=outcome.times, paths=paths, labels=labels)
 
@@ -63,11 +64,17 @@ class Final(Measurement):
 
         def report(outcome: Outcome) -> FinalStates:
             leaves = [np.concatenate(parts) for parts in zip(*outcome.digests, strict=True)]
+            _refuse_nan(leaves, "Final")
             return FinalStates(
                 chains=outcome.chains, final=jax.tree.unflatten(jax.tree.structure(value), leaves), labels=labels
             )
 
         return Bound(LastStates(traced, size_in_bytes(value)), report)
+
+
+def _refuse_nan(leaves: list[np.ndarray], observer: str) -> None:
+    if any(leaf.dtype.kind in "fc" and np.isnan(leaf).any() for leaf in leaves):
+        raise ValueError(f"The statistic of {observer} is NaN. Look for 0/0, or the log or root of a negative number.")
 
 
 def _labels(statistic: Any, model: Prepared) -> list[Any] | None:

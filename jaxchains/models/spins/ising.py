@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
+from jaxchains.engine.hardware import setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs
 from jaxchains.models.spins import layout, tiles
+from jaxchains.models.spins.kernel import SpinKernel
 
 MOST_ENUMERATED = 20  # spins
 
@@ -40,6 +42,7 @@ class Ising(Problem):
         if not np.isfinite(self._fields).all():
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
+        self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
     def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
@@ -111,16 +114,18 @@ class Ising(Problem):
         return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        sign, given, record = -1 if negated else 1, np.full(len(self), layout.RANDOM), "random"
+        sign, rough = -1 if negated else 1, purpose == "anneal"
+        if (key := (sign, rough, setting("enable_x64"))) not in self._kernels:
+            self._kernels[key] = layout.kernel_for(sign * self._couplings, sign * self._fields, self._tiling, rough)
+        kernel, spins = self._kernels[key], None
         if start is not None and not (isinstance(start, str) and start == "random"):
-            record = np.full(len(self), start) if np.ndim(start) == 0 else np.ravel(start)
-            if record.shape != (len(self),) or not np.isin(record, (-1, 1)).all():
+            spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
+            if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
                 raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
-            given = record > 0
         return Setup(
-            layout.kernel_for(sign * self._couplings, sign * self._fields, self._tiling, given, purpose == "anneal"),
+            kernel if spins is None else kernel.starting_at(spins),
             jax.ShapeDtypeStruct((len(self),), np.int8),
-            record,
+            "random" if spins is None else spins,
             len(self),
             lambda states: sign * self.cost(states),
             lambda probe: self._temperatures,
@@ -161,7 +166,4 @@ class Ising(Problem):
         sizes = abs(np.concatenate([self._couplings.data, self._fields[self._fields != 0], self._local_scales]))
         low, high = np.quantile(self._local_scales, [0.1, 0.75])
         melted = max(2 * high, (abs(self._couplings).sum(axis=1) + abs(self._fields)).max())
-        return Temperatures(melted, HOT * high, COOL * low, min(COOL * low / 2, max(sizes.min(), 1e-9 * high) / 8))
-
-
-HOT, COOL = 0.7, 0.12
+        return Temperatures(melted, 0.8 * high, 0.2 * low, min(0.1 * low, max(sizes.min(), 1e-9 * high) / 8))

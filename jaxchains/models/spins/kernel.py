@@ -1,6 +1,7 @@
 """Sweeps of spins, four chains to a word: byte k of a site's word is 1 where chain k's spin is up."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 
+RANDOM = 2
 ONES = np.uint32(0x01010101)
 _SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
 
@@ -50,7 +52,7 @@ class SpinKernel(Mover):
     fields: Any  # (sites and padding,)
     unit: Any
     number: Any  # each site's row
-    given: Any  # the start, by row: 0 or 1, or 2 for a random spin
+    given: Any  # the start, by row: 0 or 1, or RANDOM
     rough: bool = static()  # whether it optimises, and need not sample exactly
 
     @property
@@ -75,10 +77,15 @@ class SpinKernel(Mover):
     def footprint(self) -> int:
         return len(self.fields)
 
+    def starting_at(self, spins: np.ndarray) -> "SpinKernel":
+        given = np.zeros_like(self.given)
+        given[self.number] = spins > 0
+        return replace(self, given=given)
+
     def start(self, keys: Keys) -> Spins:
         given = self.given[:, None].astype(jnp.uint32)
         random = keys.every(4).bits(jnp.arange(len(given))[:, None]) & ONES
-        words = stored(jnp.where(given == 2, random, given * ONES))
+        words = stored(jnp.where(given == RANDOM, random, given * ONES))
         return Spins(words, jnp.zeros_like(words), _by_chain(self.energy(words)))
 
     def draw(self, keys: Keys) -> Keys:

@@ -7,21 +7,17 @@ import numpy as np
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.dense import PANEL, DenseKernel
-from jaxchains.models.spins.kernel import SpinKernel
+from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 from jaxchains.models.spins.sparse import GraphKernel
 from jaxchains.models.spins.tiles import Tiling
-
-RANDOM = 2
 
 
 def is_dense(couplings: Matrix) -> bool:
     return couplings.shape[0] > 8 and 4 * couplings.nnz > couplings.shape[0] ** 2
 
 
-def kernel_for(
-    couplings: Matrix, fields: np.ndarray, tiling: Tiling | None, given: np.ndarray, rough: bool
-) -> SpinKernel:
-    """`given` has 0 or 1 for each spin that starts down or up, and RANDOM for the others."""
+def kernel_for(couplings: Matrix, fields: np.ndarray, tiling: Tiling | None, rough: bool) -> SpinKernel:
+    """One that starts from random spins."""
     sites = len(fields)
     unit, whole = _unit(couplings, fields)
     couplings, fields = couplings / unit, fields / unit
@@ -35,19 +31,28 @@ def kernel_for(
         return np.pad(values[order], (0, padding))
 
     number = np.argsort(order).astype(np.int32)
-    common: Any = numbers(by_row(fields)), as_arrays(unit, "J"), number, by_row(given).astype(np.uint8), rough
+    given = by_row(np.full(sites, RANDOM, np.uint8))
+    common: dict[str, Any] = {
+        "fields": numbers(by_row(fields)),
+        "unit": as_arrays(unit, "J"),
+        "number": number,
+        "given": given,
+        "rough": rough,
+    }
     if tiling is None:
-        return DenseKernel(*common, as_arrays(np.pad(numbers(couplings.toarray()), (0, padding)).astype(float), "J"))
+        return DenseKernel(
+            **common, couplings=as_arrays(np.pad(numbers(couplings.toarray()), (0, padding)).astype(float), "J")
+        )
     total, size = couplings.sum(axis=1), abs(couplings).sum(axis=1)
     in_bytes = whole and size.max() < 255.5
     return GraphKernel(
-        *common,
-        tiling.spans,
-        tiling.neighbours,
-        numbers(np.append(couplings.data, 0)[tiling.edges]),
-        numbers(by_row((size - total) / 2)).astype(np.uint32) if in_bytes else None,
-        numbers(by_row(fields - (size if in_bytes else total))),
-        int(tiling.spans[:, 3].max()),
+        **common,
+        spans=tiling.spans,
+        neighbours=tiling.neighbours,
+        couplings=numbers(np.append(couplings.data, 0)[tiling.edges]),
+        lift=numbers(by_row((size - total) / 2)).astype(np.uint32) if in_bytes else None,
+        rest=numbers(by_row(fields - (size if in_bytes else total))),
+        most_layers=int(tiling.spans[:, 3].max()),
     )
 
 
