@@ -107,7 +107,7 @@ class Ladder(Wrapper):
             anchor=anchor,
             first=jnp.where(anew, 0, old.first) + offsets,
             second=jnp.where(anew, 0, old.second) + offsets**2,
-            swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0))),
+            swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(metropolis.chance(jnp.minimum(log_ratio, 0))),
             forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * costs[:-1] / 2),
             backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * costs[1:] / 2),
             allowed=jnp.where(anew, 0, old.allowed) + allowed,

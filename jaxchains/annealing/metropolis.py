@@ -21,12 +21,17 @@ def accepts(log_ratio: jax.Array, bits: jax.Array, *, heat_bath: bool = False, r
             (bits & np.uint32(0xFFFF)).astype(jnp.int32).astype(jnp.float32) + 0.5, jnp.int32
         )
         return uniform.astype(jnp.float32) < log_ratio * np.float32(2**23 / np.log(2)) + np.float32(143 * 2**23)
-    # Small uniforms keep all their digits as floats, so the rarer outcome is the one that is tested.
+    # Small uniforms keep all their digits as floats, so under a heat bath the rarer outcome is the one tested.
     uniform = (bits.astype(jnp.float32) + 0.5) * np.float32(2**-32)
-    if not heat_bath:
-        return (log_ratio >= 0) | (uniform < jnp.exp(log_ratio))
-    odds = jnp.exp(-abs(log_ratio))
-    return (uniform * (1 + odds) < odds) ^ (log_ratio > 0)
+    if heat_bath:
+        return (uniform < chance(-abs(log_ratio), heat_bath)) ^ (log_ratio > 0)
+    return (log_ratio >= 0) | (uniform < chance(log_ratio, heat_bath))
+
+
+def chance(log_ratio: jax.Array, heat_bath: bool = False) -> jax.Array:
+    """Of accepting a move whose log ratio is not positive."""
+    ratio = jnp.exp(log_ratio)
+    return ratio / (1 + ratio) if heat_bath else ratio
 
 
 def log_ratio(beta: Any, rise: jax.Array) -> jax.Array:

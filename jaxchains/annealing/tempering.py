@@ -54,7 +54,8 @@ def temper(
         beta: Of the target.
         chains: Independent ladders. The errors come from their spread.
         sweeps: Measured rounds, each a sweep at every rung and then swaps.
-        warmup: Rounds before those. By default half of `sweeps`, and longer if the ladders have not settled.
+        warmup: Rounds before those. By default an eighth to a half of `sweeps`, and more if the ladders
+            have not settled.
         rungs: How many; by default about twice the communication barrier.
         hottest: The least beta. By default 0, or beta / 256 for a `Landscape` with no reference.
         betas: A rising ladder to use as it is, in place of `beta`, `rungs` and `hottest`.
@@ -67,7 +68,11 @@ def temper(
         raise TypeError(f"temper takes an Ising, a Landscape or a list of them, not {type(problem).__name__}.")
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
-    warm = max(256, sweeps // 2) if warmup is None else checks.whole("warmup", warmup, 0, checks.MAX_STEPS // 2)
+    warm = (
+        max(256, min(sweeps // 2, 1024), sweeps // 8)
+        if warmup is None
+        else checks.whole("warmup", warmup, 0, checks.MAX_STEPS // 2)
+    )
     setup = problems[0].setup("temper")
     ladder = _first_ladder(problems[0], setup, beta, rungs, hottest, betas)
     draw_bytes = chains * (size_in_bytes(setup.state) + 8)

@@ -91,14 +91,16 @@ def stored(value: Tree) -> Tree:
     Otherwise XLA's CPU back end recomputes it for every element that reads it, and fuses it into
     gathers and scatters, which stops it from being vectorised.
     """
-    return (
-        jax.tree.map(lambda array: lax.optimization_barrier(array.ravel()).reshape(array.shape), value)
-        if on_cpu()
-        else value
-    )
+
+    def barrier(array: jax.Array) -> jax.Array:
+        # A loop is vectorised along its last axis, so a short one is merged with the others.
+        short = array.ndim > 1 and array.shape[-1] < 32 and array.shape[-1] % 16
+        return lax.optimization_barrier(array.ravel() if short else array).reshape(array.shape)
+
+    return jax.tree.map(barrier, value) if on_cpu() else value
 
 
-def gather(table: Any, index: jax.Array) -> jax.Array:
+def gather(table: Any, index: Any) -> jax.Array:
     """`table[index]`, for indices known to be in range."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -8,18 +8,14 @@ from jax import lax
 
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.spins.kernel import SpinKernel, packed, unpacked
+from jaxchains.models.spins.bytewise import ByteKernel, packed, unpacked
 
 PANEL = 32
 
 
 @pytree
-class DenseKernel(SpinKernel):
+class DenseKernel(ByteKernel):
     couplings: Any  # floats, padded with zeros to whole panels
-
-    @property
-    def least_block(self) -> int:
-        return 64 if len(self.number) > 256 else 256
 
     def _signs(self, words: jax.Array) -> jax.Array:
         """Of shape (sites, 4, words)."""

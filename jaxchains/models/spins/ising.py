@@ -15,7 +15,7 @@ from jaxchains.engine.hardware import setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs
-from jaxchains.models.spins import layout, tiles
+from jaxchains.models.spins import layout
 from jaxchains.models.spins.kernel import SpinKernel
 
 MOST_ENUMERATED = 20  # spins
@@ -116,7 +116,7 @@ class Ising(Problem):
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         sign, rough = -1 if negated else 1, purpose == "anneal"
         if (key := (sign, rough, setting("enable_x64"))) not in self._kernels:
-            self._kernels[key] = layout.kernel_for(sign * self._couplings, sign * self._fields, self._tiling, rough)
+            self._kernels[key] = self._layout.kernel(sign, rough)
         kernel, spins = self._kernels[key], None
         if start is not None and not (isinstance(start, str) and start == "random"):
             spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
@@ -151,8 +151,8 @@ class Ising(Problem):
         return triu(self._couplings, format="coo")
 
     @cached_property
-    def _tiling(self) -> tiles.Tiling | None:
-        return None if layout.is_dense(self._couplings) else tiles.tile(self._couplings)
+    def _layout(self) -> layout.Layout:
+        return layout.Layout(self._couplings, self._fields)
 
     @cached_property
     def _local_scales(self) -> np.ndarray:

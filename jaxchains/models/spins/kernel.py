@@ -1,6 +1,5 @@
-"""Sweeps of spins, four chains to a word: byte k of a site's word is 1 where chain k's spin is up."""
+"""What the spin kernels share."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,118 +7,43 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Mover
-from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 
 RANDOM = 2
-ONES = np.uint32(0x01010101)
-_SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
 
 
 class Spins(NamedTuple):
-    words: jax.Array  # (sites and some padding, chains / 4)
+    words: jax.Array  # a set bit is a spin that is up
     changed: jax.Array  # likewise: which were flipped by the last sweep
     energy: jax.Array  # (chains,), in the kernel's unit
 
 
-def unpacked(words: jax.Array) -> jax.Array:
-    """The four bytes of each word, on a new first axis."""
-    return ((words >> _SHIFTS.reshape(4, *[1] * words.ndim)) & np.uint32(255)).astype(jnp.int32)
-
-
-def _by_lane(per_chain: jax.Array) -> jax.Array:
-    return per_chain.reshape(-1, 4).T
-
-
-def _by_chain(per_lane: jax.Array) -> jax.Array:
-    """(4, ..., words) as (chains, ...)."""
-    moved = jnp.moveaxis(per_lane, -1, 0)
-    return moved.reshape(-1, *moved.shape[2:])
-
-
-def packed(per_lane: Any) -> jax.Array:
-    first, *rest = (lane.astype(jnp.uint32) << shift for lane, shift in zip(per_lane, _SHIFTS, strict=True))
-    return sum(rest, first)
-
-
 @pytree
 class SpinKernel(Mover):
-    """Couplings are multiples of `unit`. If they are whole ones, energies are tracked exactly as integers."""
+    """Several chains to a word. Sites are renumbered, with some padding after them, and couplings are in `unit`s."""
 
-    fields: Any  # (sites and padding,)
     unit: Any
-    number: Any  # each site's row
-    given: Any  # the start, by row: 0 or 1, or RANDOM
-    rough: bool = static()  # whether it optimises, and need not sample exactly
+    number: Any  # each site's new number
+    given: Any  # the start, by new number: 0 or 1, or RANDOM
+    rough: bool = static()  # whether it optimises by Metropolis moves, or samples exactly by heat bath
 
     @property
-    def lanes(self) -> int:
-        return 4
-
-    @abstractmethod
-    def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Update every site once. Also returns the sum of s x field over the flips, of shape (4, words)."""
-
-    @abstractmethod
-    def alignment(self, words: jax.Array) -> jax.Array:
-        """The sum of s x field over all sites, of shape (4, words)."""
-
-    def energy(self, words: jax.Array) -> jax.Array:
-        # The alignment counts each coupling twice, and each external field once.
-        external = jnp.where(unpacked(words), self.fields[:, None], -self.fields[:, None])
-        twice = self.alignment(words) + external.sum(axis=1, dtype=external.dtype)
-        return -twice // 2 if jnp.issubdtype(twice.dtype, jnp.integer) else -twice / 2
-
-    @property
-    def footprint(self) -> int:
-        return len(self.fields)
+    def least_block(self) -> int:
+        return 64 if len(self.number) > 1024 else 128 if len(self.number) > 256 else 256
 
     def starting_at(self, spins: np.ndarray) -> "SpinKernel":
         given = np.zeros_like(self.given)
         given[self.number] = spins > 0
         return replace(self, given=given)
 
-    def start(self, keys: Keys) -> Spins:
-        given = self.given[:, None].astype(jnp.uint32)
-        random = keys.every(4).bits(jnp.arange(len(given))[:, None]) & ONES
-        words = stored(jnp.where(given == RANDOM, random, given * ONES))
-        return Spins(words, jnp.zeros_like(words), _by_chain(self.energy(words)))
-
     def draw(self, keys: Keys) -> Keys:
-        return keys.every(4)
+        return keys.every(self.lanes)
 
-    def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
-        slope = stored(_by_lane(jnp.maximum(-2 * self.unit * beta, -1e30).astype(jnp.float32)))
-        words, aligned = self.pass_over(block.words, stored(noise), slope)
-        exact = jnp.issubdtype(block.energy.dtype, jnp.integer)
-        energy = block.energy + 2 * _by_chain(aligned) if exact else _by_chain(self.energy(words))
-        return Spins(words, words ^ block.words, energy)
-
-    def flips(self, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
-        """A word of decisions, from each lane's s x field. One loop makes the noise and uses all of it."""
-        if self.rough:
-            first, second = keys.words(site)
-            noise = first, first >> 16, second, second >> 16
-        else:
-            noise = *keys.words(2 * site), *keys.words(2 * site + 1)
-        rule = {"rough": self.rough, "heat_bath": not self.rough}
-        return packed(
-            [metropolis.accepts(slope[k] * aligned[k].astype(jnp.float32), noise[k], **rule) for k in range(4)]
-        )
+    def slope(self, beta: jax.Array) -> jax.Array:
+        """The log ratio of a flip, for each unit of spin x field."""
+        return jnp.maximum(-2 * self.unit * beta, -1e30).astype(jnp.float32)
 
     def cost(self, block: Spins) -> jax.Array:
         return block.energy.astype(self.unit.dtype) * self.unit
-
-    def accepted(self, block: Spins) -> jax.Array:
-        return _by_chain(unpacked(block.changed).sum(axis=1)) / len(self.number)
-
-    def better(self, block: Spins, best: Spins) -> Spins:
-        lanes = stored(packed(_by_lane(block.energy < best.energy)))
-        words = (block.words & lanes) | (best.words & ~lanes)
-        return Spins(words, best.changed, jnp.minimum(block.energy, best.energy))
-
-    def show(self, block: Spins) -> jax.Array:
-        return _by_chain((2 * unpacked(gather(block.words, self.number)) - 1).astype(jnp.int8))

@@ -6,54 +6,66 @@ import numpy as np
 
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite.matrices import Matrix
+from jaxchains.models.spins.bitwise import BitKernel
 from jaxchains.models.spins.dense import PANEL, DenseKernel
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 from jaxchains.models.spins.sparse import GraphKernel
-from jaxchains.models.spins.tiles import Tiling
+from jaxchains.models.spins.tiles import tile
+
+_FEWEST_FOR_BITS = 64  # sites, below which they do not fill a vector
 
 
 def is_dense(couplings: Matrix) -> bool:
     return couplings.shape[0] > 8 and 4 * couplings.nnz > couplings.shape[0] ** 2
 
 
-def kernel_for(couplings: Matrix, fields: np.ndarray, tiling: Tiling | None, rough: bool) -> SpinKernel:
-    """One that starts from random spins."""
-    sites = len(fields)
-    unit, whole = _unit(couplings, fields)
-    couplings, fields = couplings / unit, fields / unit
-    order = np.arange(sites) if tiling is None else tiling.order
-    padding = -sites % min(PANEL, sites) if tiling is None else tiling.neighbours.shape[-1]
+class Layout:
+    """The order of the sites and the kind of kernel, which depend only on the sizes of the numbers."""
 
-    def numbers(values: np.ndarray) -> np.ndarray:
-        return np.rint(values).astype(np.int32) if whole else as_arrays(values, "J")
+    def __init__(self, couplings: Matrix, fields: np.ndarray) -> None:
+        self._unit, self._whole = _unit(couplings, fields)
+        self._couplings, self._fields = couplings / self._unit, fields / self._unit
+        sites, degrees = len(fields), np.diff(couplings.indptr)
+        plain = self._whole and not fields.any() and (abs(self._couplings.data) < 1.5).all()
+        self._bitwise = plain and sites >= _FEWEST_FOR_BITS and 2 <= degrees.min() == degrees.max() <= 8
+        self._tiling = None if is_dense(couplings) and not self._bitwise else tile(couplings, wide=self._bitwise)
+        self._order = np.arange(sites) if self._tiling is None else self._tiling.order
+        self._padding = -sites % min(PANEL, sites) if self._tiling is None else self._tiling.neighbours.shape[-1]
 
-    def by_row(values: np.ndarray) -> np.ndarray:
-        return np.pad(values[order], (0, padding))
-
-    number = np.argsort(order).astype(np.int32)
-    given = by_row(np.full(sites, RANDOM, np.uint8))
-    common: dict[str, Any] = {
-        "fields": numbers(by_row(fields)),
-        "unit": as_arrays(unit, "J"),
-        "number": number,
-        "given": given,
-        "rough": rough,
-    }
-    if tiling is None:
-        return DenseKernel(
-            **common, couplings=as_arrays(np.pad(numbers(couplings.toarray()), (0, padding)).astype(float), "J")
+    def kernel(self, sign: int, rough: bool) -> SpinKernel:
+        """For the cost times `sign`, starting from random spins."""
+        couplings, fields, tiling = sign * self._couplings, sign * self._fields, self._tiling
+        number = np.argsort(self._order).astype(np.int32)
+        given = self._by_number(np.full(len(fields), RANDOM, np.uint8))
+        common: dict[str, Any] = {"unit": as_arrays(self._unit, "J"), "number": number, "given": given, "rough": rough}
+        if tiling is None:
+            square = np.pad(self._numbers(couplings.toarray()), (0, self._padding)).astype(float)
+            return DenseKernel(
+                **common, fields=self._numbers(self._by_number(fields)), couplings=as_arrays(square, "J")
+            )
+        common |= {"spans": tiling.spans, "neighbours": tiling.neighbours}
+        tiled = self._numbers(np.append(couplings.data, 0)[tiling.edges])
+        if self._bitwise:
+            entries = couplings.tocoo()
+            bonds = np.stack([number[entries.row], number[entries.col], -(entries.data < 0).astype(np.int32)])
+            bonds = bonds[:, bonds[0] < bonds[1]]
+            return BitKernel(**common, negative=(tiled >> 1).astype(np.uint32), bonds=bonds.astype(np.uint32))
+        total, size = couplings.sum(axis=1), abs(couplings).sum(axis=1)
+        in_bytes = self._whole and size.max() < 255.5
+        return GraphKernel(
+            **common,
+            fields=self._numbers(self._by_number(fields)),
+            couplings=tiled,
+            lift=self._numbers(self._by_number((size - total) / 2)).astype(np.uint32) if in_bytes else None,
+            rest=self._numbers(self._by_number(fields - (size if in_bytes else total))),
+            most_layers=int(tiling.spans[:, 3].max()),
         )
-    total, size = couplings.sum(axis=1), abs(couplings).sum(axis=1)
-    in_bytes = whole and size.max() < 255.5
-    return GraphKernel(
-        **common,
-        spans=tiling.spans,
-        neighbours=tiling.neighbours,
-        couplings=numbers(np.append(couplings.data, 0)[tiling.edges]),
-        lift=numbers(by_row((size - total) / 2)).astype(np.uint32) if in_bytes else None,
-        rest=numbers(by_row(fields - (size if in_bytes else total))),
-        most_layers=int(tiling.spans[:, 3].max()),
-    )
+
+    def _numbers(self, values: np.ndarray) -> np.ndarray:
+        return np.rint(values).astype(np.int32) if self._whole else as_arrays(values, "J")
+
+    def _by_number(self, values: np.ndarray) -> np.ndarray:
+        return np.pad(values[self._order], (0, self._padding))
 
 
 def _unit(couplings: Matrix, fields: np.ndarray) -> tuple[float, bool]:

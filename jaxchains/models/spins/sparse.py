@@ -10,21 +10,17 @@ from jax import lax
 from jaxchains.engine.hardware import gather, on_cpu, repeat
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
-from jaxchains.models.spins.kernel import ONES, SpinKernel, unpacked
+from jaxchains.models.spins.bytewise import ONES, ByteKernel, unpacked
 
 
 @pytree
-class GraphKernel(SpinKernel):
+class GraphKernel(ByteKernel):
     spans: Any
     neighbours: Any
     couplings: Any  # like `neighbours`
     lift: Any  # per site, the sum of its negative couplings' sizes; None unless a site's sum fits in a byte
     rest: Any  # per site, its field less twice its sum over neighbours that are up
     most_layers: int = static()
-
-    @property
-    def least_block(self) -> int:
-        return 64 if len(self.number) > 256 else 256
 
     def _rows(self, array: jax.Array, tile: jax.Array) -> jax.Array:
         width = self.neighbours.shape[-1]

@@ -16,13 +16,17 @@ class Tiling(NamedTuple):
     edges: np.ndarray  # likewise: each one's position among the matrix's entries, or -1 for padding
 
 
-def tile(graph: Matrix) -> Tiling:
+def tile(graph: Matrix, wide: bool = False) -> Tiling:
+    """With `wide`, a tile is a whole colour, or a few thousand sites of it, and has one layer."""
     degrees = np.diff(graph.indptr)
     colours = _colour(graph, np.argsort(-degrees, kind="stable"))
     order = np.lexsort((-degrees, colours))
     sizes = np.bincount(colours)
     widths = [width for width in (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256) if width < 2 * sizes.max() + 4]
     depths = sorted({min(depth, max(1, degrees.max())) for depth in (4, 6, 8, 12, 16, 24)})
+    if wide:
+        parts = -(-sizes.max() // 4096)
+        widths, depths = [-(-sizes.max() // (16 * parts)) * 16], [degrees.max()]
     cuts = [(_cut(sizes, degrees[order], width, depth), width, depth) for width in widths for depth in depths]
     spans, width, depth = min(cuts, key=lambda cut: _effort(*cut))
 

@@ -1,0 +1,139 @@
+"""Sweeps of 32 chains to a word, for lattices and other regular graphs with couplings of +1 or -1 and no fields.
+
+A decision compares a uniform with a threshold one binary digit at a time. Each digit of the 32 uniforms is a
+random word, so every chain has its own randomness, and its own beta.
+"""
+
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxchains.annealing import metropolis
+from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.protocols import pytree
+from jaxchains.engine.random import Keys
+from jaxchains.models.spins.kernel import RANDOM, SpinKernel, Spins
+
+_LANE = np.arange(32, dtype=np.uint32)
+_ALL = np.uint32(2**32 - 1)
+_DIGITS_AT_ONCE = 4
+_GROUP = 15  # words whose bits can be summed within four bits
+
+
+def _planes(per_chain: jax.Array) -> jax.Array:
+    """(..., chains) as (32, ..., words), in which plane k has bit k of every chain's number."""
+    rows = jnp.moveaxis(per_chain.reshape(*per_chain.shape[:-1], -1, 32), -1, 0)
+    shape = rows.shape
+    # Transpose each 32 x 32 matrix of bits, by trading ever smaller blocks across its diagonal.
+    for size in (16, 8, 4, 2, 1):
+        low = np.uint32((2**32 - 1) // (2**size + 1))
+        top, bottom = jnp.unstack(rows.reshape(16 // size, 2, -1), axis=1)
+        rows = stored(jnp.stack([(top & low) | (bottom & low) << size, (top >> size) & low | (bottom & ~low)], axis=1))
+    return rows.reshape(shape)
+
+
+def _at_sites(words: jax.Array, sites: jax.Array) -> jax.Array:
+    """`words[:, sites]`, as a flat look-up, which needs no transposing."""
+    rows = jnp.arange(0, words.size, words.shape[1], dtype=jnp.uint32).reshape(-1, *[1] * sites.ndim)
+    return stored(gather(words.ravel(), rows + sites.astype(jnp.uint32)))
+
+
+def _count_bits(words: jax.Array) -> jax.Array:
+    """For each chain, how many of its bits are set along the last axis of (words, items)."""
+    groups = jnp.split(jnp.pad(words, ((0, 0), (0, -words.shape[1] % _GROUP))), _GROUP, axis=1)
+    nibbles = stored(sum((group[:, None] >> _LANE[:4, None]) & np.uint32(0x11111111) for group in groups))
+    counts = (nibbles[:, None] >> 4 * _LANE[:8, None, None]) & np.uint32(15)
+    return counts.astype(jnp.int32).sum(axis=-1, dtype=jnp.int32).ravel()
+
+
+@pytree
+class BitKernel(SpinKernel):
+    """Words have the shape (chains / 32, sites), since the sites are the longer axis."""
+
+    spans: Any
+    neighbours: Any  # (tiles, degree, width)
+    negative: Any  # likewise: all ones where the coupling is -1
+    bonds: Any  # (3, bonds): both ends, and whether negative
+
+    @property
+    def lanes(self) -> int:
+        return 32
+
+    @property
+    def footprint(self) -> int:
+        return len(self.given) // 2
+
+    @property
+    def least_block(self) -> int:
+        return 64 if len(self.number) > 2048 else 128 if len(self.number) > 256 else 512
+
+    def _with_energy(self, words: jax.Array, changed: jax.Array) -> Spins:
+        first, second = (_at_sites(words, ends) for ends in self.bonds[:2])
+        broken = _count_bits(stored(first ^ second ^ self.bonds[2]))
+        return Spins(words, changed, 2 * broken - self.bonds.shape[1])
+
+    def start(self, keys: Keys) -> Spins:
+        given = self.given.astype(jnp.uint32)
+        random = self.draw(keys).bits(jnp.arange(len(given))[:, None]).T
+        words = stored(jnp.where(given == RANDOM, random, given * _ALL))
+        return self._with_energy(words, jnp.zeros_like(words))
+
+    def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
+        _, degree, width = self.neighbours.shape
+        digits = 16 if self.rough else 32
+        # A site with u broken bonds has spin x field = degree - 2u. Only its size decides the threshold.
+        levels = np.arange(degree, 0 if self.rough else -1, -2, dtype=np.float32)
+        chances = metropolis.chance(levels[:, None] * self.slope(beta), heat_bath=not self.rough)
+        thresholds = stored(jnp.minimum(jnp.round(chances * 2.0**digits), 2.0**digits - 1).astype(jnp.uint32))
+        planes = _planes(thresholds)[:digits, ..., None]
+        planes = stored(planes.reshape(-1, _DIGITS_AT_ONCE, *planes.shape[1:]))
+        keys = Keys(*(word[:, None] if word.ndim else word for word in stored(noise)))
+
+        def update(words: jax.Array, tile: Any) -> tuple[jax.Array, None]:
+            (first, size, *_), neighbours, negative = tile
+            own = stored(lax.dynamic_slice_in_dim(words, first, width, 1, allow_negative_indices=False))
+            broken = _at_sites(words, neighbours) ^ own[:, None] ^ negative
+            at_least = [_ALL, *[np.uint32(0)] * (degree + 1)]
+            for bond in range(degree):
+                at_least[1:] = [more | (fewer & broken[:, bond]) for fewer, more in pairwise(at_least)]
+            exactly = [some & ~more for some, more in pairwise(at_least)]
+            masks = stored([exactly[u] | (0 if self.rough else exactly[degree - u]) for u in range(len(levels))])
+            sites = (first + jnp.arange(width, dtype=jnp.int32)).astype(jnp.uint32)
+
+            def compare(below: jax.Array, round_: Any) -> tuple[jax.Array, None]:
+                """From the least digit up: is the uniform below the threshold so far?"""
+                number, digit_planes = round_
+                site = (sites * len(planes) + number) * (_DIGITS_AT_ONCE // 2)
+                uniform = [word for pair in range(_DIGITS_AT_ONCE // 2) for word in keys.words(site + pair)]
+                for random, plane in zip(uniform, digit_planes, strict=True):
+                    threshold = reduce(or_, [mask & bits for mask, bits in zip(masks, plane, strict=True)])
+                    below = (~random & threshold) | (~(random ^ threshold) & below)
+                return below, None
+
+            below = lax.scan(compare, jnp.zeros_like(own), (jnp.arange(len(planes), dtype=jnp.uint32), planes))[0]
+            flips = below | at_least[len(levels)] if self.rough else below ^ at_least[degree // 2 + 1]
+            flipped = stored(jnp.where(jnp.arange(width) < size, own ^ flips, own))
+            return lax.dynamic_update_slice_in_dim(words, flipped, first, 1, allow_negative_indices=False), None
+
+        words = lax.scan(update, block.words, (self.spans, self.neighbours, self.negative))[0]
+        return self._with_energy(words, words ^ block.words)
+
+    def accepted(self, block: Spins) -> jax.Array:
+        return _count_bits(block.changed) / len(self.number)
+
+    def better(self, block: Spins, best: Spins) -> Spins:
+        lanes = stored(
+            ((block.energy < best.energy).reshape(-1, 32) << _LANE).sum(axis=1, keepdims=True, dtype=jnp.uint32)
+        )
+        words = (block.words & lanes) | (best.words & ~lanes)
+        return Spins(words, best.changed, jnp.minimum(block.energy, best.energy))
+
+    def show(self, block: Spins) -> jax.Array:
+        bits = (_at_sites(block.words, self.number)[:, None] >> _LANE[:, None]) & 1
+        return (2 * bits.astype(jnp.int8) - 1).reshape(-1, len(self.number))
