@@ -20,8 +20,8 @@ TORUS = "jc.Ising.lattice((4, 4))"
 FIRST_CALLS = {
     "`simulate`, matrix": f"jc.simulate({MATRIX}, chains=10_000, steps=100, start=0)",
     "`simulate`, user's step": f"jc.simulate({WALK}, chains=10_000, steps=100)",
-    "`anneal`": f"jc.anneal({TORUS}, sweeps=100)",
-    "`temper`": f"jc.temper({TORUS}, beta=0.5, sweeps=100)",
+    "`anneal`": f"jc.anneal({TORUS}, sweeps=100, progress=False)",
+    "`temper`": f"jc.temper({TORUS}, beta=0.5, sweeps=100, progress=False)",
     "`tv_curve`": f"jc.tv_curve({MATRIX}, chains=10_000)",
 }
 

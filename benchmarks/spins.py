@@ -1,6 +1,7 @@
 """`anneal` beside dwave-samplers, and `temper` beside hamon."""
 
 import importlib.util
+import json
 import math
 import multiprocessing
 import time
@@ -94,6 +95,22 @@ def solution_times() -> Iterator[Row]:
         )
 
 
+def cuts() -> Iterator[Row]:
+    """What each method finds in ten seconds."""
+    for path in sorted(DATA.glob("gset/G*.txt")):
+        best = json.loads((path.parent / "best_known.json").read_text())[path.stem]
+        annealed, tempered = (
+            -jc.anneal(jc.read_problem(path), seconds=10, method=method, progress=False).cost
+            for method in ("annealing", "tempering")
+        )
+        yield Row(
+            f"Cut of {path.stem} in 10 s",
+            "`method='tempering'`",
+            f"{annealed:.0f} against {tempered:.0f}",
+            f"best known {best}",
+        )
+
+
 def hamon_trips(betas: np.ndarray, rounds: int, seed: int) -> float:
     """Round trips per second of one warm process, on the given ladder."""
     from hamon import Block, SpinNode, nrpt
@@ -128,4 +145,4 @@ def round_trips() -> Iterator[Row]:
     yield Row(work, "hamon", f"{rate / theirs:.1f}x ({rate:,.0f}/s against {theirs:,.0f}/s)", "10x", cold, warm)
 
 
-SUITES = [spin_updates, solution_times, round_trips]
+SUITES = [spin_updates, solution_times, cuts, round_trips]

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchains.annealing.mover import Wrapper
 from jaxchains.engine.protocols import Kernel, pytree
 
 LANE = np.arange(32, dtype=np.uint32)
@@ -74,24 +75,16 @@ class Ladder(Kernel):
 
 
 @pytree
-class Altered(Kernel):
-    inner: Kernel
-
-    def start(self, keys):
-        return self.inner.start(keys)
-
-    def draw(self, keys):
-        return self.inner.draw(keys)
-
-    def step(self, block, noise, t):
-        return self.inner.step(block, noise, t)
+class Numbered(Wrapper):
+    """Shows spins as the number whose bits they are."""
 
     def show(self, block):
-        return self.inner.show(block)
+        spins = self.inner.show(block)
+        return ((spins > 0) << jnp.arange(spins.shape[1])).sum(axis=1, dtype=jnp.int32)
 
 
 @pytree
-class Sticky(Altered):
+class Sticky(Wrapper):
     """Broken: skips 1% of its steps."""
 
     def draw(self, keys):
@@ -102,7 +95,7 @@ class Sticky(Altered):
 
 
 @pytree
-class Leaky(Altered):
+class Leaky(Wrapper):
     """Broken: 1% of its steps go to state 0."""
 
     draw = Sticky.draw
@@ -112,7 +105,7 @@ class Leaky(Altered):
 
 
 @pytree
-class Twins(Altered):
+class Twins(Wrapper):
     """Broken: each chain has the right law, but neighbours share their noise."""
 
     def draw(self, keys):
@@ -120,7 +113,7 @@ class Twins(Altered):
 
 
 @pytree
-class BlockBound(Altered):
+class BlockBound(Wrapper):
     """Broken: its draws depend on a chain's place in the block."""
 
     def draw(self, keys):

@@ -1,5 +1,6 @@
 """What the tests share: exact goodness-of-fit, counting compilations, and the public data."""
 
+import json
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +18,10 @@ def public(name):
     if not (DATA / name).exists():
         pytest.skip(f"the public data file {name} is not beside this checkout")
     return DATA / name
+
+
+def known(name):
+    return json.loads(public("known_answers.json").read_text())[name]
 
 
 def fits(counts, law):

@@ -40,6 +40,15 @@ def test_a_curve_is_printed_drawn_and_saved(run, tmp_path):
     assert repr(jc.load("curve.npz")) == outcome.stdout.rstrip("\n")
 
 
+def test_anneal_and_temper(run, tmp_path):
+    (tmp_path / "square.txt").write_text("4 4\n1 2 1\n2 3 1\n3 4 1\n4 1 2\n")
+    best = json.loads(run("anneal square.txt --sweeps 50 --chains 8 --json").stdout)
+    assert best["cost"] == -5 and best["state"] in ([1, -1, 1, -1], [-1, 1, -1, 1]) and best["labels"] == [1, 2, 3, 4]
+    ladder = json.loads(run("temper square.txt --beta 0.5 --sweeps 200 --seed 0 --json").stdout)
+    exact = np.log(np.exp(-0.5 * jc.read_problem("square.txt").enumerated()[1]).sum())
+    assert abs(ladder["log_z"] - exact) < 5 * ladder["log_z_error"] < 0.05
+
+
 def test_a_csv_keeps_labels_as_text(run):
     run("simulate weather.csv --times 0,7 --chains 10 --out counts.csv")
     table = pd.read_csv("counts.csv")
@@ -50,6 +59,8 @@ def test_a_csv_keeps_labels_as_text(run):
     ("line", "message"),
     [
         ("mix nothing.csv", "no file nothing.csv"),
+        ("anneal nothing.txt", "No such file"),
+        ("temper weather.csv", "line 1 must give"),
         ("mix .", "directory"),
         ("mix weather.csv --start snow", "'snow' is not a state"),
         ("mix weather.csv --eps 2", "eps must lie"),

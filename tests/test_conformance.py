@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jaxchains.engine import hardware
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
+from jaxchains.models.spins import layout
 from tests import kernels
 from tests.support import fits, random_matrix, same
 
@@ -57,6 +59,43 @@ def ragged():
     return scipy.sparse.csr_array(weights / weights.sum(axis=1, keepdims=True))
 
 
+def spins(problem, beta=0.6, bitwise=False):
+    """From all spins up, with heat-bath updates in the kernel's own order of sites."""
+    with mock.patch.object(layout, "_FEWEST_FOR_BITS", 1 if bitwise else 99):
+        kernel = problem.at(beta).prepare(start=1).kernel
+    weights, codes = np.exp(-beta * problem.enumerated()[1]), np.arange(2 ** len(problem))
+    matrix = np.eye(len(codes))
+    for site in np.argsort(kernel.inner.number):
+        flip = weights[codes ^ 1 << site] / (weights + weights[codes ^ 1 << site])
+        matrix = matrix * (1 - flip) + (matrix * flip)[:, codes ^ 1 << site]
+    return Case(lambda: kernels.Numbered(kernel), [matrix] * 2, np.eye(len(codes))[-1])
+
+
+def dense_spins():
+    with mock.patch.object(layout, "is_dense", lambda _: True):
+        return spins(jc.Ising(np.triu(np.random.default_rng(0).normal(size=(3, 3)), 1), [0.3, 0, -1]))
+
+
+def house():
+    """Metropolis-Hastings on five states, proposing a neighbour at random."""
+    walk = jc.FiniteChain.from_counts(
+        [[0, 1, 1, 0, 0], [1, 0, 1, 1, 0], [1, 1, 0, 0, 1], [0, 1, 0, 0, 1], [0, 0, 1, 1, 0]]
+    )
+    degrees, weights = np.array([2.0, 3, 3, 2, 2]), np.array([4.0, 2, 2, 2, 2])
+
+    def propose(key, x):
+        y = walk.step(key, x)
+        return y, jnp.log(degrees)[x] - jnp.log(degrees)[y]
+
+    def kernel(law):
+        problem = jc.Landscape(lambda x: -jnp.log(weights)[x], propose, 0, hastings=True)
+        return problem.at(1.0).prepare(start=lambda key: jax.random.choice(key, 5, p=jnp.asarray(law))).kernel
+
+    moves = walk.matrix * np.minimum(1, (weights / degrees) / (weights / degrees)[:, None])
+    assert np.allclose(6 * moves[:2], [[0, 1, 1, 0, 0], [2, 0, 2, 2, 0]])
+    return Case(kernel, [moves + np.diag(1 - moves.sum(axis=1))] * 2)
+
+
 P = np.array([[0.0, 0.3, 0.7], [0.6, 0.1, 0.3], [0.5, 0.5, 0.0]])
 CHAIN = jc.FiniteChain(P)
 CAPPED_POISSON = np.array([[*stats.poisson(k + 1).pmf(range(3)), stats.poisson(k + 1).sf(2)] for k in range(4)])
@@ -73,6 +112,13 @@ CASES = {
     "user's step with poisson": users(lambda key, x: jnp.minimum(jax.random.poisson(key, x + 1), 3), CAPPED_POISSON),
     "matrix inside a step": users(CHAIN.step, P),
     "matrix from uniforms": users(lambda key, x: CHAIN.step_from_uniform(jax.random.uniform(key), x), P),
+    "spins in bytes": spins(jc.Ising([[0, 1, -2], [0, 0, 1], [0, 0, 0]], [1, 0, 0])),
+    "spins with large couplings": spins(jc.Ising([[0, 301, -200], [0, 0, 100], [0, 0, 0]]), beta=0.004),
+    "spins with real couplings": spins(jc.Ising([[0, 0.7, -(2**0.5)], [0, 0, 0], [0, 0, 0]], 0.3)),
+    "dense spins": dense_spins(),
+    "spins in bits, even degree": spins(jc.Ising.lattice(4, [[1, 1, -1, 1]]), bitwise=True),
+    "spins in bits, odd degree": spins(jc.Ising(np.triu(-np.ones((4, 4)), 1)), bitwise=True),
+    "landscape": house(),
     "packed": Case(kernels.PackedBits, [np.kron(SETTING, SETTING)] * 2, np.eye(4)[0]),
     "pair": Case(
         lambda: kernels.Pair(CHAIN.prepare(start_law=HALVES).kernel, np.uint32(3)),
@@ -124,7 +170,7 @@ def has_independent_chains(case):
     kernel, law = case.begun()
     x, laws = paths(kernel), [law, law @ case.matrices[0], law @ case.matrices[0] @ case.matrices[1]]
     # Next door, in the next word and in the next block; at one time, and a step apart.
-    for gap, first in itertools.product((1, 32, 2**15), (0, 1)):
+    for gap, first in itertools.product((1, 2, 32, 2**15), (0, 1)):
         groups = x.reshape(3, -1, gap)
         left, right = groups[:, first:-1:2].reshape(3, -1), groups[:, first + 1 :: 2].reshape(3, -1)
         for s, t in ((1, 1), (1, 2), (2, 1)):

@@ -32,6 +32,7 @@ def examples():
         Point(np.zeros(2), 0),
         params=1.0,
     )
+    triangle = jc.Ising(np.triu(-np.ones((3, 3)), 1), labels=[*NASTY, "c"])
     size = {"chains": 200, "steps": 12, "seed": 0}
     edges = [-np.inf, *range(-5, 6), np.inf]
     own = [jc.Moments(), jc.Histogram(lambda p: p.x, edges), jc.Hitting(lambda p: p.x[0] > 2), jc.Paths(3), jc.Final()]
@@ -44,6 +45,9 @@ def examples():
         "pytree": lambda: jc.simulate(point, observe=own, **size),
         "one chain, no steps": lambda: jc.simulate(point, observe=own, chains=1, steps=0, seed=2**64 - 1),
         "sweep": lambda: jc.simulate(point, observe=own[:3], sweep=[2, 0.5, 1], **size),
+        "annealing": lambda: jc.anneal(triangle, chains=8, sweeps=20, target=-1, seed=0),
+        "tempering": lambda: jc.temper(triangle, observe=jax.numpy.sum, chains=4, sweeps=8, seed=0),
+        "disorder": lambda: jc.temper([triangle] * 2, observe=jax.numpy.sum, chains=4, sweeps=8, seed=0),
         "curve": lambda: jc.tv_curve(weather, **size),
     }
 

@@ -139,4 +139,6 @@ class SearchingLadder(Ladder):
         seen: Searched = rungs.states
         winner = jnp.arange(len(seen.cost)), seen.best_cost.argmin(axis=1)
         best = jax.tree.map(lambda leaf: leaf[winner], (seen.best_cost, seen.best_state))
-        return Searched(seen.cost[:, -1], seen.accepted.mean(axis=1), *best), rungs.sums.swaps
+        return Searched(
+            jax.tree.map(lambda leaf: leaf[:, -1], seen.state), seen.cost[:, -1], seen.accepted.mean(axis=1), *best
+        ), rungs.sums.swaps

@@ -75,3 +75,17 @@ def r_hat(means: np.ndarray, variances: np.ndarray, length: int) -> np.ndarray:
     within, between = variances.mean(axis=0), means.var(axis=0, ddof=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(between > 1e-14 * means.mean(axis=0) ** 2, np.sqrt(1 - 1 / length + between / within), 1.0)
+
+
+def persists(early: np.ndarray, late: np.ndarray) -> bool:
+    """Whether ladders that are high in some column of `early` are still high in `late`, beyond chance.
+
+    Replicas that never leave their wells still trade rungs freely, which hides them from R-hat.
+    """
+    if len(early) < 8:
+        return False
+    early, late = early - early.mean(axis=0), late - late.mean(axis=0)
+    scale = np.sqrt((early**2).sum(axis=0) * (late**2).sum(axis=0))
+    correlation = (early * late).sum(axis=0) / np.where(scale > 0, scale, np.inf)
+    by_chance = np.tanh(np.sqrt(2 * np.log(1000 * early.shape[1]) / (len(early) - 3)))
+    return bool(correlation.max() > max(0.5, by_chance))

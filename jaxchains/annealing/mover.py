@@ -96,6 +96,7 @@ class Scheduled(Wrapper):
 class Searched(NamedTuple):
     """How a search shows a chain."""
 
+    state: PyTree
     cost: Any
     accepted: Any
     best_cost: Any
@@ -123,4 +124,10 @@ class Remembering(Wrapper):
 
     def show(self, block: PyTree) -> Searched:
         now, best = block
-        return Searched(self.inner.cost(now), self.inner.accepted(now), self.inner.cost(best), self.inner.show(best))
+        return Searched(
+            self.inner.show(now),
+            self.inner.cost(now),
+            self.inner.accepted(now),
+            self.inner.cost(best),
+            self.inner.show(best),
+        )

@@ -1,10 +1,11 @@
 """How a search spends its sweeps or seconds: in attempts, each of which cools fresh chains in stages."""
 
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-LONGEST_STAGE = 1024  # sweeps
+from jaxchains.checks import MAX_STEPS
+
 _FIRST_ATTEMPT = 100
 
 
@@ -15,10 +16,23 @@ class Stage(NamedTuple):
 
 class Attempt(NamedTuple):
     length: int  # in sweeps; a guess where the clock decides
-    stages: Iterator[Stage]
+    stages: Iterable[Stage]
 
 
-def counted(sweeps: int, longest: int = LONGEST_STAGE) -> Attempt:
+def attempts(
+    plan: Mapping[str, Any] | None, sweeps: int | None, deadline: float | None, aimed: bool, longest: int
+) -> Iterable[Attempt]:
+    """`aimed` says that there is a target, and `longest` limits the sweeps of a stage."""
+    if plan is not None:
+        return [Attempt(length, [Stage(*stage) for stage in stages]) for length, stages in plan["attempts"]]
+    if deadline is None:
+        return [counted(sweeps or 1, longest)]
+    if aimed and sweeps is None:
+        return doubling(deadline, MAX_STEPS, longest)
+    return [timed(deadline, sweeps or MAX_STEPS, longest)]
+
+
+def counted(sweeps: int, longest: int) -> Attempt:
     ends = (min(begin + longest, sweeps) for begin in range(0, sweeps, longest))
     return Attempt(sweeps, (Stage((end - 1) % longest + 1, end / sweeps) for end in ends))
 

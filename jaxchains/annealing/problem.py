@@ -53,7 +53,7 @@ class Problem(ABC):
 
     def barrier(self, beta: float) -> float:
         """A first guess at the summed swap rejection rates between beta 0 and `beta`."""
-        return 3.0
+        return 2.0
 
     def enumerated(self) -> tuple[Callable[[PyTree], Any], np.ndarray]:
         """A JAX function that numbers the states, and the cost of each."""

@@ -4,21 +4,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxchains.annealing import tuning
 from jaxchains.annealing.ladder import SearchingLadder
-from jaxchains.annealing.mover import Mover, Remembering, Scheduled, Searched
-from jaxchains.annealing.pacing import LONGEST_STAGE, Stage
+from jaxchains.annealing.mover import Remembering, Scheduled, Searched
+from jaxchains.annealing.pacing import Stage
+from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.schedules import Schedule
 from jaxchains.annealing.watch import Watch
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
 from jaxchains.engine.tracing import as_arrays
+from jaxchains.ensemble.observers.base import per_chain
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _WATCHED = 1024  # chains whose costs are traced
 _TRACE_POINTS = 50
+_WINDOW = 1024  # betas that the kernel holds at once
 
 
 class Trace(NamedTuple):
@@ -31,21 +35,25 @@ class Trace(NamedTuple):
 
 def _costs(shown: Any, _: None) -> PyTree:
     searched = shown if isinstance(shown, Searched) else shown[0]
-    return searched._replace(best_state=None)
+    return searched._replace(state=None, best_state=None)
 
 
 def _best(shown: Any, _: None) -> PyTree:
     searched, swaps = (shown, None) if isinstance(shown, Searched) else shown
-    return searched.best_cost, searched.best_state, swaps
+    return searched._replace(accepted=None), swaps
 
 
 class Search:
     """Follows `schedule`, or else holds a ladder of `rungs`, which it spaces evenly as it goes."""
 
-    def __init__(self, mover: Mover, schedule: Schedule | None, rungs: np.ndarray | None, **options: Any) -> None:
-        self._schedule, self._rungs = schedule, rungs
+    def __init__(
+        self, setup: Setup, schedule: Schedule | None = None, rungs: np.ndarray | None = None, **options: Any
+    ) -> None:
+        self._schedule, self._rungs, self._costs, mover = schedule, rungs, setup.costs, setup.mover
+        # A ladder is adjusted between stages.
+        self.longest_stage = _WINDOW if rungs is None else 128
         self._kernel: Any = (
-            Scheduled(Remembering(mover), as_arrays(np.zeros(LONGEST_STAGE), "beta"), np.int32(0))
+            Scheduled(Remembering(mover), as_arrays(np.zeros(_WINDOW), "beta"), np.int32(0))
             if rungs is None
             else SearchingLadder(Remembering(mover), as_arrays(rungs, "beta"), np.int32(0))
         )
@@ -54,8 +62,17 @@ class Search:
         self.stages: list[Stage] = []
         self.traces: list[Trace] = []
         self.sweeps = 0
-        self.best_costs: np.ndarray
-        self.best_states: PyTree
+        self.latest: Searched
+
+    def best(self) -> tuple[PyTree, np.ndarray]:
+        """Each chain's best state and its true cost. The last state may be better by less than float32 can tell."""
+        kept, last = self._costs(self.latest.best_state), self._costs(self.latest.state)
+        states = jax.tree.map(
+            lambda one, other: np.where(per_chain(last < kept, one), other, one),
+            self.latest.best_state,
+            self.latest.state,
+        )
+        return states, np.fmin(kept, last)
 
     def probe(self) -> np.ndarray:
         """The costs along some free random walks."""
@@ -73,15 +90,13 @@ class Search:
                 else np.linspace(0, stage.fraction, stage.sweeps + (stage.sweeps == 1))[-stage.sweeps :]
             )
             betas = self._schedule(along, sweeps, length)
-            window = np.pad(betas, (0, LONGEST_STAGE - stage.sweeps), mode="edge")
+            window = np.pad(betas, (0, _WINDOW - stage.sweeps), mode="edge")
         else:
             assert self._rungs is not None
             betas, window = np.full(stage.sweeps, self._rungs[-1]), self._rungs
         self._run.retune(replace(self._kernel, betas=as_arrays(window, "beta"), since=np.int32(self.sweeps)))
         observed = np.flatnonzero(np.diff(np.floor(fractions * _TRACE_POINTS + 1e-9)))
-        seen, (costs, states, swaps) = self._watch.read(
-            self._run.advance(sweeps[observed] + 1, int(sweeps[-1]) + 1, report)
-        )
+        seen, (latest, swaps) = self._watch.read(self._run.advance(sweeps[observed] + 1, int(sweeps[-1]) + 1, report))
         if self._rungs is not None and before < 0.25:
             self._rungs = tuning.spread_evenly(self._rungs, swaps.mean(axis=0) / stage.sweeps, len(self._rungs))
         spread = np.sort(seen.cost, axis=1)[:, (np.array(QUANTILES) * seen.cost.shape[1]).astype(int)]
@@ -89,6 +104,6 @@ class Search:
         self.traces.append(
             Trace(sweeps[observed] + 1, betas[observed], spread, best, seen.accepted.mean(axis=1, dtype=float))
         )
-        self.best_costs, self.best_states = costs, states
+        self.latest = latest
         self.sweeps += stage.sweeps
         self.stages.append(stage)

@@ -195,9 +195,10 @@ class _Measurement:
         difference, error = whole.log_z()
         difference -= (betas[-1] - betas[0]) * setup.offset
         absolute = setup.log_reference_mass is not None and betas[0] == 0
-        r_hat = self._r_hat(draws)
+        r_hat, persists = self._mixing(draws)
         symptoms = {
             f"R-hat is {r_hat:.2f}": r_hat > _R_HAT_LIMIT,
+            "the ladders keep their differences": persists,
             f"the ladders made {whole.trips.mean():.2g} round trips each": whole.trips.mean() < 1,
             "the mean cost is still drifting": len(self._halves) == 2 and ladder_totals.drifts(*self._halves),
         }
@@ -235,13 +236,15 @@ class _Measurement:
             complete=complete,
         )
 
-    def _r_hat(self, draws: Draws) -> float:
-        """The worst split R-hat at the target, over the cost and up to 256 numbers of the state."""
+    def _mixing(self, draws: Draws) -> tuple[float, bool]:
+        """Over the cost and up to 256 numbers of the state at the target: the worst split R-hat, and `persists`."""
         half = draws.costs.shape[1] // 2
         if half < 2:
-            return float("nan")
+            return float("nan"), False
         numbers = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:2], -1), (draws.costs, draws.states))
         numbers = jax.tree.map(lambda leaf: leaf[..., :: -(-leaf.shape[-1] // 256)].astype(np.float32), numbers)
         values = columns(numbers, 2)[1]
         split = np.concatenate([values[:, :half], values[:, -half:]])
-        return float(ladder_totals.r_hat(split.mean(axis=1, dtype=float), split.var(axis=1, ddof=1), half).max())
+        means = split.mean(axis=1, dtype=float)
+        r_hat = ladder_totals.r_hat(means, split.var(axis=1, ddof=1), half).max()
+        return float(r_hat), ladder_totals.persists(*np.split(means, 2))

@@ -15,6 +15,7 @@ View = Callable[[PyTree, Any], PyTree]
 @pytree
 class _Viewed(FirstChains):
     view: View = static()
+    timeless = False
 
     def values(self, states: PyTree, t: Any) -> PyTree:
         return self.view(states, self.statistic)
@@ -35,7 +36,7 @@ class Watch:
     """
 
     def __init__(self, kernel: Kernel, count: int, often: View, last: View, statistic: Any = None) -> None:
-        self._often, self._last = (shown(kernel, view, statistic) for view in (often, last))
+        self._often, self._last = shown(kernel, (often, last), statistic)
         parts: list[Observer] = [
             _Viewed(statistic, count, tuple(jax.tree.leaves(self._often)), often),
             _Kept(None, 0, last),

@@ -31,6 +31,7 @@ class Chunk(NamedTuple):
     alarm: Any  # the first time at which a chain was faulty, or NEVER; None for a kernel with no faults
 
 
+@partial(jax.jit, inline=True)  # jitted only so that it is traced once
 def _begin(kernel: Kernel, observer: Observer, keys: Keys) -> PyTree:
     block = kernel.start(keys)
     return block, observer.start(kernel.show(block))
@@ -90,7 +91,7 @@ class Program:
             state, memory = carry = _begin(kernel, observer, keys)
             return carry, observer.row(memory, kernel.show(state), slots, jnp.int32(0))
 
-        carry, row = jax.eval_shape(sample, kernel, observer, Keys(words, words), slots)
+        carry, row = jax.eval_shape(sample, kernel, observer, Keys(np.uint32(0), words), slots)
         self.shape = hardware.chunk_shape(block, size_in_bytes(row), every_step)
         self.device = hardware.default_device()
         self.blank_carry = self.place(jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), carry))

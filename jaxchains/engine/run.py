@@ -168,17 +168,18 @@ def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> 
     return (copies * row + 8) * rows + 2 * observer.digest_bytes(chains)
 
 
-def shown(kernel: Kernel, view: Callable[..., PyTree], argument: PyTree) -> PyTree:
-    """The shapes, for one chain, of `view(kernel.show(block), argument)`."""
+def shown(kernel: Kernel, views: tuple[Callable[..., PyTree], ...], argument: PyTree) -> list[PyTree]:
+    """For each view, the shapes for one chain of `view(kernel.show(block), argument)`."""
     words = jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)
     with usual_rules():
-        shapes = _view_of_start.eval_shape(view, kernel, random.Keys(words, words), argument)
+        shapes = _views_of_start.eval_shape(views, kernel, random.Keys(words, words), argument)
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), shapes)
 
 
 @partial(jax.jit, static_argnums=0)  # jitted only so that its trace is cached
-def _view_of_start(view: Callable[..., PyTree], kernel: Kernel, keys: random.Keys, argument: PyTree) -> PyTree:
-    return view(kernel.show(kernel.start(keys)), argument)
+def _views_of_start(views: Any, kernel: Kernel, keys: random.Keys, argument: PyTree) -> list[PyTree]:
+    states = kernel.show(kernel.start(keys))
+    return [view(states, argument) for view in views]
 
 
 def environment() -> dict[str, Any]:

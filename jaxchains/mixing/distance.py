@@ -100,7 +100,7 @@ def tv_curve(
             latest = record(run.advance(stretch.times, int(stretch.times[-1]), report))
             bounds = parts[-1][1]
             settled |= bool(bounds.upper.min() <= eps)
-            stuck = target.floor(latest) > eps
+            stuck = target.floor(latest, chains) > eps
             # Once no lower bound is above eps, only more chains could say more.
             starved = histograms.noise_floor(target.law, chains, stretch.risk) > eps
             if open_ended and stretch.ends_stage and (settled or stuck or (starved and bounds.lower[-1] <= eps)):

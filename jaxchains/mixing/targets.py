@@ -23,8 +23,8 @@ class Target:
     notes: list[str] = field(default_factory=list)
     # The exact curve at some times, given the number of chains, if it costs little or no more than the run.
     exact: Callable[[np.ndarray, int], np.ndarray | None] = lambda times, chains: None
-    # From the present law, a distance below which the chain will never come.
-    floor: Callable[[np.ndarray], float] = lambda law: 0.0
+    # From the histogram of so many chains, a distance below which the chain will never come.
+    floor: Callable[[np.ndarray, int], float] = lambda frequencies, chains: 0.0
 
 
 def target_of(chain: Any, start: Any, start_law: Any, eps: float) -> Target:
@@ -54,9 +54,10 @@ def _of_matrix(chain: FiniteChain, start: Any, start_law: Any, eps: float) -> Ta
             return None
         return np.array([evolution.distance(later, law) for later in evolution.laws_at(matrix, first, times.tolist())])
 
-    def floor(now: np.ndarray) -> float:
+    def floor(frequencies: np.ndarray, chains: int) -> float:
         # Mass in a cyclic class goes round for ever, and never spreads to the others.
-        return float(np.maximum(np.bincount(phases, now[recurrence.classes[ending]]) - 1 / period, 0).sum())
+        masses = np.bincount(phases, frequencies[recurrence.classes[ending]])
+        return float(np.maximum(masses - 1 / period, 0).sum() - np.sqrt((period - 1) / chains))
 
     return Target(chain.prepare(start, start_law), law, None, notes, exact, floor)
 

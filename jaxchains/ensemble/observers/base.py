@@ -73,7 +73,7 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
     return traced, traced.output
 
 
-def per_chain(mask: jax.Array, values: jax.Array) -> jax.Array:
+def per_chain(mask: Any, values: Any) -> Any:
     """A mask over chains, shaped to broadcast against their values."""
     return mask.reshape(-1, *[1] * (values.ndim - 1))
 

@@ -47,7 +47,7 @@ def _at_sites(words: jax.Array, sites: jax.Array) -> jax.Array:
 def _count_bits(words: jax.Array) -> jax.Array:
     """For each chain, how many of its bits are set along the last axis of (words, items)."""
     groups = jnp.split(jnp.pad(words, ((0, 0), (0, -words.shape[1] % _GROUP))), _GROUP, axis=1)
-    nibbles = stored(sum((group[:, None] >> _LANE[:4, None]) & np.uint32(0x11111111) for group in groups))
+    nibbles: Any = stored(sum((group[:, None] >> _LANE[:4, None]) & np.uint32(0x11111111) for group in groups))
     counts = (nibbles[:, None] >> 4 * _LANE[:8, None, None]) & np.uint32(15)
     return counts.astype(jnp.int32).sum(axis=-1, dtype=jnp.int32).ravel()
 
@@ -89,7 +89,7 @@ class BitKernel(SpinKernel):
         digits = 16 if self.rough else 32
         # A site with u broken bonds has spin x field = degree - 2u. Only its size decides the threshold.
         levels = np.arange(degree, 0 if self.rough else -1, -2, dtype=np.float32)
-        chances = metropolis.chance(levels[:, None] * self.slope(beta), heat_bath=not self.rough)
+        chances = metropolis.chance(self.slope(beta) * levels[:, None], heat_bath=not self.rough)
         thresholds = stored(jnp.minimum(jnp.round(chances * 2.0**digits), 2.0**digits - 1).astype(jnp.uint32))
         planes = _planes(thresholds)[:digits, ..., None]
         planes = stored(planes.reshape(-1, _DIGITS_AT_ONCE, *planes.shape[1:]))

@@ -14,12 +14,12 @@ from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel, Spins
 
 ONES = np.uint32(0x01010101)
-_SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
+SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
 
 
 def unpacked(words: jax.Array) -> jax.Array:
     """The four bytes of each word, on a new first axis."""
-    return ((words >> _SHIFTS.reshape(4, *[1] * words.ndim)) & np.uint32(255)).astype(jnp.int32)
+    return ((words >> SHIFTS.reshape(4, *[1] * words.ndim)) & np.uint32(255)).astype(jnp.int32)
 
 
 def _by_lane(per_chain: jax.Array) -> jax.Array:
@@ -33,7 +33,7 @@ def _by_chain(per_lane: jax.Array) -> jax.Array:
 
 
 def packed(per_lane: Any) -> jax.Array:
-    first, *rest = (lane.astype(jnp.uint32) << shift for lane, shift in zip(per_lane, _SHIFTS, strict=True))
+    first, *rest = (lane.astype(jnp.uint32) << shift for lane, shift in zip(per_lane, SHIFTS, strict=True))
     return sum(rest, first)
 
 

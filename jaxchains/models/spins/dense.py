@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxchains.engine.hardware import stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ByteKernel, packed, unpacked
@@ -16,6 +17,10 @@ PANEL = 32
 @pytree
 class DenseKernel(ByteKernel):
     couplings: Any  # floats, padded with zeros to whole panels
+
+    @property
+    def footprint(self) -> int:
+        return 4 * min(len(self.fields), 4 * PANEL)
 
     def _signs(self, words: jax.Array) -> jax.Array:
         """Of shape (sites, 4, words)."""
@@ -33,9 +38,9 @@ class DenseKernel(ByteKernel):
 
             def flip(fields: jax.Array, row: Any) -> Any:
                 site, sign, coupling = row
-                aligned = sign * fields[site - sites[0]]
-                flipped = unpacked(self.flips(aligned, keys, site, slope)) * (site < len(self.number))
-                change = -2 * sign * flipped.astype(sign.dtype)
+                aligned = stored(sign * fields[site - sites[0]])
+                flipped = unpacked(stored(self.flips(aligned, keys, site, slope) * (site < len(self.number))))
+                change = stored(-2 * sign * flipped.astype(sign.dtype))
                 return fields + coupling[:, None, None] * change, (sign + change, jnp.where(flipped, aligned, 0))
 
             own = lax.dynamic_slice_in_dim(signs, sites[0], width)

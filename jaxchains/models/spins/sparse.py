@@ -7,10 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import gather, on_cpu, repeat
+from jaxchains.engine.hardware import gather, on_cpu, repeat, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
-from jaxchains.models.spins.bytewise import ONES, ByteKernel, unpacked
+from jaxchains.models.spins.bytewise import ONES, SHIFTS, ByteKernel, unpacked
+
+
+def _line(table: jax.Array, layer: jax.Array, level: int) -> jax.Array:
+    corner = layer, jnp.int32(level), jnp.int32(0)
+    return lax.dynamic_slice(table, corner, (1, 1, table.shape[2]), allow_negative_indices=False).ravel()
 
 
 @pytree
@@ -32,32 +37,20 @@ class GraphKernel(ByteKernel):
 
         def add(layer: jax.Array, total: Any) -> jax.Array:
             for level in range(self.neighbours.shape[1]):
-                sites, couplings = (
-                    lax.dynamic_slice(
-                        table,
-                        (first + layer, jnp.int32(level), jnp.int32(0)),
-                        (1, 1, table.shape[2]),
-                        allow_negative_indices=False,
-                    ).ravel()
-                    for table in (self.neighbours, self.couplings)
-                )
-                up, couplings = gather(words, sites), couplings[:, None]
-                total += (
-                    couplings * unpacked(up).astype(couplings.dtype)
-                    if self.lift is None
-                    else couplings.astype(jnp.uint32) * up
-                )
+                sites, couplings = (_line(table, first + layer, level) for table in (self.neighbours, self.couplings))
+                if self.lift is None:
+                    # Each lane looks its neighbours up for itself, or XLA would not fuse the look-ups.
+                    up = gather(words, jnp.broadcast_to(sites, (4, len(sites)))) & (1 << SHIFTS[:, None, None])
+                    total += jnp.where(up, couplings[:, None], 0)
+                else:
+                    total += couplings[:, None].astype(jnp.uint32) * gather(words, sites)
             return total
 
         total = add(jnp.int32(0), 0 if self.lift is None else self._rows(self.lift, tile)[:, None] * ONES)
         if self.most_layers > 1:
-            total = repeat(
-                layers - 1,
-                None if on_cpu() else self.most_layers - 1,
-                lambda layer, total: add(layer + 1, total),
-                total,
-            )
-        return lax.optimization_barrier(total)
+            most = None if on_cpu() else self.most_layers - 1
+            total = repeat(layers - 1, most, lambda layer, total: add(layer + 1, total), total)
+        return stored(total)
 
     def _aligned(self, own: jax.Array, sums: jax.Array, tile: jax.Array, lane: Any) -> jax.Array:
         """s x field of one lane, or of all four."""
@@ -82,10 +75,10 @@ class GraphKernel(ByteKernel):
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         def update(tile: jax.Array, words: jax.Array, total: jax.Array) -> tuple[jax.Array, jax.Array]:
             first = gather(self.spans[:, 0], tile)
-            own, sums = lax.optimization_barrier(self._rows(words, tile)), self._sums(words, tile)
+            own, sums = stored(self._rows(words, tile)), self._sums(words, tile)
             sites = first + jnp.arange(len(own), dtype=jnp.int32)[:, None]
             flips = self.flips([self._aligned(own, sums, tile, k) for k in range(4)], keys, sites, slope)
-            flips = lax.optimization_barrier(jnp.where(self._real(tile), flips, 0))
+            flips = stored(jnp.where(self._real(tile), flips, 0))
             total += jnp.where(unpacked(flips), self._aligned(own, sums, tile, np.arange(4)), 0)
             return lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False), total
 

@@ -1,0 +1,185 @@
+"""`temper` against exact answers, and whether its errors are true."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jaxchains as jc
+from jaxchains.annealing.climb import Climb
+from tests.support import compilations, known
+
+TORUS = jc.Ising.lattice((4, 4))
+CRITICAL = np.log(1 + np.sqrt(2)) / 2
+
+
+def exact(problem, beta):
+    costs = problem.enumerated()[1]
+    return special.logsumexp(-beta * costs), special.softmax(-beta * costs) @ costs
+
+
+def two_wells(x):
+    return -jnp.logaddexp(jnp.log(0.3) - 2 * (x + 5) ** 2, jnp.log(0.7) - 2 * (x - 5) ** 2)
+
+
+def nudge(key, x):
+    return x + 0.5 * jax.random.normal(key)
+
+
+@pytest.mark.parametrize("beta", ["0.2", "0.4", "1.0"])
+def test_the_small_torus(beta):
+    answer, ladder = known("ising_4x4_torus_by_beta")[beta], jc.temper(TORUS, beta=float(beta), seed=0)
+    assert ladder.mixed and ladder.betas[0] == 0 and ladder.betas[-1] == float(beta)
+    assert abs(ladder.log_z - answer["log_z"]) < 4 * ladder.log_z_error < 0.04
+    assert abs(ladder.mean_energy[-1] - answer["mean_energy"]) < 4 * ladder.mean_energy_error[-1] < 0.2
+    assert ladder.samples.shape == (64, 1000, 16) and (TORUS.cost(ladder.samples) == ladder.sample_energies).all()
+
+
+@pytest.mark.parametrize("side", [4, 8, 16, 32])
+def test_critical_energies(side):
+    answer = known("ising_torus_energy_per_spin_at_critical_beta")[str(side)]
+    ladder = jc.temper(jc.Ising.lattice((side, side)), beta=CRITICAL, seed=0)
+    assert abs(ladder.mean_energy[-1] / side**2 - answer) < 4 * ladder.mean_energy_error[-1] / side**2 < 0.012
+    # Tuned: equal swap rates, and about twice as many rungs as their summed rejections.
+    assert np.ptp(ladder.swap_rates) < 0.1 and 1.5 < len(ladder.betas) / (1 - ladder.swap_rates).sum() < 4
+
+
+def test_errors_cover_over_many_seeds():
+    problem = jc.Ising.from_qubo(np.random.default_rng(0).integers(-3, 4, (6, 6)))
+    ladders = [jc.temper(problem, beta=1.5, sweeps=100, warmup=100, rungs=6, seed=seed) for seed in range(200)]
+    scores = np.array(
+        [
+            (np.array([one.log_z, one.mean_energy[-1]]) - exact(problem, 1.5))
+            / [one.log_z_error, one.mean_energy_error[-1]]
+            for one in ladders
+        ]
+    )
+    assert (abs(scores.mean(axis=0)) < 0.3).all() and (abs(scores.std(axis=0) - 1) < 0.2).all()
+    assert ((abs(scores) < 2).mean(axis=0) > 0.9).all()
+
+
+@pytest.mark.parametrize("rungs", [2, 5, 8])
+def test_round_trips_when_every_swap_is_accepted(rungs):
+    ladder = jc.temper(jc.Ising(np.zeros((2, 2))), chains=5, sweeps=600, rungs=rungs, seed=0)
+    assert (ladder.swap_rates == 1).all() and ladder.round_trips == 5 * 600 // 2
+    assert ladder.log_z == pytest.approx(np.log(4), abs=1e-4)
+
+
+def test_two_wells_that_metropolis_gets_wrong():
+    problem, right = jc.Landscape(two_wells, nudge, -5.0), jc.Moments(lambda x: x > 0)
+    assert jc.simulate(problem.at(1.0), chains=1000, times=[5000], observe=right, seed=0).mean < 0.01
+    ladder = jc.temper(problem, observe=right, seed=0)
+    assert ladder.mixed and abs(ladder.observed[-1] - 0.7) < 4 * ladder.observed_error[-1] < 0.04
+    assert ladder.betas[0] > 0 and ladder.log_z is None and "shared one start" in ladder.notes[0]
+    grid = np.linspace(-90, 90, 10**5)
+    hot, cold = (special.logsumexp(-beta * np.asarray(two_wells(grid), float)) for beta in ladder.betas[[0, -1]])
+    assert abs(ladder.log_z_difference - (cold - hot)) < 4 * ladder.log_z_error < 0.1
+    with pytest.raises(ValueError, match="improper"):
+        jc.temper(problem, hottest=0)
+
+
+def test_ladders_that_have_not_mixed_say_so_first():
+    problem = jc.Landscape(two_wells, nudge, lambda key: 5.0 * jax.random.rademacher(key, ()))
+    ladder = jc.temper(problem, hottest=0.8, sweeps=200, seed=0)
+    assert not ladder.mixed and repr(ladder).startswith("NOT MIXED") and "independent draws" in ladder.notes[1]
+
+
+def test_the_evidence_of_a_variable_selection():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12, 7))
+    X[:, 1] = X[:, 0] + 0.1 * X[:, 1]
+    y = 2 * X[:, 0] - X[:, 4] + 0.5 * rng.normal(size=12)
+    models = np.array(list(itertools.product([0, 1], repeat=7)))
+    costs = np.array(
+        [-stats.multivariate_normal(cov=4 * (X * used) @ X.T + 0.25 * np.eye(12)).logpdf(y) for used in models]
+    )
+    # Models with more than four variables are forbidden, which takes mass from the prior.
+    costs[models.sum(axis=1) > 4] = np.inf
+    log_joint = stats.bernoulli(0.4).logpmf(models).sum(axis=1) - costs
+    problem = jc.Landscape(
+        lambda used: jnp.asarray(costs)[used @ 2 ** np.arange(7)[::-1]],
+        lambda key, used: used ^ (jnp.arange(7) == jax.random.randint(key, (), 0, 7)),
+        reference=(
+            lambda key: jax.random.bernoulli(key, 0.4, (7,)),
+            lambda used: jnp.where(used, np.log(0.4), np.log(0.6)).sum(),
+        ),
+    )
+    ladder = jc.temper(problem, observe=lambda used: used, sweeps=1000, seed=0)
+    assert abs(ladder.log_z - special.logsumexp(log_joint)) < 4 * ladder.log_z_error < 0.05
+    assert (abs(ladder.observed[-1] - special.softmax(log_joint) @ models) < 4 * ladder.observed_error[-1] + 1e-4).all()
+
+
+def test_a_reference_of_bounded_support():
+    """Nine heads in twelve tosses, under a uniform prior. The cost is NaN where the prior has no mass."""
+    prior = jax.random.uniform, lambda p: jnp.where((p > 0) & (p < 1), 0.0, -jnp.inf)
+    problem = jc.Landscape(lambda p: -9 * jnp.log(p) - 3 * jnp.log1p(-p), nudge, reference=prior)
+    ladder = jc.temper(problem, observe=jc.Histogram(bins=[0, 0.5, 1]), sweeps=500, seed=0)
+    assert abs(ladder.log_z - special.betaln(10, 4)) < 4 * ladder.log_z_error < 0.05
+    below = stats.beta(1 + 9 * ladder.betas, 1 + 3 * ladder.betas).cdf(0.5)
+    assert (abs(ladder.observed[:, 0] - below) < 4 * ladder.observed_error[:, 0]).all()
+
+
+def test_a_batch_of_glasses_shares_one_compilation():
+    glasses = [jc.Ising.lattice((3, 4), couplings) for couplings in np.random.default_rng(0).normal(size=(6, 2, 3, 4))]
+    with compilations() as compiled:
+        disorder = jc.temper(glasses, sweeps=500, rungs=7, seed=0)
+    assert len(compiled) == 1 and disorder.overlaps.shape == (6, 32, 500)
+    answers = np.array([exact(glass, 1.0) for glass in glasses])
+    for glass, ladder, (log_z, _) in zip(glasses, disorder, answers, strict=True):
+        assert abs(ladder.log_z - log_z) < 4 * ladder.log_z_error
+        spins = np.where(np.arange(2**12)[:, None] >> np.arange(12) & 1, 1, -1)
+        correlations = spins.T @ (spins * special.softmax(-glass.cost(spins))[:, None])
+        squares = (ladder.overlaps**2).mean(axis=1)
+        assert abs(squares.mean() - (correlations**2).mean()) < 4 * stats.sem(squares)
+    assert disorder.mean_energy[-1] == pytest.approx(answers[:, 1].mean(), abs=0.05)
+    assert disorder.mean_energy_error[-1] == pytest.approx(stats.sem(answers[:, 1]), rel=0.05)
+
+
+def test_arviz_agrees_about_the_samples():
+    import arviz
+
+    ladder = jc.temper(TORUS, beta=0.4, sweeps=400, seed=0)
+    data = ladder.to_arviz()
+    assert data.posterior["state"].shape == (64, 400, 16)
+    assert float(arviz.rhat(data, method="split")["state"].max()) == pytest.approx(ladder.r_hat, abs=0.01)
+
+
+def test_workers_x64_and_one_ladder():
+    one, other = (jc.temper(TORUS, sweeps=50, seed=0, workers=workers) for workers in (1, 3))
+    assert one.to_dict() == other.to_dict()
+    with jax.enable_x64(True):
+        for problem in (jc.Ising.lattice((8, 8)), jc.Ising.lattice(5, h=0.3), jc.Landscape(two_wells, nudge, 0.0)):
+            lone = jc.temper(problem, chains=1, sweeps=20, warmup=20, rungs=4, seed=0)
+            assert np.isnan(lone.log_z_error) and np.isfinite(lone.log_z_difference) and repr(lone)
+
+
+def test_an_interrupted_run_keeps_its_measured_rounds(monkeypatch):
+    stage, calls = Climb.stage, itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return stage(*arguments)
+
+    monkeypatch.setattr(Climb, "stage", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jc.temper(TORUS, warmup=0, seed=0)
+    assert not jc.interrupted().complete and jc.interrupted().sweeps == 512
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beta": 0}, "above that of the hottest"),
+        ({"beta": np.inf}, "finite"),
+        ({"betas": [1, 0.5]}, "rising"),
+        ({"observe": jc.Final()}, "temper observes"),
+        ({"observe": jc.Histogram(jnp.sum, range(1, 17)), "sweeps": 20}, "outside its bins"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jc.temper(TORUS, **options)
