@@ -39,8 +39,10 @@ def default_device() -> Any:
 
 
 def default_workers() -> int:
-    if not on_cpu():
-        return 2  # one feeds the device while the other fetches from it
+    return cores() if on_cpu() else 2  # one feeds the device while the other fetches from it
+
+
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -68,7 +70,7 @@ def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:
     fitting = max(1, (2**20 if on_cpu() else 2**28) // max(row_bytes, 1))
     if on_cpu():
         return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
-    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, min(fitting, 4), 16)
+    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, min(fitting, 8), 4)
 
 
 def compiler_options(block_bytes: int) -> dict[str, Any]:
@@ -105,15 +107,29 @@ def gather(table: Any, index: Any) -> jax.Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def repeat(count: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:
-    """Apply `body` count times. With `most`, as a loop of that fixed length whose tail is masked."""
+def repeat(times: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:
+    """Apply `body` so many times. With `most`, as a loop of that fixed length whose tail is masked."""
     if most is None:
-        return lax.fori_loop(jnp.int32(0), count, body, carry)
+        return lax.fori_loop(jnp.int32(0), times, body, carry)
 
     def masked(carry: Tree, index: jax.Array) -> tuple[Tree, None]:
-        return jax.tree.map(partial(jnp.where, index < count), body(index, carry), carry), None
+        return jax.tree.map(partial(jnp.where, index < times), body(index, carry), carry), None
 
     return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+
+
+def count(cells: jax.Array, size: int) -> jax.Array:
+    """How often each of 0..size-1 occurs among the uint32 `cells`, which are all in that range."""
+    if not on_cpu() and size <= 80:
+        return (cells == jnp.arange(size, dtype=jnp.uint32)[:, None]).sum(axis=1, dtype=jnp.int32)
+    # Neighbouring chains count into separate copies, or each increment would wait for the one before.
+    copies = min(8 if on_cpu() else _floor_power(2**17 // size), _floor_power(len(cells) // (16 * size)))
+    cells = cells + jnp.arange(len(cells), dtype=jnp.uint32) % copies * size
+    counts = jnp.zeros(copies * size, jnp.int32)
+    counts = counts.at[stored(cells.astype(jnp.int32)[:, None])[:, 0]].add(
+        1, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    return counts.reshape(copies, -1).sum(axis=0, dtype=jnp.int32)
 
 
 def fold(operation: Any, values: jax.Array) -> jax.Array:

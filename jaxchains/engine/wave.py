@@ -75,6 +75,8 @@ class Wave:
         if not jax.tree.leaves(sample):
             return self.job.observer.digest(sample)
         numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
+        if len(kept) == 1:
+            return self.job.observer.digest(kept[0])
         order: Any = slice(None)
         if dropped:
             order = np.empty(len(self.chains), np.intp)

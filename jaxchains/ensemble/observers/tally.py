@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.hardware import count, gather, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
 from jaxchains.ensemble.observers.base import StatisticObserver, per_chain
 
@@ -36,14 +36,7 @@ class Tally(StatisticObserver):
         cell = jnp.where(slots.live[:, None], jnp.where(own < self.bins, cell, cells), cells + 1).ravel()
         if self.bins > chains:
             return {"cells": cell}  # shorter than their counts would be
-        # Neighbouring chains count into separate copies, or each increment would wait for the one before.
-        copies = next((many for many in (8, 4, 2) if 16 * many * self.bins <= chains), 1)
-        cell = cell + jnp.arange(len(cell), dtype=jnp.uint32) % copies * (cells + 2)
-        counts = jnp.zeros(copies * (cells + 2), jnp.int32)
-        counts = counts.at[stored(cell.astype(jnp.int32)[:, None])[:, 0]].add(
-            1, mode="promise_in_bounds", wrap_negative_indices=False
-        )
-        return {"counts": counts.reshape(copies, -1).sum(axis=0, dtype=jnp.int32)}
+        return {"counts": count(cell, cells + 2)}
 
     def empty(self, rows: int, chains: range) -> Arrays:
         return [np.zeros((rows, *self.shape, self.bins), np.int64)]

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel, Spins
@@ -116,7 +116,8 @@ class BitKernel(SpinKernel):
                     below = (~random & threshold) | (~(random ^ threshold) & below)
                 return below, None
 
-            below = lax.scan(compare, jnp.zeros_like(own), (jnp.arange(len(planes), dtype=jnp.uint32), planes))[0]
+            rounds = jnp.arange(len(planes), dtype=jnp.uint32), planes
+            below = lax.scan(compare, jnp.zeros_like(own), rounds, unroll=1 if on_cpu() else 4)[0]
             flips = below | at_least[len(levels)] if self.rough else below ^ at_least[degree // 2 + 1]
             flipped = stored(jnp.where(jnp.arange(width) < size, own ^ flips, own))
             return lax.dynamic_update_slice_in_dim(words, flipped, first, 1, allow_negative_indices=False), None

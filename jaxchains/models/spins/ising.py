@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
-from jaxchains.engine.hardware import setting
+from jaxchains.engine import workers
+from jaxchains.engine.hardware import cores, setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs
@@ -108,9 +109,15 @@ class Ising(Problem):
         flat = np.reshape(spins, (-1, len(self)))
         if (abs(flat) != 1).any():
             raise ValueError(f"Spins are +1 or -1, not {flat[abs(flat) != 1][0]}.")
-        batches = (batch.T.astype(float) for batch in np.array_split(flat, 1 + flat.size // 2**22))
-        matrix = self._couplings.toarray() if layout.is_dense(self._couplings) else self._couplings
-        energies = [-(signs * (matrix @ signs / 2 + self._fields[:, None])).sum(axis=0) for signs in batches]
+        dense = layout.is_dense(self._couplings)
+        upper = self._upper.toarray() if dense else self._upper.tocsr()
+
+        def energy(batch: np.ndarray) -> np.ndarray:
+            signs = batch.T.astype(float, order="C")
+            return -np.einsum("ij,ij->j", signs, upper @ signs + self._fields[:, None])
+
+        batches = np.array_split(flat, 1 + flat.size // 2 ** (22 if dense else 19))
+        energies = list(workers.in_order(energy, batches, cores()))
         return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:

@@ -1,5 +1,6 @@
 """Choosing and filling the kernel that suits some couplings."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class Layout:
             couplings=tiled,
             lift=self._numbers(self._by_number((size - total) / 2)).astype(np.uint32) if in_bytes else None,
             rest=self._numbers(self._by_number(fields - (size if in_bytes else total))),
-            most_layers=int(tiling.spans[:, 3].max()),
+            groups=tuple(Counter(tiling.spans[:, 3].tolist()).items()),
         )
 
     def _numbers(self, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Sweeps for sparse couplings: one compiled body, looped over tiles."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import gather, on_cpu, repeat, stored
+from jaxchains.engine.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ONES, SHIFTS, ByteKernel, unpacked
@@ -25,15 +26,15 @@ class GraphKernel(ByteKernel):
     couplings: Any  # like `neighbours`
     lift: Any  # per site, the sum of its negative couplings' sizes; None unless a site's sum fits in a byte
     rest: Any  # per site, its field less twice its sum over neighbours that are up
-    most_layers: int = static()
+    groups: tuple[tuple[int, int], ...] = static()  # a number of layers, and how many tiles in a row have it
 
     def _rows(self, array: jax.Array, tile: jax.Array) -> jax.Array:
         width = self.neighbours.shape[-1]
         return lax.dynamic_slice_in_dim(array, gather(self.spans[:, 0], tile), width, allow_negative_indices=False)
 
-    def _sums(self, words: jax.Array, tile: jax.Array) -> jax.Array:
+    def _sums(self, words: jax.Array, tile: jax.Array, layers: Any) -> jax.Array:
         """The couplings to neighbours that are up, summed: four to a word if they fit, and else by lane."""
-        first, layers = gather(self.spans[:, 2], tile), gather(self.spans[:, 3], tile)
+        first = gather(self.spans[:, 2], tile)
 
         def add(layer: jax.Array, total: Any) -> jax.Array:
             for level in range(self.neighbours.shape[1]):
@@ -47,10 +48,7 @@ class GraphKernel(ByteKernel):
             return total
 
         total = add(jnp.int32(0), 0 if self.lift is None else self._rows(self.lift, tile)[:, None] * ONES)
-        if self.most_layers > 1:
-            most = None if on_cpu() else self.most_layers - 1
-            total = repeat(layers - 1, most, lambda layer, total: add(layer + 1, total), total)
-        return stored(total)
+        return stored(lax.fori_loop(np.int32(1), layers, add, total))
 
     def _aligned(self, own: jax.Array, sums: jax.Array, tile: jax.Array, lane: Any) -> jax.Array:
         """s x field of one lane, or of all four."""
@@ -66,27 +64,38 @@ class GraphKernel(ByteKernel):
         return jnp.arange(self.neighbours.shape[-1])[:, None] < gather(self.spans[:, 1], tile)
 
     def _over_tiles(self, body: Any, words: jax.Array) -> tuple[jax.Array, jax.Array]:
-        total = jnp.zeros((4, self.neighbours.shape[-1], words.shape[1]), self.fields.dtype)
-        words, total = lax.scan(
-            lambda carry, tile: (body(tile, *carry), None), (words, total), jnp.arange(len(self.spans), dtype=jnp.int32)
-        )[0]
+        """`body(tile, its sums, words)` gives new words, and numbers of shape (4, width, words) to be summed."""
+        parts = 1 if on_cpu() else 4  # added up at once, since a GPU would spend its time moving the total
+
+        def visit(layers: Any, carry: Any, tile: jax.Array) -> Any:
+            words, total = carry
+            sums = self._sums(words, tile, gather(self.spans[:, 3], tile) if layers is None else np.int32(layers))
+            words, terms = body(tile, sums, words)
+            return (words, sum(jnp.split(terms, parts, axis=1), total)), None
+
+        # One loop compiles sooner, but on a GPU the number of layers must be fixed.
+        groups = ((None, len(self.spans)),) if on_cpu() and len(self.groups) > 1 else self.groups
+        total, first = jnp.zeros((4, self.neighbours.shape[-1] // parts, words.shape[1]), self.fields.dtype), 0
+        for layers, count in groups:
+            tiles, first = jnp.arange(first, first + count, dtype=jnp.int32), first + count
+            words, total = lax.scan(partial(visit, layers), (words, total), tiles)[0]
         return words, total.sum(axis=1, dtype=total.dtype)
 
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def update(tile: jax.Array, words: jax.Array, total: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def update(tile: jax.Array, sums: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
             first = gather(self.spans[:, 0], tile)
-            own, sums = stored(self._rows(words, tile)), self._sums(words, tile)
+            own = stored(self._rows(words, tile))
             sites = first + jnp.arange(len(own), dtype=jnp.int32)[:, None]
             flips = self.flips([self._aligned(own, sums, tile, k) for k in range(4)], keys, sites, slope)
             flips = stored(jnp.where(self._real(tile), flips, 0))
-            total += jnp.where(unpacked(flips), self._aligned(own, sums, tile, np.arange(4)), 0)
-            return lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False), total
+            gains = jnp.where(unpacked(flips), self._aligned(own, sums, tile, np.arange(4)), 0)
+            return lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False), gains
 
         return self._over_tiles(update, words)
 
     def alignment(self, words: jax.Array) -> jax.Array:
-        def add(tile: jax.Array, words: jax.Array, total: jax.Array) -> tuple[jax.Array, jax.Array]:
-            aligned = self._aligned(self._rows(words, tile), self._sums(words, tile), tile, np.arange(4))
-            return words, total + jnp.where(self._real(tile), aligned, 0)
+        def add(tile: jax.Array, sums: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
+            aligned = self._aligned(self._rows(words, tile), sums, tile, np.arange(4))
+            return words, jnp.where(self._real(tile), aligned, 0)
 
         return self._over_tiles(add, words)[1]

@@ -11,7 +11,7 @@ class Tiling(NamedTuple):
     """Sites are renumbered so that a tile's are consecutive. Its neighbours come in layers of equal depth."""
 
     order: np.ndarray  # the site at each new number
-    spans: np.ndarray  # (tiles, 4): the first site, the number of sites, the first layer, the number of layers
+    spans: np.ndarray  # (tiles, 4): the first site, the number of sites, the first layer, and how many, which rises
     neighbours: np.ndarray  # (layers, depth, width), by new number
     edges: np.ndarray  # likewise: each one's position among the matrix's entries, or -1 for padding
 
@@ -38,6 +38,7 @@ def tile(graph: Matrix, wide: bool = False) -> Tiling:
     shape = spans[:, 3].sum(), depth, width
     neighbours, edges = np.zeros(shape, np.int32), np.full(shape, -1)
     neighbours[place], edges[place] = number[graph.indices], np.arange(graph.nnz)
+    spans = spans[np.argsort(spans[:, 3], kind="stable")]
     return Tiling(order, spans.astype(np.int32), neighbours, edges)
 
 
