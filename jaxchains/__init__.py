@@ -14,7 +14,7 @@ from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
 from jaxchains.io.problems import read_problem
-from jaxchains.mixing.curve import Curve
+from jaxchains.mixing.curve import Curve, plot_cutoff
 from jaxchains.mixing.distance import tv_curve
 from jaxchains.models.spins.ising import Ising
 from jaxchains.results.interruption import interrupted
@@ -43,6 +43,7 @@ __all__ = [
     "interrupted",
     "load",
     "models",
+    "plot_cutoff",
     "read_chain",
     "read_problem",
     "simulate",

@@ -3,8 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.annealing.mover import Wrapper
-from jaxchains.engine.protocols import Kernel, pytree
+from jaxchains.engine.protocols import Kernel, Wrapper, pytree
 
 LANE = np.arange(32, dtype=np.uint32)
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxchains.annealing import metropolis
-from jaxchains.annealing.mover import Searched, Wrapper
-from jaxchains.engine.protocols import PyTree, pytree
+from jaxchains.annealing.mover import Searched
+from jaxchains.engine.protocols import PyTree, Wrapper, pytree
 from jaxchains.engine.random import Keys
 
 _FRESH, _LEFT_HOT, _REACHED_COLD = range(3)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.protocols import Kernel, PyTree, pytree
+from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree
 from jaxchains.engine.random import Keys
 
 
@@ -39,46 +39,6 @@ class Mover(Kernel):
 
     def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
         return self.sweep(block, noise, jnp.zeros_like(self.cost(block)))
-
-
-@pytree
-class Wrapper(Kernel):
-    """A kernel made from another, and like it unless it says otherwise."""
-
-    inner: Any
-
-    @property
-    def lanes(self) -> int:
-        return self.inner.lanes
-
-    @property
-    def least_block(self) -> int:
-        return self.inner.least_block
-
-    @property
-    def footprint(self) -> int:
-        return self.inner.footprint
-
-    def inner_block(self, block: PyTree) -> PyTree:
-        return block
-
-    def start(self, keys: Keys) -> PyTree:
-        return self.inner.start(keys)
-
-    def draw(self, keys: Keys) -> PyTree:
-        return self.inner.draw(keys)
-
-    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
-        return self.inner.step(block, noise, t)
-
-    def show(self, block: PyTree) -> PyTree:
-        return self.inner.show(self.inner_block(block))
-
-    def faulty(self, block: PyTree) -> jax.Array | None:
-        return self.inner.faulty(self.inner_block(block))
-
-    def describe_fault(self, block: PyTree, slot: int) -> str:
-        return self.inner.describe_fault(self.inner_block(block), slot)
 
 
 @pytree

@@ -55,9 +55,9 @@ class Problem(ABC):
         """A first guess at the summed swap rejection rates between beta 0 and `beta`."""
         return 2.0
 
-    def enumerated(self) -> tuple[Callable[[PyTree], Any], np.ndarray]:
-        """A JAX function that numbers the states, and the cost of each."""
-        raise ValueError(f"tv_curve needs the stationary law, and the states of {self!r} cannot be listed.")
+    def enumerated(self) -> tuple[Callable[[PyTree], Any], np.ndarray] | None:
+        """A JAX function that numbers the states, and the cost of each, if they can be listed."""
+        return None
 
     def at(self, beta: float) -> "AtBeta":
         """The Markov chain that samples at this `beta`, for `simulate` and `tv_curve`."""

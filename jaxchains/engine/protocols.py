@@ -69,6 +69,11 @@ class Kernel(ABC):
         """The block as ordinary states, with the chains on axis 0."""
         return block
 
+    def agree(self, block: PyTree, other: PyTree) -> jax.Array:
+        """Which chains are in the same state in both blocks."""
+        equal = jax.tree.map(lambda x, y: (x == y).all(axis=range(1, x.ndim)), self.show(block), self.show(other))
+        return jax.tree.reduce(jax.numpy.logical_and, equal)
+
     def finished(self, block: PyTree) -> jax.Array | None:
         """Which chains will never change again, and so may be dropped."""
         return None
@@ -85,6 +90,53 @@ class Kernel(ABC):
     def describe_fault(self, block: PyTree, slot: int) -> str:
         """What is wrong with the faulty chain in this slot, and the remedy."""
         return "its state is not valid."
+
+
+@pytree
+class Wrapper(Kernel):
+    """A kernel made from another, and like it unless it says otherwise."""
+
+    inner: Any
+
+    @property
+    def lanes(self) -> int:
+        return self.inner.lanes
+
+    @property
+    def least_block(self) -> int:
+        return self.inner.least_block
+
+    @property
+    def chain_axis(self) -> int:
+        return self.inner.chain_axis
+
+    @property
+    def footprint(self) -> int:
+        return self.inner.footprint
+
+    def inner_block(self, block: PyTree) -> PyTree:
+        return block
+
+    def start(self, keys: Keys) -> PyTree:
+        return self.inner.start(keys)
+
+    def draw(self, keys: Keys) -> PyTree:
+        return self.inner.draw(keys)
+
+    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
+        return self.inner.step(block, noise, t)
+
+    def show(self, block: PyTree) -> PyTree:
+        return self.inner.show(self.inner_block(block))
+
+    def agree(self, block: PyTree, other: PyTree) -> jax.Array:
+        return self.inner.agree(self.inner_block(block), self.inner_block(other))
+
+    def faulty(self, block: PyTree) -> jax.Array | None:
+        return self.inner.faulty(self.inner_block(block))
+
+    def describe_fault(self, block: PyTree, slot: int) -> str:
+        return self.inner.describe_fault(self.inner_block(block), slot)
 
 
 class Slots(NamedTuple):

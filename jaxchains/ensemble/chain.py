@@ -24,16 +24,34 @@ class Chain:
             0 on the first step; one named `params` receives `params`.
         start: A state, or a function `start(key) -> state`, which may take `params` too.
         params: Any pytree of numbers. Other values of the same shapes need no new compilation.
+
+    The rest is optional knowledge for `tv_curve`, which takes it on trust:
+        stationary: `stationary(key) -> state`, a draw from the stationary law.
+        coupled_step: `coupled_step(key, x, y) -> x, y`, which moves each state as `step` does, and draws them
+            together. By default both are stepped with the same key.
+        extremes: `(bottom, top)`, of an order on the states that `step` keeps when given the same key.
+        stopping: `(watch, memory)`, a strong stationary time. `watch(key, state, memory) -> memory, stopped` gets
+            the key and the state that each step gets.
     """
 
     step: Callable[..., PyTree]
     start: Any
     _: KW_ONLY
     params: PyTree = None
+    stationary: Callable[..., PyTree] | None = None
+    coupled_step: Callable[..., tuple[PyTree, PyTree]] | None = None
+    extremes: tuple[PyTree, PyTree] | None = None
+    stopping: tuple[Callable[..., tuple[PyTree, Any]], PyTree] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.step):
             raise TypeError(f"step must be a function step(key, state) -> state, not {self.step!r}.")
+        for name, form in (("stationary", "(key) -> state"), ("coupled_step", "(key, x, y) -> x, y")):
+            if (given := getattr(self, name)) is not None and not callable(given):
+                raise TypeError(f"{name} must be a function {name}{form}, not {given!r}.")
+        for name, form in (("extremes", "(bottom, top)"), ("stopping", "(watch, memory)")):
+            if (given := getattr(self, name)) is not None and not (isinstance(given, tuple | list) and len(given) == 2):
+                raise TypeError(f"{name} must be a pair {form}, not {given!r}.")
 
     def __repr__(self) -> str:
         return f"Chain({getattr(self.step, '__name__', type(self.step).__name__)})"
@@ -62,7 +80,7 @@ def chain_kernel(
     for _ in range(2 + len(jax.tree.leaves(state))):
         move = trace(step, name, {"key": KEY, "state": state}, params)
         returned = state_of(move.output)
-        _check_same_shape(state, returned, name)
+        check_same_shape(state, returned, name)
         if returned == state:
             break
         state = returned
@@ -114,7 +132,7 @@ def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
     return jax.tree.unflatten(tree, [leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)])
 
 
-def _check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
+def check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
     taken: Any = jax.tree.structure(before)
     if taken != jax.tree.structure(after):
         raise TypeError(

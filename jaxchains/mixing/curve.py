@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.mixing.knowledge import WORST
+from jaxchains.mixing.method import NONE
 from jaxchains.plots import curves
 from jaxchains.results.records import Result, plain
 from jaxchains.results.summary import Summary, spread
@@ -24,13 +27,21 @@ class Curve(Result):
 
     `lower <= distance <= upper` holds at all times at once with probability `confidence`. `estimate` is
     a best guess between them. `exact` is computed apart from the run, and is None where that is costly.
+    `lower_method` and `upper_method` name what gave each bound, and `vouched` lists what they take on trust.
+    `upper_estimate` and `estimated_mixing_time` come from lagged pairs, if those ran, and are no bounds.
     """
 
     times: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     estimate: np.ndarray
+    lower_method: np.ndarray
+    upper_method: np.ndarray
     exact: np.ndarray | None
+    upper_estimate: np.ndarray | None
+    estimated_mixing_time: float | None
+    homogeneous: bool
+    vouched: list[str]
     start: Any
     chains: int
     confidence: float
@@ -44,40 +55,74 @@ class Curve(Result):
         """
         eps = self.eps if eps is None else checks.fraction("eps", eps)
         far, near = self.times[self.lower > eps], self.times[self.upper <= eps]
+        if not self.homogeneous:  # the distance may rise again, and dip between the times that were seen
+            far = far[far == np.arange(len(far))]
         return int(far[-1]) + 1 if len(far) else 0, int(near[0]) if len(near) else math.inf
 
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "mixing_time": plain(self.mixing_time())}
 
     def _columns(self) -> dict[str, np.ndarray]:
-        exact = {} if self.exact is None else {"exact": self.exact}
-        return {"lower": self.lower, "estimate": self.estimate, "upper": self.upper, **exact}
+        names = "lower", "estimate", "upper", "exact", "upper_estimate"
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
+
+    def _sources(self) -> list[str]:
+        """Which methods gave the bounds, and what they rest on."""
+        sides = {"Lower": self.lower_method, "Upper": self.upper_method}
+        used = {side: [name for name in dict.fromkeys(names) if name != NONE] for side, names in sides.items()}
+        methods = " ".join(f"{side} bounds: {'; '.join(names) or NONE}." for side, names in used.items())
+        return [methods, *[f"Taken on trust: {'; '.join(self.vouched)}."] * bool(self.vouched)]
 
     def summary(self) -> Summary:
         low, high = self.mixing_time()
         answer = f"{low:,}" if low == high else f"at least {low:,}" if high == math.inf else f"{low:,} to {high:,}"
-        start = "the given start" if isinstance(self.start, np.ndarray) else repr(self.start)
+        start = repr(self.start)
+        if "array" in start:
+            start = "the given start"
+        elif self.start in (WORST, "random"):
+            start = f"{'the' if self.start == WORST else 'a'} {self.start} start"
         lines = [f"Mixing time (eps {self.eps:g}) from {start}: {answer}, with {100 * self.confidence:g}% confidence."]
         # The table stops where the curve has gone flat.
-        moving = int(np.count_nonzero(self.upper > self.upper[-1] + 0.002))
+        changing = np.any([abs(column - column[-1]) > 0.002 for column in self._columns().values()], axis=0)
+        moving = int(np.flatnonzero(changing)[-1]) + 1 if changing.any() else 0
         rows = np.union1d(spread(moving + 1, 16), [len(self.times) - 1]) if moving else spread(len(self.times))
         table = {name: [f"{value:.4f}" for value in column[rows]] for name, column in self._columns().items()}
         bars = [
             ("#" * round(_BAR * self.lower[row])).ljust(round(_BAR * self.upper[row]), "-").ljust(_BAR) for row in rows
         ]
         title = f"Distance from stationarity of {self.settings['model']}, {self.chains:,} chains"
-        return Summary(self._title(title), [*lines, *self.notes], {"step": self.times[rows], **table, "": bars})
+        return Summary(
+            self._title(title), [*lines, *self._sources(), *self.notes], {"step": self.times[rows], **table, "": bars}
+        )
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(self._columns(), pd.Index(self.times, name="step"))
+        methods = {"lower_method": self.lower_method, "upper_method": self.upper_method}
+        return pd.DataFrame({**self._columns(), **methods}, pd.Index(self.times, name="step"))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows, names = spread(len(self.times), 4000), [f"{100 * self.confidence:g}% bounds"]
         bounds = curves.Estimates(
             "total-variation distance", names, self.estimate[rows], self.lower[rows], self.upper[rows]
         )
-        ax = curves.distance(ax, self.times[rows], bounds, None if self.exact is None else self.exact[rows], self.eps)
+        beside = {"exact": self.exact, "lagged estimate (no bound)": self.upper_estimate}
+        lines = {name: line[rows] for name, line in beside.items() if line is not None}
+        ax = curves.distance(ax, self.times[rows], bounds, lines, self.eps)
         ax.set_title(self.summary().lines[0], fontsize="medium", parse_math=False)
         return ax
+
+
+def plot_cutoff(family: Iterable[Curve], ax: Axes | None = None) -> Axes:
+    """Curves of a growing model, each against time over its own mixing time. A cutoff shows as a steepening fall."""
+    family = list(family)
+    if not family or not all(isinstance(curve, Curve) for curve in family):
+        raise TypeError("plot_cutoff takes a list of results of tv_curve.")
+    lines = []
+    for curve in family:
+        scale = max(1, curve.times[np.argmax(np.append(curve.estimate[:-1] <= curve.eps, True))])
+        rows = spread(len(curve.times), 4000)
+        name = [curve.settings["model"]]
+        estimates = curves.Estimates("", name, curve.estimate[rows], curve.lower[rows], curve.upper[rows])
+        lines.append((curve.times[rows] / scale, estimates))
+    return curves.cutoff(ax, lines)

@@ -1,32 +1,45 @@
 """The verb `tv_curve`."""
 
+import itertools
+import math
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxchains import checks
-from jaxchains.annealing.problem import AtBeta
+from jaxchains import checks, intervals
 from jaxchains.engine.progress import Progress
-from jaxchains.engine.run import Outcome, Run, environment
-from jaxchains.finite.chain import FiniteChain
-from jaxchains.mixing import histograms, schedule
+from jaxchains.engine.run import environment
+from jaxchains.ensemble.model import Model
+from jaxchains.ensemble.observers.base import bind_statistic
+from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
-from jaxchains.mixing.histograms import Bounds
-from jaxchains.mixing.targets import target_of
+from jaxchains.mixing.knowledge import LEARN, Knowledge
+from jaxchains.mixing.listed import Listed
+from jaxchains.mixing.method import Best, Method, Question, best_of
+from jaxchains.mixing.offers import knowledge_of
+from jaxchains.mixing.waiting import Lagged, Wait
+from jaxchains.mixing.witness import Given, Learner
 from jaxchains.results.interruption import keeping, verb
+
+_MAX_STEPS = 100_000
+_MAX_WORK = 2**38  # chains x steps x numbers in a state, where the states are not listed
 
 
 @verb
 def tv_curve(
-    chain: FiniteChain | AtBeta,
+    chain: Model,
     *,
     chains: int = 100_000,
     steps: int | None = None,
     start: Any = None,
     start_law: Any = None,
+    starts: Any = None,
+    statistic: Any = None,
     times: Any = None,
     eps: float = 0.25,
-    max_steps: int = 100_000,
+    max_steps: int | None = None,
     confidence: float = 0.99,
     seed: int | None = None,
     progress: bool = True,
@@ -34,81 +47,135 @@ def tv_curve(
 ) -> Curve:
     """Bound the total-variation distance from stationarity at each step, and so the mixing time.
 
+    It uses all that the chain offers, and takes the best bound at each step.
+
     Args:
-        chain: A `FiniteChain`, or `problem.at(beta)` for an `Ising` of up to 20 spins.
-        chains: How many copies to run. The bounds narrow as 1 / sqrt(chains).
+        chain: A `FiniteChain`, a `Chain`, a built-in model, or `problem.at(beta)`.
+        chains: How many copies each method runs. The bounds narrow as 1 / sqrt(chains).
         steps: How long to run. With neither this nor `times`, the run goes on until the mixing time is
             settled, cannot be, or exceeds `max_steps`.
-        start: A label. With neither this nor `start_law`, the state with the longest mixing time.
-        start_law: Probabilities in state order or by label.
+        start: As for `simulate`, or "worst". A `Chain` has a start of its own; for others the default is the worst.
+        start_law: For a `FiniteChain`, probabilities in state order or by label.
+        starts: Two states far apart. The curve is then for the worst start, and they give its lower bound.
+        statistic: A JAX function of one state, for a lower bound; or "learn", to train one. That is the
+            default where nothing better is known.
         times: The steps at which to bound the distance; by default every one, from 0.
         eps: The distance that counts as mixed, for choosing the start and when to stop.
+        max_steps: By default 100,000, or fewer for many chains with large states.
         confidence: The probability that all the bounds hold together.
         seed, progress, workers: As for `simulate`.
     """
     chains, seed = checks.whole("chains", chains, 2), checks.seed_or_fresh(seed)
     eps, risk = checks.fraction("eps", eps), 1 - checks.fraction("confidence", confidence)
-    open_ended = steps is None and times is None
-    if open_ended:
-        last = checks.whole("max_steps", max_steps, 0, checks.MAX_STEPS)
-    else:
-        chosen = checks.observation_times(steps, times)[1]
-        checks.require_memory(100 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
-        last = int(chosen[-1])
-    target = target_of(chain, start, start_law, eps)
-    states, notes = len(target.law), list(target.notes)
-    stretches = schedule.open_ended(last, risk, 2 * states) if open_ended else schedule.fixed(chosen, risk, 2 * states)
-    streamed = not open_ended and len(chosen) * 2 * states <= schedule.MOST_CELLS
-    settings = {"model": repr(chain), "start": target.model.start, "chains": chains, **environment()}
-    settings |= {"max_steps": last} if open_ended else {"steps": last}
-    run: Run | None = None
-    parts: list[tuple[np.ndarray, Bounds]] = []
+    chosen = None if steps is None and times is None else checks.observation_times(steps, times)[1]
+    if chosen is not None:
+        checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
+    known = knowledge_of(chain, start, start_law, starts, eps)
+    most = (
+        _step_limit(known, chains) if max_steps is None else checks.whole("max_steps", max_steps, 0, checks.MAX_STEPS)
+    )
+    limit = most if chosen is None else int(chosen[-1])
+    settings = {"model": repr(chain), "start": known.start, "chains": chains, **environment()}
+    settings["max_steps" if chosen is None else "steps"] = limit
+    alone = chosen is not None and statistic is None and len(known.statistics) == 1 and not known.waits
+    report = Progress(chains * limit if alone else None, progress)
+    question = Question(chains, chosen, eps, known.homogeneous, seed, itertools.count(), workers, report)
+    methods = _methods(question, known, known.witness if statistic is None else statistic)
+    for method in methods:
+        method.risk = risk / len(methods)
+    lagged: Lagged | None = None
 
-    def record(outcome: Outcome) -> np.ndarray:
-        """Add an outcome's bounds to the curve, and return the latest law that it saw."""
-        halves = outcome.totals[0].reshape(-1, 2, states)
-        parts.append((outcome.times, histograms.bounds(halves, target.law, stretch.risk)))
-        return halves[-1].sum(axis=0) / outcome.chains
-
-    def curve(used: int, complete: bool) -> Curve:
-        observed = np.concatenate([part[0] for part in parts])
+    def curve(complete: bool) -> Curve | None:
+        findings = [(method.name, found) for method in methods if (found := method.found())]
+        if not findings:
+            return None
+        used, last = min(found.chains for _, found in findings), max(found.times[-1] for _, found in findings)
+        observed = np.arange(last + 1) if chosen is None else checks.listed(chosen[: np.searchsorted(chosen, last) + 1])
+        best = _uncrossed(best_of(findings, observed, known.homogeneous), observed, known, used)
+        notes = _advice(known, methods, question, int(last)) if complete and best.upper.min() > eps else []
         return Curve(
             times=observed,
-            **histograms.tightened([part[1] for part in parts])._asdict(),
-            exact=target.exact(observed, used),
-            start=target.model.start,
+            **best._asdict(),
+            exact=known.exact(observed, used),
+            upper_estimate=lagged.curve(observed) if lagged else None,
+            estimated_mixing_time=lagged.mixing_time(eps) if lagged else None,
+            start=known.start,
             chains=used,
             confidence=float(confidence),
             eps=eps,
-            notes=notes,
+            homogeneous=known.homogeneous,
+            vouched=known.vouched,
+            notes=[*known.notes, *notes, *([lagged.note(eps)] if lagged else [])],
             seed=seed,
             settings=settings,
             complete=complete,
         )
 
-    def partial_curve() -> Curve | None:
-        outcome = run.so_far() if run else None
-        if outcome and len(outcome.times) and not (parts and outcome.times[0] <= parts[-1][0][-1]):
-            record(outcome)
-        return curve(outcome.chains if outcome else chains, False) if parts else None
+    with keeping(partial(curve, False)), report:
+        reach = 0
+        for method in methods:
+            reach = max(reach, method.explore(limit, reach))
+            limit = reach if method.settled else limit
+        if known.lagged:
+            lagged = Lagged.run(question, known.lagged, max(16, reach // 2), most)
+            reach = reach if lagged.unmet else max(reach, min(limit, math.ceil(1.5 * lagged.mixing_time(eps))))
+        for method in methods:
+            method.run(range(reach + 1) if chosen is None else chosen)
+        result = curve(True)
+        assert result is not None
+        return result
 
-    with keeping(partial_curve), Progress(None if open_ended else chains * last, progress) as report:
-        observer = histograms.HalvesTally(target.position, 2 * states, ())
-        options: dict[str, Any] = {"resident": not streamed, "every_step": times is None, "workers": workers}
-        run, settled = Run(target.model.kernel, observer, chains=chains, seed=seed, **options), False
-        for stretch in stretches:
-            latest = record(run.advance(stretch.times, int(stretch.times[-1]), report))
-            bounds = parts[-1][1]
-            settled |= bool(bounds.upper.min() <= eps)
-            stuck = target.floor(latest, chains) > eps
-            # Once no lower bound is above eps, only more chains could say more.
-            starved = histograms.noise_floor(target.law, chains, stretch.risk) > eps
-            if open_ended and stretch.ends_stage and (settled or stuck or (starved and bounds.lower[-1] <= eps)):
-                break
-        if not settled and not stuck:
-            notes.append(
-                f"{chains:,} chains are too few to show a distance below {eps:g} on {states:,} states. Run more."
-                if starved
-                else f"Not settled by step {parts[-1][0][-1]:,}. Raise {'max_steps' if open_ended else 'steps'}."
-            )
-        return curve(chains, True)
+
+def _step_limit(known: Knowledge, chains: int) -> int:
+    if known.statistics and known.statistics[0].sufficient:
+        return _MAX_STEPS
+    size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
+    return min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
+
+
+def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Method]:
+    methods: list[Method] = [Listed(question, one) for one in known.statistics]
+    if statistic is not None:
+        model, critic = known.model, _critic(statistic, known)
+        contrast = partial(Contrast, question, state=model.state, critic=critic)
+        if known.stationary:
+            methods += [contrast(one, stationary=known.stationary) for one in (model.kernel, known.rival) if one]
+        else:
+            methods.append(contrast(model.kernel, rival=known.rival))
+    return methods + [Wait(question, name, kernel) for name, kernel in known.waits.items()]
+
+
+def _critic(statistic: Any, known: Knowledge) -> Any:
+    if isinstance(statistic, str):
+        if statistic != LEARN:
+            raise ValueError(f'statistic must be a function of the state, or "{LEARN}", not {statistic!r}.')
+        return Learner
+    traced, value = bind_statistic(statistic, known.model)
+    if traced and traced.code.takes_time:
+        raise TypeError("statistic must be a function of the state alone, and take no t.")
+    if any(np.dtype(leaf.dtype).kind == "c" or not leaf.size for leaf in jax.tree.leaves(value)):
+        raise TypeError(f"statistic must return real numbers, and returned {value}.")
+    return partial(Given, traced)
+
+
+def _uncrossed(best: Best, times: np.ndarray, known: Knowledge, chains: int) -> Best:
+    row = int((best.lower - best.upper).argmax())
+    if known.vouched and best.lower[row] - best.upper[row] > intervals.deviation(chains, 1e-9):
+        raise ValueError(
+            f"At step {times[row]:,} the lower bound, {best.lower[row]:.3f} by {best.lower_method[row]}, is above the "
+            f"upper one, {best.upper[row]:.3f} by {best.upper_method[row]}. So one of these is false: "
+            f"{'; '.join(known.vouched)}."
+        )
+    lower, upper = np.minimum(best.lower, best.upper), np.maximum(best.lower, best.upper)
+    return best._replace(lower=lower, upper=upper, estimate=best.estimate.clip(lower, upper))
+
+
+def _advice(known: Knowledge, methods: list[Method], question: Question, last: int) -> list[str]:
+    """Why the mixing time has no upper bound, and what would give one."""
+    if not known.homogeneous or any(method.hopeless for method in methods):
+        return []
+    if not known.waits and not any(one.sufficient for one in known.statistics):
+        offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
+        return [f"Nothing gives an upper bound, so it is 1. A Chain gets one from {offers}."]
+    longer = f"Not settled by step {last:,}. Raise {'max_steps' if question.times is None else 'steps'}."
+    return [method.advice for method in methods if method.advice] or [longer]

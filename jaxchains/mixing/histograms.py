@@ -54,12 +54,3 @@ def noise_floor(target: np.ndarray, chains: int, risk: float) -> float:
         chains * target < 1, 2 * target * (1 - target) ** chains, np.sqrt(2 / np.pi * target * (1 - target) / chains)
     )
     return float(errors.sum() / 2 + intervals.deviation(chains, risk / 3))
-
-
-def tightened(parts: list[Bounds]) -> Bounds:
-    """Consecutive stretches as one curve, using that the distance from a stationary law never rises."""
-    lower, upper, estimate = map(np.concatenate, zip(*parts, strict=True))
-    lower, upper = np.maximum.accumulate(lower[::-1])[::-1], np.minimum.accumulate(upper)
-    # They can cross only when one of them has failed.
-    lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
-    return Bounds(lower, upper, estimate.clip(lower, upper))

@@ -30,3 +30,19 @@ def open_ended(limit: int, risk: float, cells: int) -> Iterator[Stretch]:
     while begin <= limit:
         yield from fixed(range(begin, min(end, limit) + 1), risk / (stage * (stage + 1)), cells)
         begin, end, stage = end + 1, 2 * end, stage + 1
+
+
+def landmarks(limit: int) -> Iterator[int]:
+    """The times at which a pilot run is looked at: 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on, and lastly `limit`."""
+    t = 0
+    while t < limit:
+        yield t
+        t += 1 << max(t.bit_length() - 2, 0)
+    yield limit
+
+
+def thinned(times: np.ndarray) -> np.ndarray:
+    """All of a few times. Of many, as few as leave each of the others within 0.3% before one of them."""
+    if len(times) <= 512:
+        return times
+    return times[np.diff(np.floor(256 * np.log2(times + 0.5)), append=np.inf) > 0]

@@ -52,15 +52,26 @@ def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, sta
     return label(ax, "step", name)
 
 
-def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, exact: np.ndarray | None, eps: float) -> Axes:
+def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict[str, np.ndarray], eps: float) -> Axes:
     """A total-variation curve."""
     [ax] = panels(ax)
     band = ax.fill_between(times, bounds.lower, bounds.upper, alpha=0.35, lw=0)
     [line] = ax.plot(times, bounds.values, lw=1.2, marker="." if len(times) <= 30 else "")
     legend = [(line, "estimate"), (band, bounds.names[0])]
-    if exact is not None:
-        legend.append((ax.plot(times, exact, "k--", lw=1)[0], "exact"))
+    legend += [(ax.plot(times, values, "k--", lw=1)[0], name) for name, values in beside.items()]
     legend.append((ax.axhline(eps, color="grey", lw=0.8, ls=":"), f"eps = {eps:g}"))
     ax.set_ylim(0, 1.02)
     whole_ticks(ax.xaxis)
     return label(ax, "step", bounds.quantity, legend)
+
+
+def cutoff(ax: Axes | None, family: list[tuple[np.ndarray, Estimates]]) -> Axes:
+    """Total-variation curves, each on its own scale of time."""
+    [ax] = panels(ax)
+    legend = []
+    for x, (_, [name], values, lower, upper) in family:
+        [line] = ax.plot(x, values, lw=1.2)
+        ax.fill_between(x, lower, upper, color=line.get_color(), alpha=0.25, lw=0)
+        legend.append((line, name))
+    ax.set(xlim=(0, 2), ylim=(0, 1.02))
+    return label(ax, "step / estimated mixing time", "total-variation distance", legend)

@@ -105,12 +105,14 @@ class BitKernel(SpinKernel):
             exactly = [some & ~more for some, more in pairwise(at_least)]
             masks = stored([exactly[u] | (0 if self.rough else exactly[degree - u]) for u in range(len(levels))])
             sites = (first + jnp.arange(width, dtype=jnp.int32)).astype(jnp.uint32)
+            # As in `ByteKernel.flips`, the uniform is turned over where the rarer outcome is down.
+            turned = np.uint32(0) if self.rough else stored(own ^ at_least[degree // 2 + 1])
 
             def compare(below: jax.Array, round_: Any) -> tuple[jax.Array, None]:
                 """From the least digit up: is the uniform below the threshold so far?"""
                 number, digit_planes = round_
                 site = (sites * len(planes) + number) * (_DIGITS_AT_ONCE // 2)
-                uniform = [word for pair in range(_DIGITS_AT_ONCE // 2) for word in keys.words(site + pair)]
+                uniform = [word ^ turned for pair in range(_DIGITS_AT_ONCE // 2) for word in keys.words(site + pair)]
                 for random, plane in zip(uniform, digit_planes, strict=True):
                     threshold = reduce(or_, [mask & bits for mask, bits in zip(masks, plane, strict=True)])
                     below = (~random & threshold) | (~(random ^ threshold) & below)
@@ -127,6 +129,9 @@ class BitKernel(SpinKernel):
 
     def accepted(self, block: Spins) -> jax.Array:
         return _count_bits(block.changed) / len(self.number)
+
+    def agree(self, block: Spins, other: Spins) -> jax.Array:
+        return ((self.differing(block, other, 1)[:, None] >> _LANE) & 1).ravel() == 0
 
     def better(self, block: Spins, best: Spins) -> Spins:
         lanes = stored(

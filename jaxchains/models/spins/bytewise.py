@@ -78,20 +78,26 @@ class ByteKernel(SpinKernel):
         energy = block.energy + 2 * _by_chain(aligned) if exact else _by_chain(self.energy(words))
         return Spins(words, words ^ block.words, energy)
 
-    def flips(self, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
-        """A word of decisions, from each lane's s x field. One loop makes the noise and uses all of it."""
+    def flips(self, up: jax.Array, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
+        """A word of decisions, from the word `up` and each lane's s x field. One loop makes and uses the noise."""
+        ratios = [slope[k] * aligned[k].astype(jnp.float32) for k in range(4)]
         if self.rough:
             first, second = keys.words(site)
-            noise = first, first >> 16, second, second >> 16
+            noise: Any = first, first >> 16, second, second >> 16
         else:
-            noise = *keys.words(2 * site), *keys.words(2 * site + 1)
+            # A small draw gives the rarer outcome. Turned over where that is down, it always means up, and so
+            # copies of a ferromagnet that share their noise stay in order.
+            falls = [((up >> SHIFTS[k]) & 1) ^ (ratios[k] > 0) for k in range(4)]
+            words = *keys.words(2 * site), *keys.words(2 * site + 1)
+            noise = tuple(word ^ -turned for word, turned in zip(words, falls, strict=True))
         rule = {"rough": self.rough, "heat_bath": not self.rough}
-        return packed(
-            [metropolis.accepts(slope[k] * aligned[k].astype(jnp.float32), noise[k], **rule) for k in range(4)]
-        )
+        return packed([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
 
     def accepted(self, block: Spins) -> jax.Array:
         return _by_chain(unpacked(block.changed).sum(axis=1)) / len(self.number)
+
+    def agree(self, block: Spins, other: Spins) -> jax.Array:
+        return _by_chain(unpacked(self.differing(block, other, 0))) == 0
 
     def better(self, block: Spins, best: Spins) -> Spins:
         lanes = stored(packed(_by_lane(block.energy < best.energy)))

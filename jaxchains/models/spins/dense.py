@@ -39,7 +39,9 @@ class DenseKernel(ByteKernel):
             def flip(fields: jax.Array, row: Any) -> Any:
                 site, sign, coupling = row
                 aligned = stored(sign * fields[site - sites[0]])
-                flipped = unpacked(stored(self.flips(aligned, keys, site, slope) * (site < len(self.number))))
+                flipped = unpacked(
+                    stored(self.flips(packed(sign > 0), aligned, keys, site, slope) * (site < len(self.number)))
+                )
                 change = stored(-2 * sign * flipped.astype(sign.dtype))
                 return fields + coupling[:, None, None] * change, (sign + change, jnp.where(flipped, aligned, 0))
 

@@ -113,8 +113,9 @@ class Ising(Problem):
         upper = self._upper.toarray() if dense else self._upper.tocsr()
 
         def energy(batch: np.ndarray) -> np.ndarray:
-            signs = batch.T.astype(float, order="C")
-            return -np.einsum("ij,ij->j", signs, upper @ signs + self._fields[:, None])
+            fields = (upper @ batch.T.astype(float, order="C")).T + self._fields
+            # Summed along rows, a state's cost does not depend on its batch.
+            return -np.multiply(batch, fields, order="C").sum(axis=1)
 
         batches = np.array_split(flat, 1 + flat.size // 2 ** (22 if dense else 19))
         energies = list(workers.in_order(energy, batches, cores()))
@@ -144,12 +145,16 @@ class Ising(Problem):
         # The spread of the energy holds up until the spins freeze.
         return 0.4 * math.sqrt(len(self)) * min(beta * float(np.median(self._local_scales)), 2.0)
 
-    def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray]:
+    def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray] | None:
         if len(self) > MOST_ENUMERATED:
-            raise ValueError(f"tv_curve lists the states of up to {MOST_ENUMERATED} spins, and this has {len(self):,}.")
+            return None
         places = 1 << np.arange(len(self), dtype=np.int32)
         states = np.where(np.arange(2 ** len(self), dtype=np.int32)[:, None] & places, np.int8(1), np.int8(-1))
         return lambda spins: jnp.where(spins > 0, places, 0).sum(), self.cost(states)
+
+    def extremes(self) -> tuple[int, int] | None:
+        """With no negative coupling, heat-bath sweeps keep every state between all spins down and all up."""
+        return (-1, 1) if (self._couplings.data >= 0).all() else None
 
     @cached_property
     def _upper(self) -> Matrix:

@@ -45,5 +45,10 @@ class SpinKernel(Mover):
         """The log ratio of a flip, for each unit of spin x field."""
         return jnp.maximum(-2 * self.unit * beta, -1e30).astype(jnp.float32)
 
+    def differing(self, block: Spins, other: Spins, axis: int) -> jax.Array:
+        """Words whose bits say which chains differ at some site. `axis` is that of the sites."""
+        sites = jax.lax.slice_in_dim(block.words ^ other.words, 0, len(self.number), axis=axis)
+        return jax.lax.reduce(sites, np.uint32(0), jax.lax.bitwise_or, [axis])
+
     def cost(self, block: Spins) -> jax.Array:
         return block.energy.astype(self.unit.dtype) * self.unit

@@ -86,7 +86,7 @@ class GraphKernel(ByteKernel):
             first = gather(self.spans[:, 0], tile)
             own = stored(self._rows(words, tile))
             sites = first + jnp.arange(len(own), dtype=jnp.int32)[:, None]
-            flips = self.flips([self._aligned(own, sums, tile, k) for k in range(4)], keys, sites, slope)
+            flips = self.flips(own, [self._aligned(own, sums, tile, k) for k in range(4)], keys, sites, slope)
             flips = stored(jnp.where(self._real(tile), flips, 0))
             gains = jnp.where(unpacked(flips), self._aligned(own, sums, tile, np.arange(4)), 0)
             return lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False), gains

@@ -1,0 +1,63 @@
+"""What is known about a chain, from which `tv_curve` chooses its methods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from jaxchains.engine.protocols import Kernel
+from jaxchains.engine.tracing import Traced
+from jaxchains.ensemble.model import Prepared
+
+WORST = "worst"
+LEARN = "learn"
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function of the state with the values 0..n-1, whose stationary `law` is known."""
+
+    name: str
+    kernel: Kernel  # which shows its value, unless `position` is given
+    law: np.ndarray
+    sufficient: bool  # whether its distance from that law is the chain's own
+    position: Traced | None = None
+    # From the histogram of so many chains, a distance below which the chain will never come.
+    floor: Callable[[np.ndarray, int], float] = lambda frequencies, chains: 0.0
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    model: Prepared
+    rival: Kernel | None = None  # from a second start, when the question is about the worst one
+    stationary: Kernel | None = None  # starts from the stationary law
+    statistics: list[Statistic] = field(default_factory=list)
+    witness: Any = None  # the `statistic` to use if the user gives none
+    # Kernels that show `Waiting`, by name. The distance is at most the chance that one is still waiting.
+    waits: dict[str, Kernel] = field(default_factory=dict)
+    lagged: Callable[[int], Kernel] | None = None  # pairs of which one runs so many steps ahead
+    homogeneous: bool = True  # then the distance never rises
+    # The exact curve at some times, given the number of chains, if it costs little or no more than the run.
+    exact: Callable[[np.ndarray, int], np.ndarray | None] = lambda times, chains: None
+    notes: list[str] = field(default_factory=list)
+    vouched: list[str] = field(default_factory=list)
+
+    @property
+    def start(self) -> Any:
+        return self.model.start if self.rival is None else WORST
+
+
+@runtime_checkable
+class Knowing(Protocol):
+    """A model that brings its own knowledge."""
+
+    def knowledge(self, start: Any) -> Knowledge: ...
+
+
+@runtime_checkable
+class Ordered(Protocol):
+    """A problem whose sampling sweeps, given the same noise, may keep states in order."""
+
+    def extremes(self) -> tuple[Any, Any] | None:
+        """The least and the greatest start, if they do."""

@@ -1,0 +1,85 @@
+"""A lower bound on the distance between two laws, from the histograms of two samples."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import intervals
+from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.protocols import PyTree, Slots, pytree
+from jaxchains.ensemble.observers.tally import Tally
+
+_PILOT_BINS = 32
+
+
+def numbers(statistic: Any, states: PyTree) -> jax.Array:
+    """A statistic's value as floats, of shape (chains, components)."""
+    leaves = jax.tree.leaves(statistic(states))
+    return jnp.concatenate([leaf.reshape(len(leaf), -1).astype(float) for leaf in leaves], axis=1)
+
+
+@pytree
+class RankTally(Tally):
+    """For each component, counts between its own edges among the even chains, then among the odd ones."""
+
+    edges: Any  # (components, bins / 2): the lower edge of each bin, padded with NaN
+
+    @property
+    def footprint(self) -> int:
+        return max(super().footprint, 4 * len(self.edges))
+
+    def values(self, states: PyTree, t: Any) -> jax.Array:
+        return numbers(self.statistic, states)
+
+    def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
+        components, bins = self.edges.shape
+        values, first = stored(values), jnp.arange(components, dtype=jnp.uint32) * bins
+        found = jnp.broadcast_to(first, values.shape)
+        for bit in reversed(range(bins.bit_length() - 1)):
+            found = stored(
+                jnp.where(values >= gather(self.edges.ravel(), found + (1 << bit)), found + (1 << bit), found)
+            )
+        return jnp.where(jnp.isnan(values), self.bins, found - first + (slots.index[:, None] & 1) * bins)
+
+
+def edges_for(reference: np.ndarray, others: np.ndarray, bins: int) -> np.ndarray:
+    """A bin for each value where they are few, and otherwise half the bins for the quantiles of each sample."""
+    edges = np.full((reference.shape[1], bins), np.nan, reference.dtype)
+    for row, samples in zip(edges, zip(reference.T, others.T, strict=True), strict=True):
+        chosen = np.unique(np.concatenate(samples))
+        if len(chosen) >= bins:
+            levels = np.arange(1, bins // 2) / (bins // 2)
+            chosen = np.unique([np.quantile(sample, levels, method="lower") for sample in samples])
+        row[: len(chosen) + 1] = -np.inf, *chosen
+    return edges
+
+
+def contrast(ours: np.ndarray, theirs: np.ndarray, risk: float) -> tuple[np.ndarray, np.ndarray]:
+    """A lower bound that fails with probability <= `risk` at any one time, and an estimate.
+
+    Counts have the shape (times, components, 2, bins). Each half of the chains chooses a component and a
+    set of its bins, which the other half scores. The two samples may be the same chains at two times.
+    """
+    counts = np.stack(np.broadcast_arrays(ours, theirs))
+    sizes = counts[:, :, 0].sum(axis=-1)
+    excess = np.subtract(*(counts / sizes[:, :, None, :, None]))
+    component = np.maximum(excess, 0).sum(axis=-1).argmax(axis=1)
+    time, half = np.ogrid[: len(excess), :2]
+    chosen = excess[time, component, half] > 0
+    inside, sizes = (counts[:, time, component, 1 - half] * chosen).sum(axis=-1), sizes[..., ::-1]
+    least = intervals.binomial_lower(inside[0], sizes[0], risk / 4)
+    most = 1 - intervals.binomial_lower(sizes[1] - inside[1], sizes[1], risk / 4)
+    return (least - most).mean(axis=1).clip(0), np.subtract(*(inside / sizes)).mean(axis=1)
+
+
+def apparent_distance(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The estimate of `contrast`, for two small samples of shape (chains, components)."""
+    edges = edges_for(theirs, ours, _PILOT_BINS)
+
+    def counts(sample: np.ndarray) -> list[list[np.ndarray]]:
+        found = [np.searchsorted(row, column, "right") - 1 for row, column in zip(edges, sample.T, strict=True)]
+        return [[np.bincount(bins[half::2], minlength=_PILOT_BINS) for half in (0, 1)] for bins in found]
+
+    return float(contrast(np.array([counts(ours)]), np.array([counts(theirs)]), 0.5)[1][0])

@@ -1,0 +1,99 @@
+"""The three shuffles. A state is the cards from the top, numbered from 0; the default start is in order."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.finite import evolution
+from jaxchains.finite.evolution import distance
+from jaxchains.models.decks import kernels, laws, statistics, stopping
+from jaxchains.models.symmetric import GroupWalk, Reading
+
+_MOST_CARDS = 2**15
+_MOST_FOR_CYCLE_TYPES = 60  # cards, which have a million of them
+_MOST_FOR_EXACT_TRANSPOSITIONS = 30
+
+
+class Shuffle(GroupWalk):
+    def __init__(self, cards: int = 52) -> None:
+        self.size = checks.whole("cards", cards, 1, _MOST_CARDS)
+        self._what = f"an order of the cards 0 to {self.size - 1:,}"
+
+    def stationary(self, key: jax.Array) -> jax.Array:
+        return jax.random.permutation(key, self.size)
+
+    def _home(self) -> np.ndarray:
+        return np.arange(self.size, dtype=np.int32)
+
+    def _are_states(self, states: np.ndarray) -> bool:
+        return bool((np.sort(states, axis=1) == self._home()).all())
+
+
+class Riffle(Shuffle):
+    """The Gilbert-Shannon-Reeds riffle: a binomial cut, and the two packets interleaved uniformly."""
+
+    kernel, rule = kernels.RiffleKernel, stopping.AllToldApart()
+
+    def _readings(self) -> list[Reading]:
+        law = np.exp(laws.log_rising_sequences(self.size))
+        return [Reading("rising sequences", statistics.rising_sequences, law, True)]
+
+    def _distances(self, times: np.ndarray) -> np.ndarray:
+        uniform = self._readings()[0].law
+        return np.array([distance(laws.rising_sequences_after(self.size, t), uniform) for t in times.tolist()])
+
+
+class TopToRandom(Shuffle):
+    """The top card goes to a uniform place, which may be the top."""
+
+    kernel = kernels.TopToRandomKernel
+
+    def __init__(self, cards: int = 52) -> None:
+        super().__init__(cards)
+        self.rule = stopping.BottomCardInserted(self.size)
+
+    def _readings(self) -> list[Reading]:
+        return [Reading("bottom cards in order", statistics.bottom_run, np.exp(laws.log_bottom_run(self.size)), True)]
+
+    def _distances(self, times: np.ndarray) -> np.ndarray:
+        uniform = self._readings()[0].law
+        return np.array([distance(law, uniform) for law in laws.bottom_runs_after(self.size, times)])
+
+    def classical_bounds(self, times: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bounds on the distance with which Aldous and Diaconis proved its cutoff.
+
+        Below: until the a-th card from the bottom reaches the top, those a cards are in order, which has the
+        chance 1 / a! in a uniform deck; the best a is taken. Above: the coupon collector's n (1 - 1/n)^t.
+        """
+        distinct = checks.listed(checks.observation_times(None, times)[1])
+        by_chance = np.exp(-laws.log_factorials(self.size))
+        lower = [(law[::-1].cumsum()[::-1] - by_chance).max() for law in laws.untouched(self.size, distinct + 1)]
+        upper = np.minimum(1, self.size * (1 - 1 / self.size) ** np.asarray(times))
+        return np.clip(lower, 0, 1)[np.searchsorted(distinct, times)], upper
+
+
+class RandomTranspositions(Shuffle):
+    """Two cards are chosen independently, so that they may be the same, and trade places."""
+
+    kernel, rule = kernels.TranspositionKernel, stopping.AllMarked()
+
+    def _readings(self) -> list[Reading]:
+        fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), False)
+        if self.size > _MOST_FOR_CYCLE_TYPES:
+            return [fixed]
+        return [Reading("cycle type", statistics.cycle_type, laws.cycle_types(self.size), True), fixed]
+
+    def _is_cheap(self, last: int) -> bool:
+        return self.size <= _MOST_FOR_EXACT_TRANSPOSITIONS and last <= 10**4
+
+    def _distances(self, times: np.ndarray) -> np.ndarray:
+        if self.size > _MOST_FOR_EXACT_TRANSPOSITIONS:
+            raise ValueError(
+                f"The exact distance is computed for up to {_MOST_FOR_EXACT_TRANSPOSITIONS} cards. tv_curve bounds it."
+            )
+        uniform = laws.cycle_types(self.size)
+        in_order = np.eye(1, len(uniform), len(uniform) - 1)[0]
+        later = evolution.laws_at(laws.transpositions_on_cycle_types(self.size), in_order, times.tolist())
+        return np.array([distance(law, uniform) for law in later])

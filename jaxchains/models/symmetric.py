@@ -1,0 +1,121 @@
+"""Random walks on a group: from every start they mix alike, towards the uniform law."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
+from jaxchains.engine.random import Keys
+from jaxchains.engine.tracing import KEY, Traced, trace
+from jaxchains.ensemble.model import Prepared
+from jaxchains.mixing.knowledge import Knowledge, Statistic
+from jaxchains.mixing.waits import Rule, Stopped
+
+_CHEAP = 10**8  # steps x size, for an exact curve beside the bounds
+
+
+class Reading(NamedTuple):
+    """A statistic of a kernel's block that began at home, with its uniform law."""
+
+    name: str
+    of_block: Callable[[jax.Array], jax.Array]
+    law: np.ndarray
+    sufficient: bool
+
+
+@pytree
+class WalkKernel(Kernel):
+    origin: Traced | np.ndarray
+    size: int = static()
+
+    def first_states(self, keys: Keys) -> jax.Array:
+        """Of shape (size, chains)."""
+        if isinstance(self.origin, Traced):
+            return self.origin(keys).T
+        return jax.lax.broadcast_in_dim(self.origin, (self.size, len(keys.low)), [0])
+
+
+@pytree
+class Read(Wrapper):
+    of_block: Callable[[jax.Array], jax.Array] = static()
+
+    def show(self, block: PyTree) -> jax.Array:
+        return self.of_block(block)
+
+
+class GroupWalk(ABC):
+    """`start` is a state, "random" for a uniform one, or a function `start(key)`."""
+
+    size: int
+    kernel: type[WalkKernel]
+    rule: Rule  # its strong stationary time
+    _what: str  # a state is
+
+    @abstractmethod
+    def stationary(self, key: jax.Array) -> jax.Array:
+        """A uniform state."""
+
+    @abstractmethod
+    def _home(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _are_states(self, states: np.ndarray) -> bool: ...
+
+    @abstractmethod
+    def _readings(self) -> list[Reading]: ...
+
+    @abstractmethod
+    def _distances(self, times: np.ndarray) -> np.ndarray:
+        """At sorted distinct times."""
+
+    def _is_cheap(self, last: int) -> bool:
+        return last * self.size <= _CHEAP
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.size})"
+
+    def distance(self, times: Any) -> Any:
+        """The exact total-variation distance from uniform at these steps, from any fixed start."""
+        distinct = checks.listed(checks.observation_times(None, times)[1])
+        return self._distances(distinct)[np.searchsorted(distinct, times)]
+
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        if start_law is not None or params is not None:
+            raise TypeError(f"{self!r} takes no start_law= or params=. Give start= a function start(key).")
+        home, record = self._home(), "random"
+        if isinstance(start, str) and start == "random":
+            start = self.stationary
+        origin: Any = home if start is None else start
+        if callable(start):
+            origin = trace(start, "start", {"key": KEY}, None)
+            # A user's function is tried on a few keys, since checking every deck would cost more than its run.
+            words = np.arange(16, dtype=np.uint32)
+            examples = home[None] if start == self.stationary else np.asarray(origin(Keys(words, words)))
+        else:
+            examples = np.asarray(origin)[None]
+        if examples.shape[1:] != home.shape or not self._are_states(examples):
+            raise ValueError(f'start must be {self._what}, a function start(key) that returns one, or "random".')
+        if not callable(start):
+            origin = record = examples[0].astype(np.int32)
+        return Prepared(self.kernel(origin, self.size), jax.ShapeDtypeStruct(home.shape, np.int32), record)
+
+    def knowledge(self, start: Any) -> Knowledge:
+        model, home = self.prepare(start), self.prepare().kernel
+        fixed = not isinstance(model.start, str)
+        # Relative to its start, a chain from any fixed state is the chain from home.
+        statistics = [
+            Statistic(name, Read(home if fixed else model.kernel, of_block), law, sufficient and fixed)
+            for name, of_block, law, sufficient in self._readings()
+        ]
+        return Knowledge(
+            model,
+            stationary=self.prepare("random").kernel,
+            statistics=statistics,
+            waits={"stopping time": Stopped(home, self.rule)},
+            exact=lambda times, _: self._distances(times) if fixed and self._is_cheap(int(times[-1])) else None,
+            notes=["Every fixed start gives this curve."] * fixed,
+        )
