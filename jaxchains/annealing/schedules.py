@@ -33,7 +33,7 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
     if callable(schedule):
         if betas is not None:
             raise TypeError("A schedule given as a function sets its own temperatures, so it takes no betas=.")
-        return lambda fractions, sweeps, length: _from_temperatures(schedule, sweeps)
+        return lambda fractions, sweeps, length: from_temperatures(schedule, sweeps)
     if schedule is None and betas is None:
         # Geometric, with a short melt before and a short freeze after, which serve problems of many scales.
         knots = -np.log(scale())
@@ -46,7 +46,7 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
     return lambda fractions, sweeps, length: _SHAPES[name](first, last, fractions, length)
 
 
-def _from_temperatures(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray:
+def from_temperatures(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray:
     try:
         # At a fixed size, or a JAX function would be compiled again for each length of stage.
         padded = np.pad(sweeps, (0, -len(sweeps) % 1024), mode="edge")

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from jaxchains.checks import Notice
+from jaxchains.finite.analysis import Analysis
 from jaxchains.results.archive import replacing
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import Result
@@ -26,7 +27,8 @@ _SPELLINGS = [
     (r"\babsorbing=\[(.*?)\]", lambda match: " ".join(f"--absorbing {name}" for name in match[1].split(", "))),
     (r", or start_law=, their probabilities", ""),
     (r"\bGive either start=", "Give --start"),
-    (r"(?: to| for) tv_curve", ""),
+    (r" for tv_curve", ""),
+    (r"\btv_curve\b", "`jaxchains mix`"),
     (r"\b(start|column|steps|times|kind|directed|draws|warmup)=", r"--\1"),
 ]
 
@@ -83,7 +85,15 @@ def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool)
         if plot:
             _draw(result, plot)
     finally:
-        click.echo(json.dumps(result.to_dict()) if as_json else repr(result))
+        click.echo(json.dumps(result.to_dict()) if as_json else _printed(result))
+
+
+def _printed(result: Result) -> str:
+    """Its text, in which the notes name options too."""
+    text = repr(result)
+    for note in result.notes if isinstance(result, Analysis) else ():
+        text = text.replace(note, _spelled(note))
+    return text
 
 
 def _write(result: Result, path: Path) -> None:

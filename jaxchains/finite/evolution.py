@@ -1,6 +1,5 @@
-"""Exact laws at later times, and the start that is slowest to approach stationarity."""
+"""Exact laws at later times, and when they come near their limit."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,28 +8,37 @@ import numpy as np
 from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, entries, is_sparse
 
 MOST_FOR_WORST_START = 2000  # states
-_LONGEST_DOUBLING = 40
+_MOST_WORK = 10**11  # multiplications in an answer whose length is known: a minute or two
+_MOST_SEARCH = 2 * 10**9  # and in stepping towards a time that is not
+_LONGEST_DOUBLING = 400
+_POWER_BYTES = 2**31
+REMEDY = "tv_curve bounds the distance from stationarity by simulation, and simulate estimates laws."
 
 
 def laws_at(matrix: Matrix, law: np.ndarray, times: Iterable[int]) -> Iterator[np.ndarray]:
-    """The law at each of the increasing `times`, from `law` at time 0."""
-    now = 0
+    """The law at each of the increasing `times`, from `law` at time 0. `law` may have a row for each of several."""
+    now, rows = 0, law.size // matrix.shape[0]
     forward = as_sparse(matrix.T) if is_sparse(matrix) else matrix.T
     for time in times:
         gap, now = time - now, time
-        if gap > 1 and _squaring_cost(matrix, gap) < _stepping_cost(matrix, gap):
+        if gap > 1 and _squaring_cost(matrix, gap, rows) < _stepping_cost(matrix, gap, rows):
             for bit, power in zip(reversed(f"{gap:b}"), _squares(as_dense(matrix)), strict=False):
                 law = law @ power if bit == "1" else law
         else:
             for _ in range(gap):
-                law = forward @ law
+                law = (forward @ law.T).T
         yield law
 
 
-def cost_of_laws_at(matrix: Matrix, times: np.ndarray) -> float:
+def cost_of_laws_at(matrix: Matrix, times: np.ndarray, rows: int = 1) -> float:
     """Roughly the multiplications that `laws_at` is worth, Python's overhead included."""
     gaps = np.diff(times, prepend=0)
-    return float(np.minimum(_stepping_cost(matrix, gaps), _squaring_cost(matrix, gaps)).sum())
+    return float(np.minimum(_stepping_cost(matrix, gaps, rows), _squaring_cost(matrix, gaps, rows)).sum())
+
+
+def require_affordable(cost: float, what: str) -> None:
+    if cost > _MOST_WORK:
+        raise ValueError(f"{what} would take {cost:.0e} operations, and the limit is {_MOST_WORK:.0e}. {REMEDY}")
 
 
 def distance(laws: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -38,27 +46,47 @@ def distance(laws: np.ndarray, target: np.ndarray) -> np.ndarray:
     return abs(laws - target).sum(axis=-1) / 2
 
 
-def worst_start(matrix: Matrix, stationary: np.ndarray, eps: float) -> tuple[int, float]:
-    """The state that is last to come within `eps` of stationarity, and when it does (inf: not in 2^40 steps).
+def last_to_arrive(matrix: Matrix, laws: np.ndarray, target: np.ndarray, eps: float) -> tuple[int, int]:
+    """Which row of `laws` is last to come within `eps` of the stationary `target`, and when it does."""
+    if len(laws) == 1:
+        states = len(target)
+        work = _MOST_SEARCH if states > MOST_FOR_WORST_START else _squaring_cost(matrix, 1000, 1)
+        most = int(work / (_stepping_cost(matrix, 1, 1) + 3 * states))
+        for time, law in enumerate(laws_at(matrix, laws[0], range(most + 1))):
+            if distance(law, target) <= eps:
+                return 0, time
+        if states > MOST_FOR_WORST_START:
+            raise ValueError(
+                f"The chain is not within {eps:g} after {most:,} steps, which is as far as its {states:,} states are "
+                f"followed exactly. {REMEDY}"
+            )
+    return _by_bisection(as_dense(matrix), laws, target, eps)
 
-    From every start the distance never rises, so that time is found by doubling and then bisecting.
-    """
-    starts, laws = np.arange(len(stationary)), np.eye(len(stationary))
-    if distance(laws, stationary).max() <= eps:
-        return int(stationary.argmin()), 0
+
+def _by_bisection(matrix: np.ndarray, laws: np.ndarray, target: np.ndarray, eps: float) -> tuple[int, int]:
+    """From every start the distance never rises, so its time is found by doubling and then bisecting."""
+    starts, time = np.arange(len(laws)), 0
+
+    def advanced(power: np.ndarray, steps: int) -> bool:
+        """Go on by `steps` with the starts that are still far then, if there are any."""
+        nonlocal starts, laws, time
+        later = laws @ power
+        if (far := distance(later, target) > eps).any():
+            starts, laws, time = starts[far], later[far], time + steps
+        return bool(far.any())
+
+    if (first := distance(laws, target)).max() <= eps:
+        return int(first.argmax()), 0
     powers: list[np.ndarray] = []
-    for power in _squares(as_dense(matrix)):
-        if (far := distance(power, stationary)).max() <= eps:
+    for level, power in enumerate(_squares(matrix)):
+        if not advanced(power, 2**level):
             break
         powers.append(power)
-        if len(powers) > _LONGEST_DOUBLING:
-            return int(far.argmax()), math.inf
-    time = 0
+        if level == min(_LONGEST_DOUBLING, _POWER_BYTES // matrix.nbytes):
+            raise ValueError(f"The chain is not within {eps:g} after {time:.0e} steps, which is as far as is followed.")
     for level, power in reversed(list(enumerate(powers))):
-        later = laws @ power if time else power
-        if (far := distance(later, stationary) > eps).any():
-            starts, laws, time = starts[far], later[far], time + 2**level
-    return int(starts[distance(laws, stationary).argmax()]), time + 1
+        advanced(power, 2**level)
+    return int(starts[distance(laws, target).argmax()]), time + 1
 
 
 def _squares(matrix: np.ndarray) -> Iterator[np.ndarray]:
@@ -70,10 +98,16 @@ def _squares(matrix: np.ndarray) -> Iterator[np.ndarray]:
         matrix /= matrix.sum(axis=1, keepdims=True)  # or rounding would double with each square
 
 
-def _stepping_cost(matrix: Matrix, gap: Any) -> Any:
-    return gap * (entries(matrix).size + 3000.0)
+def product_cost(matrix: Matrix, rows: int) -> float:
+    """Of `rows` laws times the matrix. A product of dense matrices runs some 20 times as fast as the others."""
+    return entries(matrix).size * (rows if is_sparse(matrix) else max(1, rows / 20)) + 3000.0
 
 
-def _squaring_cost(matrix: Matrix, gap: Any) -> Any:
+def _stepping_cost(matrix: Matrix, gap: Any, rows: int) -> Any:
+    return gap * product_cost(matrix, rows)
+
+
+def _squaring_cost(matrix: Matrix, gap: Any, rows: int) -> Any:
     states = matrix.shape[0]
-    return np.log2(gap + 2.0) * (states**3 / 20 + 20_000 if states <= MOST_FOR_WORST_START else np.inf)
+    each = states**2 * (states + rows) / 20 + 20_000 if states <= MOST_FOR_WORST_START else np.inf
+    return np.log2(gap + 2.0) * each

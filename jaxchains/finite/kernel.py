@@ -44,6 +44,36 @@ class MatrixKernel(Kernel):
         return bool(self.absorbing.any())
 
 
+@pytree
+class InhomogeneousKernel(Kernel):
+    """Steps by a table that has the matrices of successive times one above the other."""
+
+    inner: MatrixKernel
+    states: Any
+    length: Any  # the number of matrices
+    last: Any  # the last time at which there is a state
+
+    def start(self, keys: Keys) -> tuple[jax.Array, jax.Array]:
+        block = self.inner.start(keys)
+        return block, jnp.zeros(block.shape, bool)
+
+    def draw(self, keys: Keys) -> tuple[jax.Array, Keys]:
+        return self.inner.draw(keys)
+
+    def step(self, block: Any, noise: tuple[jax.Array, Keys], t: jax.Array) -> tuple[jax.Array, jax.Array]:
+        rows = block[0] + (t % self.length).astype(jnp.uint32) * self.states
+        return self.inner.step(rows, noise, t), block[1] | (t >= self.last)
+
+    def show(self, block: Any) -> jax.Array:
+        return self.inner.show(block[0])
+
+    def faulty(self, block: Any) -> jax.Array:
+        return block[1]
+
+    def describe_fault(self, block: Any, slot: int) -> str:
+        return f"the chain has matrices for {self.length:,} steps only. Give it more, or repeat them with cyclic=True."
+
+
 def step_from_key(table: Table, states: int, key: jax.Array, state: Any) -> jax.Array:
     row, valid = _checked(state, states)
     high, low = jax.random.bits(key, (2, *row.shape), jnp.uint32)

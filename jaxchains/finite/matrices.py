@@ -24,7 +24,15 @@ def is_sparse(matrix: Any) -> bool:
 def as_sparse(matrix: Matrix) -> Matrix:
     from scipy.sparse import csr_array
 
-    return csr_array(matrix)
+    if is_sparse(matrix):
+        return csr_array(matrix)
+    # SciPy would go by way of coordinates, which takes several times as long.
+    rows, columns = matrix.shape
+    stored = np.flatnonzero(matrix != 0)
+    starts = np.searchsorted(stored, np.arange(rows + 1) * columns)
+    index = np.int32 if matrix.size < 2**31 else np.int64
+    targets = stored - np.repeat(np.arange(rows) * columns, np.diff(starts))
+    return csr_array((matrix.ravel()[stored], targets.astype(index), starts.astype(index)), matrix.shape)
 
 
 def as_dense(matrix: Matrix) -> np.ndarray:
@@ -34,6 +42,41 @@ def as_dense(matrix: Matrix) -> np.ndarray:
 def entries(matrix: Matrix) -> np.ndarray:
     """The stored entries, as a flat view."""
     return matrix.data if is_sparse(matrix) else matrix.reshape(-1)
+
+
+def like(model: Matrix, matrix: Matrix) -> Matrix:
+    """`matrix`, sparse if `model` is and otherwise dense."""
+    return as_sparse(matrix) if is_sparse(model) else as_dense(matrix)
+
+
+def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
+    """A copy with each row times its factor. A sparse one stores no zeros."""
+    if not is_sparse(matrix):
+        return matrix * factors[:, None]
+    scaled = as_sparse(matrix).copy()
+    scaled.data *= np.repeat(factors, np.diff(scaled.indptr))
+    scaled.eliminate_zeros()
+    return scaled
+
+
+def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
+    if not is_sparse(matrix):
+        return matrix + np.diag(diagonal)
+    from scipy.sparse import diags_array
+
+    return as_sparse(matrix + diags_array(diagonal.astype(float)))
+
+
+def off_diagonal(matrix: Matrix) -> Matrix:
+    return plus_diagonal(matrix, -matrix.diagonal())
+
+
+def back_entries(graph: Matrix) -> np.ndarray:
+    """For each stored entry (i, j) of a CSR matrix, its entry (j, i)."""
+    back = as_sparse(graph.T)
+    if np.array_equal(back.indptr, graph.indptr) and np.array_equal(back.indices, graph.indices):
+        return back.data
+    return back[np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr)), graph.indices]
 
 
 def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
@@ -54,8 +97,8 @@ def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
         )
     names = Labels(labels, matrix.shape[0])
     values = entries(matrix)
-    if (wrong := ~np.isfinite(values) | (values < 0)).any():
-        first = int(wrong.argmax())
+    if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
+        first = int((~np.isfinite(values) | (values < 0)).argmax())
         if is_sparse(matrix):
             row, column = int(np.searchsorted(matrix.indptr, first, "right")) - 1, matrix.indices[first]
         else:
@@ -80,7 +123,9 @@ def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) ->
 def normalised(matrix: Matrix) -> Matrix:
     """Each row divided by its sum, in place. Rows that are right to rounding stay as they were given."""
     sums = matrix.sum(axis=1)
-    sums[abs(sums - 1) < 1e-15] = 1
+    if (right := abs(sums - 1) < 1e-15).all():
+        return matrix
+    sums[right] = 1
     if is_sparse(matrix):
         matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
     else:
@@ -101,13 +146,7 @@ def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
             f"No move out of {listing(stuck)} is recorded. If the chain stays there, say so with "
             f"absorbing={stuck if len(stuck) <= 3 else True}."
         )
-    if not empty.any():
-        return counts
-    if not is_sparse(counts):
-        return counts + np.diag(empty)
-    from scipy.sparse import diags_array
-
-    return as_sparse(counts + diags_array(empty.astype(float)))
+    return plus_diagonal(counts, empty) if empty.any() else counts
 
 
 def law(values: Any, labels: Labels, what: str) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Where a chain ends up: its recurrent classes, with the law and period of each."""
+"""Where a chain ends up: its classes, with the law and period of each recurrent one."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -6,49 +10,170 @@ from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite import matrices, stationary, structure
 from jaxchains.finite.matrices import Matrix
 
+_BALANCED = 1e-13  # in log flow, for detailed balance to give the law
+_REVERSIBLE = 1e-9  # and for a chain to be called reversible
+_NEAR_UNDERFLOW = 1e-250
+
 
 class Recurrence:
+    """Recurrent classes are numbered from 0, in the order of their first states."""
+
     def __init__(self, matrix: Matrix, labels: Labels) -> None:
         self._matrix, self._labels = matrix, labels
-        self.classes = structure.recurrent_classes(matrix)
         self._solved: dict[int, np.ndarray] = {}
+        if matrices.is_sparse(matrix) or not matrix.all():
+            self.component, self.closed = structure.classes(self.graph)
+        else:
+            self.component, self.closed = np.zeros(labels.count, np.int32), np.ones(1, bool)
+        self.recurrent = self.closed[self.component]
+        # The recurrent states class by class, and where each class begins among them.
+        self._members, self._starts = self._grouped(self.closed)
+        self.count = len(self._starts) - 1
+
+    @cached_property
+    def graph(self) -> Matrix:
+        return matrices.as_sparse(self._matrix)
+
+    @cached_property
+    def classes(self) -> list[np.ndarray]:
+        return self._split(self._members, self._starts)
+
+    @cached_property
+    def number(self) -> np.ndarray:
+        """Each state's recurrent class, or -1."""
+        return np.where(self.recurrent, (np.cumsum(self.closed) - 1)[self.component], -1)
+
+    def named(self, chosen: np.ndarray) -> list[list[Any]]:
+        """The labels in each of the communicating classes that the mask `chosen` picks."""
+        members, starts = self._grouped(chosen)
+        return self._split(self._labels_at(members), starts)
+
+    def reached(self, start_law: np.ndarray) -> np.ndarray:
+        """The numbers of the classes in which the chain can end."""
+        if self.count == 1:
+            return np.zeros(1, int)
+        return np.flatnonzero(structure.reachable(self.graph, np.flatnonzero(start_law))[self._roots])
 
     def only_class(self, start_law: np.ndarray | None = None) -> int:
         """The number of the one class there is, or of the one that can be reached from `start_law`."""
-        numbers = list(range(len(self.classes)))
-        if start_law is not None and len(numbers) > 1:
-            reached = structure.reachable(self._matrix, np.flatnonzero(start_law))
-            numbers = [number for number in numbers if reached[self.classes[number][0]]]
+        numbers = np.arange(self.count) if start_law is None else self.reached(start_law)
         if len(numbers) > 1:
-            members = listing([self._labels.names[self.classes[number][0]] for number in numbers])
+            members = listing(self._labels_at(self._roots[numbers]))
             raise ValueError(
                 f"The chain{' from this start' * (start_law is not None)} can end in {len(numbers):,} recurrent "
                 f"classes, those of the states {members}, so it has no single stationary law. stationary_laws has "
                 "one for each class, and for tv_curve a start= inside a class picks that one."
             )
-        return numbers[0]
+        return int(numbers[0])
+
+    # Laws
 
     def law(self, number: int) -> np.ndarray:
-        law = np.zeros(self._labels.count)
-        law[self.classes[number]] = self._masses(number)
-        return law
+        return self.mixture(np.arange(self.count) == number)
+
+    def mixture(self, weights: np.ndarray) -> np.ndarray:
+        """The sum of the classes' stationary laws, each times its weight."""
+        masses = np.ones(self._labels.count)
+        unsolved = (weights > 0) & (np.diff(self._starts) > 1)
+        if matrices.is_sparse(self._matrix) and self._labels.count > 256 and unsolved.any():
+            masses, unsolved = np.exp(self.log_masses), unsolved & (self._imbalance > _BALANCED)
+        for number in np.flatnonzero(unsolved).tolist():
+            if number not in self._solved:
+                self._solved[number] = self._solve(number)
+            masses[self._states(number)] = self._solved[number]
+        return np.where(self.recurrent, masses * weights[self.number], 0)
 
     def laws(self) -> Matrix:
+        masses = self.mixture(np.ones(self.count))
+        if not matrices.is_sparse(self._matrix):
+            return masses * (self.number == np.arange(self.count)[:, None])
         from scipy.sparse import csr_array
 
-        masses = np.concatenate([self._masses(number) for number in range(len(self.classes))])
-        starts = np.cumsum([0, *map(len, self.classes)])
-        laws = csr_array((masses, np.concatenate(self.classes), starts), shape=(len(self.classes), self._labels.count))
-        return laws if matrices.is_sparse(self._matrix) else laws.toarray()
+        return csr_array((masses[self._members], self._members, self._starts), (self.count, len(masses)), copy=True)
+
+    def _solve(self, number: int) -> np.ndarray:
+        states = self._states(number)
+        law = stationary.solve(structure.restricted(self._matrix, states))
+        # Mass could be lost beyond a barrier that underflows, but not in logarithms.
+        if law.min() < _NEAR_UNDERFLOW and self._imbalance[number] <= _BALANCED:
+            return np.exp(self.log_masses[states])
+        return law
+
+    # Detailed balance
+
+    @property
+    def is_reversible(self) -> bool:
+        return bool(self.recurrent.all() and self._imbalance.max() <= _REVERSIBLE)
+
+    @cached_property
+    def log_masses(self) -> np.ndarray:
+        """Of each state within its class, where that class is reversible."""
+        logs, sizes = np.zeros(self._labels.count), np.diff(self._starts)
+        grouped = self._balance[0][self._members]
+        grouped -= np.repeat(np.maximum.reduceat(grouped, self._starts[:-1]), sizes)
+        logs[self._members] = grouped - np.repeat(np.log(np.add.reduceat(np.exp(grouped), self._starts[:-1])), sizes)
+        return logs
+
+    @cached_property
+    def _imbalance(self) -> np.ndarray:
+        return self._by_class(np.maximum, self._balance[1])
+
+    @cached_property
+    def _balance(self) -> tuple[np.ndarray, np.ndarray]:
+        return stationary.from_detailed_balance(self.graph, self._forest)
+
+    # Periods
+
+    @cached_property
+    def periods(self) -> np.ndarray:
+        """Of each class: the gcd of the lengths of its cycles."""
+        if self._by_class(np.maximum, self._matrix.diagonal()).all():
+            return np.ones(self.count, np.int64)
+        graph, depth = self.graph, self._depths
+        detours = np.repeat(depth + 1, np.diff(graph.indptr)) - depth[graph.indices]
+        return abs(self._by_class(np.gcd, np.gcd.reduceat(detours, graph.indptr[:-1])))
 
     def period(self, number: int) -> int:
-        return int(self.phases(number).max()) + 1
+        return int(self.periods[number])
 
     def phases(self, number: int) -> np.ndarray:
-        return structure.phases(structure.restricted(self._matrix, self.classes[number]))
+        """The cyclic class of each of its states, from 0 to one less than the period."""
+        states, period = self._states(number), self.period(number)
+        return self._depths[states] % period if period > 1 else np.zeros(len(states), np.int64)
 
-    def _masses(self, number: int) -> np.ndarray:
-        states = self.classes[number]
-        if len(states) > 1 and number not in self._solved:
-            self._solved[number] = stationary.solve(structure.restricted(self._matrix, states))
-        return self._solved.get(number, np.ones(1))
+    def cyclic_classes(self, number: int) -> list[list[Any]]:
+        phases = self.phases(number)
+        members = self._states(number)[np.argsort(phases, kind="stable")]
+        return self._split(self._labels_at(members), np.append(0, np.bincount(phases).cumsum()))
+
+    @cached_property
+    def _depths(self) -> np.ndarray:
+        return structure.path_sums(self._forest, np.ones(self._labels.count, np.int64))
+
+    @cached_property
+    def _forest(self) -> np.ndarray:
+        return structure.forest(self.graph, self._roots)
+
+    # Groups of states
+
+    @property
+    def _roots(self) -> np.ndarray:
+        return self._members[self._starts[:-1]]
+
+    def _states(self, number: int) -> np.ndarray:
+        return self._members[self._starts[number] : self._starts[number + 1]]
+
+    def _by_class(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return operation.reduceat(values[self._members], self._starts[:-1])
+
+    def _grouped(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        members = np.flatnonzero(chosen[self.component])
+        sizes = np.bincount(self.component)[chosen]
+        return members[np.argsort(self.component[members], kind="stable")], np.append(0, sizes.cumsum())
+
+    def _labels_at(self, states: np.ndarray) -> list[Any]:
+        return list(map(self._labels.names.__getitem__, states.tolist()))
+
+    @staticmethod
+    def _split(items: Any, starts: np.ndarray) -> list[Any]:
+        return [items[begin:end] for begin, end in pairwise(starts.tolist())]

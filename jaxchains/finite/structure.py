@@ -1,43 +1,75 @@
-"""What follows from which transitions are possible: classes and period."""
+"""What follows from which transitions are possible: classes, paths and periods. Graphs are CSR."""
 
 import numpy as np
 
-from jaxchains.finite.matrices import Matrix, as_sparse
+from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
 
 
-def recurrent_classes(matrix: Matrix) -> list[np.ndarray]:
-    """The closed communicating classes, in the order of their first states."""
+def sources_of(graph: Matrix) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+
+
+def classes(graph: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's communicating class, numbered in the order of their first states, and which are closed."""
     from scipy.sparse.csgraph import connected_components
 
-    graph = as_sparse(matrix)
     count, component = connected_components(graph, connection="strong")
-    sources, targets = np.repeat(component, np.diff(graph.indptr)), component[graph.indices]
     closed = np.ones(count, bool)
-    closed[sources[sources != targets]] = False
-    members = np.flatnonzero(closed[component])
-    members = members[np.argsort(component[members], kind="stable")]
-    return sorted(np.split(members, np.flatnonzero(np.diff(component[members])) + 1), key=lambda states: states[0])
+    if count > 1:
+        first = np.unique(component, return_index=True)[1]
+        component = np.argsort(np.argsort(first))[component]
+        sources = np.repeat(component, np.diff(graph.indptr))
+        closed[sources[sources != component[graph.indices]]] = False
+    return component, closed
 
 
-def reachable(matrix: Matrix, sources: np.ndarray) -> np.ndarray:
+def forest(graph: Matrix, roots: np.ndarray) -> np.ndarray:
+    """Each state's parent on a shortest path from `roots`. A root is its own parent; out of reach, it is negative."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    states, origin = graph.shape[0], roots[0] if len(roots) == 1 else graph.shape[0]
+    if origin == states:  # search from a new state that leads to every root
+        targets, starts = np.append(graph.indices, roots), np.append(graph.indptr, graph.nnz + len(roots))
+        graph = csr_array((np.ones(len(targets)), targets, starts), shape=(states + 1,) * 2)
+    parent = breadth_first_order(graph, origin)[1][:states].astype(np.intp)
+    parent[roots] = roots
+    return parent
+
+
+def reachable(graph: Matrix, sources: np.ndarray) -> np.ndarray:
     """Which states can be reached from any of `sources`."""
-    return np.isfinite(_distances(matrix, sources))
+    return forest(graph, sources) >= 0
 
 
-def phases(irreducible: Matrix) -> np.ndarray:
-    """Each state's cyclic class, from 0 to one less than the period, the gcd of the lengths of all cycles."""
-    graph = as_sparse(irreducible)
-    if graph.diagonal().any():
-        return np.zeros(graph.shape[0], np.int64)
-    level = _distances(graph, np.array([0])).astype(np.int64)
-    return level % np.gcd.reduce(np.repeat(level, np.diff(graph.indptr)) + 1 - level[graph.indices])
+def path_sums(parent: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of `values`, over each state and its ancestors in a forest. Roots, and states outside it, count for 0."""
+    own = np.arange(len(parent))
+    parent = np.where(parent < 0, own, parent)
+    sums = np.where(parent == own, 0, values)
+    while ((above := parent[parent]) != parent).any():  # each pass doubles the length of the paths summed
+        sums, parent = sums + sums[parent], above
+    return sums
+
+
+def depths(graph: Matrix, roots: np.ndarray) -> np.ndarray:
+    """The fewest steps from `roots` to each state that they reach."""
+    return path_sums(forest(graph, roots), np.ones(graph.shape[0], np.int64))
+
+
+def breadth(graph: Matrix) -> int:
+    """The most states that are equally far from one of them. Eliminating states makes a dense block this wide."""
+    from scipy.sparse.csgraph import connected_components
+
+    both_ways = as_sparse(graph + graph.T)
+    roots = np.unique(connected_components(both_ways, connection="strong")[1], return_index=True)[1]
+    return int(np.bincount(depths(both_ways, roots))[1:].max(initial=1))
 
 
 def restricted(matrix: Matrix, states: np.ndarray) -> Matrix:
-    return matrix if len(states) == matrix.shape[0] else matrix[states][:, states]
-
-
-def _distances(matrix: Matrix, sources: np.ndarray) -> np.ndarray:
-    from scipy.sparse.csgraph import dijkstra
-
-    return dijkstra(as_sparse(matrix), indices=sources, unweighted=True, min_only=True)
+    if len(states) == matrix.shape[0]:
+        return matrix
+    if states[-1] - states[0] < len(states):  # a slice takes no time over the other states
+        return matrix[states[0] : states[-1] + 1, states[0] : states[-1] + 1]
+    return matrix[states][:, states] if is_sparse(matrix) else matrix[np.ix_(states, states)]

@@ -1,5 +1,25 @@
 """Ready-made chains."""
 
+from jaxchains.annealing.graph_cost import GraphCost
+from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.models.queues import TandemQueue
+from jaxchains.models.renewal import age, residual_lifetime
+from jaxchains.models.small_decks import shuffle_chain
+from jaxchains.models.tables import ContingencyTables
 from jaxchains.models.urns import ehrenfest
+from jaxchains.models.walks import birth_death, metropolis, metropolis_hastings, random_walk
 
-__all__ = ["ehrenfest"]
+__all__ = [
+    "ContingencyTables",
+    "GraphCost",
+    "InhomogeneousChain",
+    "TandemQueue",
+    "age",
+    "birth_death",
+    "ehrenfest",
+    "metropolis",
+    "metropolis_hastings",
+    "random_walk",
+    "residual_lifetime",
+    "shuffle_chain",
+]

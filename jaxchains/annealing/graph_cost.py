@@ -1,0 +1,180 @@
+"""A cost on the nodes of a graph: a problem small enough for the theory of annealing to be exact."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.annealing import schedules
+from jaxchains.annealing.landscape import Landscape
+from jaxchains.annealing.problem import Problem, Setup
+from jaxchains.engine.tracing import as_arrays
+from jaxchains.finite import graphs, hastings, kernel, matrices, sampling, structure
+from jaxchains.finite.chain import FiniteChain
+from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.finite.matrices import Matrix
+
+_DENSE = 100  # nodes up to which a step is quicker by a dense matrix
+_BATCH = 2**18  # entries of the matrices that are built together
+_MOST_SEARCH = 3 * 10**8  # edges and nodes visited for the radius
+
+
+class GraphCost(Problem):
+    """Metropolis on a graph: propose a neighbour at random, and accept with chance min(1, exp(-beta x rise)).
+
+    The law at `beta` is proportional to degree x exp(-beta cost), and `temper` gives the log of that sum as `log_z`.
+    A sweep is one proposal. Results hold positions in `nodes`.
+
+    Args:
+        graph: A connected, undirected NetworkX graph or adjacency matrix. Weights and self-loops are ignored.
+        costs: A finite number for each node, in order or by name.
+        labels: The nodes' names; by default the graph's own, or else 0..n-1.
+    """
+
+    def __init__(self, graph: Any, costs: Any, labels: Iterable[Any] | None = None) -> None:
+        adjacency, self._nodes = graphs.neighbours(graph, labels)
+        self.nodes, self.degrees = self._nodes.names, adjacency.sum(axis=1).astype(np.int64)
+        self.costs = self._nodes.vector(costs, "costs").astype(float)
+        if not (finite := np.isfinite(self.costs)).all():
+            raise ValueError(
+                f"The cost of {self.nodes[finite.argmin()]!r} is {self.costs[~finite][0]}. Costs must be finite: "
+                "to forbid a node, remove it."
+            )
+        self._walk = matrices.normalised(matrices.as_sparse(adjacency))
+        if not (reached := structure.reachable(self._walk, np.array([0]))).all():
+            raise ValueError(
+                f"The graph must be connected, but no path joins {self.nodes[0]!r} to {self.nodes[reached.argmin()]!r}."
+            )
+        self._rises = self.costs[self._walk.indices] - self.costs[structure.sources_of(self._walk)]
+
+    def __repr__(self) -> str:
+        return f"GraphCost({len(self.nodes):,} nodes, {self._walk.nnz // 2:,} edges)"
+
+    # The theorem: under `schedule`, the law from every start tends to `optimal_law`.
+
+    @property
+    def largest_change(self) -> float:
+        """L: the greatest difference in cost along an edge."""
+        return float(self._rises.max())
+
+    @cached_property
+    def radius(self) -> int:
+        """r: the fewest steps in which some node that is not a local maximum can be reached from all the others."""
+        candidates = np.maximum.reduceat(self._rises, self._walk.indptr[:-1]) > 0
+        if not candidates.any():
+            raise ValueError("The cost is the same at every node, so there is no radius and nothing to anneal.")
+        # Each search bounds every node's eccentricity from below. Those from far-out nodes do so best.
+        bounds, best, node = np.where(candidates, 0, np.inf), math.inf, int(candidates.argmax())
+        for search in range(max(8, _MOST_SEARCH // (self._walk.nnz + 30 * len(bounds)))):
+            depths = structure.depths(self._walk, np.array([node]))
+            best = min(best, depths.max()) if candidates[node] else best
+            bounds = np.maximum(bounds, np.maximum(depths, depths.max() - depths))
+            if bounds.min() >= best:
+                return int(best)
+            node = int(bounds.argmin() if search % 2 else depths.argmax())
+        raise ValueError(
+            f"The radius is from {bounds.min():,.0f} to {best:,}, and the graph is too large to settle it. The theorem "
+            f"holds for the temperatures {best * self.largest_change:g} / log(n), and any higher ones."
+        )
+
+    def schedule(self, n: Any) -> Any:
+        """The temperature r L / log(n) of step n. Steps 0 and 1 are hotter than step 2, but finite."""
+        n = np.asarray(n, float)
+        return self.radius * self.largest_change / np.log(np.maximum(n, 1.5 + n / 4))
+
+    def law(self, beta: float) -> np.ndarray:
+        """The stationary law at the temperature 1 / beta: degree x exp(-beta cost), normalised."""
+        weights = self.degrees * np.exp(_log_ratios(np.array([_beta(beta)]), self.costs - self.costs.min())[0])
+        return weights / weights.sum()
+
+    @property
+    def optimal_law(self) -> np.ndarray:
+        """The limit of `law` as it cools: on the global minima, in proportion to their degrees."""
+        return self.law(math.inf)
+
+    def at(self, beta: float) -> FiniteChain:  # type: ignore[override]
+        """The Metropolis chain at this `beta`, as a matrix. At inf it only descends."""
+        return FiniteChain(next(self.matrices(np.array([_beta(beta)]))), self.nodes)
+
+    def cooled(self, schedule: Any = None, steps: int | None = None) -> InhomogeneousChain:
+        """The annealing chain, for exact laws and for `simulate`.
+
+        `schedule` is a function from the step, from 0, to its temperature, or a sequence of temperatures. By
+        default it is the theorem's.
+        """
+        if schedule is None or callable(schedule):
+            return _Cooled(self, schedule or self.schedule, steps)
+        temperatures = np.array(schedule)
+        if temperatures.ndim != 1 or not len(temperatures) or temperatures.dtype.kind not in "iuf":
+            raise TypeError(f"schedule must be a function of the step or a sequence of temperatures, not {schedule!r}.")
+        most = len(temperatures)
+        return _Cooled(self, temperatures.__getitem__, checks.whole("steps", most if steps is None else steps, 1, most))
+
+    def matrices(self, betas: np.ndarray) -> Iterator[Matrix]:
+        return hastings.accepting(self._walk, _log_ratios(betas, self._rises), dense=len(self.nodes) <= _DENSE)
+
+    # For the verbs
+
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        costs, table, count = -self.costs if negated else self.costs, self._table, len(self.nodes)
+        # Measured from a typical cost, so that a large constant does not use up the digits of a float32.
+        offset = float(np.median(costs))
+        heights, by_degree = as_arrays(costs - offset, "costs"), sampling.table_of_law(self.law(0))
+
+        def sample(key: jax.Array) -> jax.Array:
+            return kernel.step_from_key(by_degree, count, key, np.int32(0))
+
+        # The walk already balances the degrees, so as a reference they add nothing to the ratio.
+        landscape = Landscape(
+            lambda node: jnp.asarray(heights)[node],
+            lambda key, node: kernel.step_from_key(table, count, key, node),
+            reference=(sample, lambda node: 0.0),
+            moves=1,
+        )
+        position = None if start is None else np.int32(self._nodes.position(start, "start"))
+        setup = landscape.setup(purpose, position)
+        return replace(
+            setup,
+            start=setup.start if position is None else self.nodes[position],
+            costs=lambda nodes: costs[nodes],
+            offset=offset,
+            log_reference_mass=math.log(self.degrees.sum()),
+        )
+
+    @cached_property
+    def _table(self) -> sampling.Table:
+        return sampling.table_of(self._walk)
+
+
+class _Cooled(InhomogeneousChain):
+    """Builds many matrices at once, as a logarithmic schedule needs millions."""
+
+    def __init__(self, problem: GraphCost, schedule: Callable[[Any], Any], steps: int | None) -> None:
+        self._problem, self._schedule = problem, schedule
+        super().__init__(lambda t: next(self._matrices(range(t, t + 1))), problem.nodes, steps=steps)
+
+    @property
+    def _cost_of_a_matrix(self) -> float:
+        return 0 if len(self) <= _DENSE else 2e5 + 30 * self._problem.degrees.sum()
+
+    def _matrices(self, times: range) -> Iterator[Matrix]:
+        size = max(1, _BATCH // max(int(self._problem.degrees.sum()), min(len(self._problem.nodes), _DENSE) ** 2))
+        for begin in range(0, len(times), size):
+            steps = checks.listed(times[begin : begin + size])
+            yield from self._problem.matrices(schedules.from_temperatures(self._schedule, steps))
+
+
+def _beta(value: Any) -> float:
+    return math.inf if value == math.inf else checks.real("beta", value, 0)
+
+
+def _log_ratios(betas: np.ndarray, rises: np.ndarray) -> np.ndarray:
+    """Shape (betas, rises). No rise is free at any beta."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(rises == 0, 0, -betas[:, None] * rises)

@@ -1,0 +1,181 @@
+"""The exact answers for a finite chain, on one screen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.finite import convergence, matrices
+from jaxchains.plots import diagram
+from jaxchains.results.records import Result
+from jaxchains.results.summary import Summary, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+    from jaxchains.finite.chain import FiniteChain
+
+_ROWS, _CLASSES = 12, 4  # shown
+_MOST_ENDINGS = 10**6  # entries of the table of absorption probabilities
+
+
+class Analysis(Result):
+    """Fields are named as the members of `FiniteChain`. One that does not exist, or is too large to find, is None.
+
+    `stationary_masses` gives each state's mass in the law of its own class, and `class_of` the number of that class,
+    or -1 if the state is transient. `mixing_time` is from `start`, or else from `worst_start`.
+    """
+
+    seed: Any = None
+    labels: list[Any]
+    transitions: int
+    matrix: np.ndarray | None  # if small enough to draw
+    recurrent_classes: list[list[Any]]
+    transient_classes: list[list[Any]]
+    class_of: np.ndarray
+    periods: np.ndarray
+    period: int | None
+    is_irreducible: bool
+    is_ergodic: bool
+    is_reversible: bool
+    stationary: np.ndarray | None
+    stationary_masses: np.ndarray | None
+    start: Any
+    limit: np.ndarray | None
+    eps: float
+    mixing_time: float | None
+    worst_start: Any
+    mixing_bounds: tuple[float, float] | None
+    spectral_gap: float | None
+    relaxation_time: float | None
+    dobrushin: float | None
+    absorption_probabilities: np.ndarray | None
+    mean_absorption_times: np.ndarray | None
+    targets: Any
+    hitting_probabilities: np.ndarray | None
+    mean_hitting_times: np.ndarray | None
+    notes: list[str]
+
+    def summary(self) -> Summary:
+        traits = {"irreducible": self.is_irreducible, "ergodic": self.is_ergodic, "reversible": self.is_reversible}
+        lines = [", ".join(f"{'not ' * (not holds)}{trait}" for trait, holds in traits.items()).capitalize() + "."]
+        for index, (members, period) in enumerate(zip(self.recurrent_classes[:_CLASSES], self.periods, strict=False)):
+            kind = "absorbing" if len(members) == 1 else f"period {period:,}"
+            lines.append(f"Recurrent class {index}, {kind}: {listing(members)}")
+        if (more := len(self.recurrent_classes) - _CLASSES) > 0:
+            lines.append(f"... and {more:,} more (.recurrent_classes).")
+        if self.transient_classes:
+            lines.append(f"Transient: {listing([name for members in self.transient_classes for name in members])}")
+        if self.mixing_time is not None and self.mixing_time < math.inf:
+            origin = f"the worst start, {self.worst_start!r}" if self.start is None else repr(self.start)
+            lines.append(f"Mixing time {number(self.mixing_time)} (eps {self.eps:g}), from {origin}.")
+        rates = {"spectral gap": self.spectral_gap, "relaxation time": self.relaxation_time}
+        rates["Dobrushin's coefficient"] = self.dobrushin
+        if known := ", ".join(f"{name} {number(value)}" for name, value in rates.items() if value is not None):
+            lines.append(f"{known[0].upper()}{known[1:]}.")
+        if self.mixing_bounds and self.mixing_bounds[0] < math.inf:
+            low, high = map(number, self.mixing_bounds)
+            lines.append(
+                f"By the spectrum, the worst start mixes in {low} {'or more' if high == 'inf' else 'to ' + high} steps."
+            )
+        if self.targets is not None:
+            lines.append(f"Targets: {listing(self.targets)}")
+        rows = np.arange(min(len(self.labels), _ROWS))
+        if len(self.labels) > _ROWS:
+            heaviest = self.stationary is not None and not self.transient_classes
+            rows = np.argsort(-self.stationary, kind="stable")[:_ROWS] if heaviest else rows  # type: ignore[operator]
+            lines.append(f"The {'likeliest' if heaviest else 'first'} {_ROWS} states (all are in .to_frame()):")
+        table = {"state": [str(self.labels[row]) for row in rows]}
+        table |= {name: column[rows] for name, column in self._columns(_CLASSES).items()}
+        title = f"Exact analysis of a chain of {len(self.labels):,} states and {self.transitions:,} transitions"
+        return Summary(title, [*lines[:1], *self.notes, *lines[1:]], table)
+
+    def _columns(self, endings: int | None = None) -> dict[str, Any]:
+        columns = {"stationary": self.stationary}
+        if len(self.recurrent_classes) > 1:
+            columns = {"class": self.class_of, "stationary in class": self.stationary_masses, "limit": self.limit}
+            if self.absorption_probabilities is not None:
+                chances = self.absorption_probabilities.T[:endings]
+                columns |= {f"P(ends in {index})": column for index, column in enumerate(chances)}
+        columns["steps to absorption"] = self.mean_absorption_times
+        columns |= {"P(hits)": self.hitting_probabilities, "steps to hit": self.mean_hitting_times}
+        return {name: column for name, column in columns.items() if column is not None}
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._columns(), pd.Index(self.labels, name="state", tupleize_cols=False))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The transition diagram of a small chain, and the stationary masses of a larger one."""
+        names = list(map(str, self.labels))
+        if self.matrix is not None:
+            return diagram.transitions(ax, self.matrix, names, self.class_of)
+        if self.stationary_masses is None:
+            raise ValueError("The chain is too large for a diagram, and its stationary law was not found.")
+        return diagram.masses(ax, self.stationary_masses, names)
+
+
+def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysis:
+    # What is wrong with the arguments is an error, and not a note.
+    eps, law = checks.fraction("eps", eps), None if start is None else chain.law_at_start(start, None)
+    goal = None if targets is None else chain.mask(targets, "targets")
+    matrix, recurrence, notes = chain.matrix, chain.recurrence, []
+    single, transient = recurrence.count == 1, not recurrence.recurrent.all()
+
+    def found(applies: bool, answer: Callable[[], Any]) -> Any:
+        try:
+            return answer() if applies else None
+        except ValueError as refusal:
+            notes.append(str(refusal))
+            return None
+
+    masses = found(True, lambda: recurrence.mixture(np.ones(recurrence.count)))
+    solved = masses is not None
+    if not single and law is None:
+        notes.append("It never mixes: where it ends depends on its start. Choose one with start=.")
+    mixing = found(solved and (single or law is not None), lambda: convergence.mixing(matrix, recurrence, law, eps))
+    if mixing and mixing.obstacle:
+        notes.append(mixing.obstacle)
+    gap = found(single, lambda: chain.spectral_gap)
+    relaxation = found(gap is not None, lambda: chain.relaxation_time)
+    few_endings = len(chain) * recurrence.count <= _MOST_ENDINGS * _CLASSES
+    if transient and not few_endings:
+        notes.append("There are too many classes to list the chance of each from every state. Choose a start=.")
+    return Analysis(
+        labels=list(chain.labels),
+        transitions=int(np.count_nonzero(matrices.entries(matrix))),
+        matrix=matrices.as_dense(matrix) if len(chain) <= diagram.MOST_STATES else None,
+        recurrent_classes=chain.recurrent_classes,
+        transient_classes=chain.transient_classes,
+        class_of=recurrence.number.copy(),
+        periods=chain.periods,
+        period=chain.period if single else None,
+        is_irreducible=chain.is_irreducible,
+        is_ergodic=chain.is_ergodic,
+        is_reversible=chain.is_reversible,
+        stationary=masses if single else None,
+        stationary_masses=masses,
+        start=None if law is None else chain.labels[law.argmax()],
+        limit=None if law is None else found(solved, lambda: convergence.limit(matrix, recurrence, law)),
+        eps=eps,
+        mixing_time=mixing and mixing.time,
+        worst_start=chain.labels[mixing.start] if mixing and law is None else None,
+        mixing_bounds=found(solved and relaxation is not None, lambda: chain.mixing_bounds(eps)),
+        spectral_gap=gap,
+        relaxation_time=relaxation,
+        dobrushin=found(len(chain) <= 1000, lambda: chain.dobrushin),
+        absorption_probabilities=found(transient and few_endings, lambda: chain.absorption_probabilities),
+        mean_absorption_times=found(transient, lambda: chain.mean_absorption_times),
+        targets=None if goal is None else [chain.labels[state] for state in np.flatnonzero(goal)],
+        hitting_probabilities=found(goal is not None, lambda: chain.hitting_probabilities(targets)),
+        mean_hitting_times=found(goal is not None, lambda: chain.mean_hitting_times(targets)),
+        notes=notes,
+        settings={"model": repr(chain)},
+    )

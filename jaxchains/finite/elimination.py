@@ -1,0 +1,60 @@
+"""Grassmann, Taksar and Heyman's elimination of states, on dense matrices.
+
+A pivot is the sum of the ways out of a state, and never 1 less the chance of staying. So nothing cancels, and
+tiny probabilities keep their digits.
+"""
+
+from functools import cache
+
+import numpy as np
+
+TINY = 1e-300  # the least pivot; a state whose exits underflow has this one
+_PANEL = 128
+_ROUNDING = 5e-14
+
+
+def factorise(moves: np.ndarray, leaks: np.ndarray) -> np.ndarray:
+    """The LU factors of (I - Q)', packed as by LAPACK. Q is `moves`, and `leaks` is what its rows lack of 1."""
+    return np.asfortranarray(_eliminated(-np.column_stack([moves, leaks]).T)[:-1])
+
+
+def _eliminated(table: np.ndarray) -> np.ndarray:
+    """Column j holds minus the chances of going from j to each state, and last of leaking. The diagonal is ignored."""
+    from scipy.linalg.blas import dgemm, dtrsm
+
+    states = table.shape[1]
+    k = states // 2
+    if states <= _PANEL:
+        factors, k = _by_lapack(table)
+        if k == states:
+            return factors
+    first = np.empty((k + 1, k), order="F")
+    first[:k], first[k] = table[:k, :k], table[k:, :k].sum(axis=0)
+    factors = np.empty_like(table, order="F")
+    factors[:k, :k] = head = _eliminated(first)[:k]
+    factors[:k, k:] = upper = dtrsm(1.0, head, table[:k, k:], lower=True, diag=True)
+    factors[k:, :k] = lower = dtrsm(1.0, head, table[k:, :k], side=1)
+    factors[k:, k:] = _eliminated(dgemm(-1.0, lower, upper, 1.0, table[k:, k:]))
+    return factors
+
+
+def _by_lapack(table: np.ndarray) -> tuple[np.ndarray, int]:
+    """Factors whose pivots come from subtraction, and how many of the first equal their sums, to rounding."""
+    from scipy.linalg.lapack import dgetrf
+
+    states = table.shape[1]
+    tilt, below = (constant[: states + 1, :states] for constant in _constants())
+    panel = table.copy(order="F")
+    np.fill_diagonal(panel, 0)
+    np.fill_diagonal(panel, np.maximum(-panel.sum(axis=0), TINY))
+    factors, swaps, _ = dgetrf(panel * tilt, overwrite_a=True)
+    factors /= tilt
+    sound = (abs(np.einsum("ij,ij->j", factors, below) + 1) < _ROUNDING) & (swaps == np.arange(states))
+    return factors, states if sound.all() else max(1, int(sound.argmin()))
+
+
+@cache
+def _constants() -> tuple[np.ndarray, np.ndarray]:
+    """A similarity that lets the diagonal win ties, so that no rows are swapped; and the entries below it."""
+    depth = np.asfortranarray(np.subtract.outer(np.arange(_PANEL + 1), np.arange(_PANEL)))
+    return 0.999**depth, (depth > 0).astype(float)

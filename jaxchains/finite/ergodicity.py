@@ -1,0 +1,93 @@
+"""What the conditions for weak and strong ergodicity come to over a finite horizon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxchains.ensemble.labels import Labels
+from jaxchains.finite import coupling, evolution
+from jaxchains.finite.matrices import Matrix, as_dense
+from jaxchains.finite.recurrence import Recurrence
+from jaxchains.plots.axes import label, panels, whole_ticks
+from jaxchains.results.records import Result
+from jaxchains.results.summary import Summary, spread
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_COLUMNS = ("dobrushin", "dobrushin_bound", "distance", "overlap_sum", "drift_sum")
+
+
+class Ergodicity(Result):
+    """For the product of the matrices from `since` to each of `times`, which end blocks of steps.
+
+    `dobrushin` is its ergodic coefficient, and tends to 0 under weak ergodicity. It is at most `dobrushin_bound`,
+    the product of the blocks' coefficients. `distance` is that of its worst row from `target`, and tends to 0 under
+    strong ergodicity. The chain is weakly ergodic if `overlap_sum`, of 1 less each block's coefficient, diverges.
+    It is strongly ergodic if also `drift_sum`, of the distances between successive stationary laws, converges.
+    What needs a stationary law is NaN where a matrix has several.
+    """
+
+    seed: Any = None
+    since: int
+    times: np.ndarray
+    dobrushin: np.ndarray
+    dobrushin_bound: np.ndarray
+    distance: np.ndarray
+    overlap_sum: np.ndarray
+    drift_sum: np.ndarray
+    target: np.ndarray
+
+    def summary(self) -> Summary:
+        rows = spread(len(self.times))
+        table = {"step": self.times[rows], **{name: getattr(self, name)[rows] for name in _COLUMNS}}
+        return Summary(f"Ergodicity of {self.settings['model']} since step {self.since:,}", table=table)
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame({name: getattr(self, name) for name in _COLUMNS}, pd.Index(self.times, name="step"))
+
+    def plot(self, ax: Axes | None = None) -> list[Axes]:
+        axes = panels(ax, 2)
+        for panel, quantity, names in zip(axes, ("total variation", "sum"), (_COLUMNS[:3], _COLUMNS[3:]), strict=True):
+            label(panel, "step", quantity, [(panel.plot(self.times, getattr(self, name))[0], name) for name in names])
+            whole_ticks(panel.xaxis)
+        return axes
+
+
+def measure(
+    matrices_at: Callable[[range], Iterator[Matrix]], span: range, block: int, target: np.ndarray | None, model: str
+) -> Ergodicity:
+    if target is None:
+        target = _stationary(as_dense(next(matrices_at(span[-1:]))))
+    whole = part = identity = np.eye(len(target))
+    rows, drift, previous = [], 0.0, None
+    for step, matrix in enumerate(map(as_dense, matrices_at(span)), 1):
+        part, law = part @ matrix, _stationary(matrix)
+        drift, previous = drift + evolution.distance(law, law if previous is None else previous), law
+        if step % block == 0:
+            whole = whole @ part
+            rows.append([*map(coupling.dobrushin, (whole, part)), evolution.distance(whole, target).max(), drift])
+            part = identity
+    dobrushin, of_blocks, distance, drift_sum = np.array(rows).T
+    return Ergodicity(
+        since=span.start,
+        times=np.array(span[block - 1 :: block]) + 1,
+        dobrushin=dobrushin,
+        dobrushin_bound=of_blocks.cumprod(),
+        distance=distance,
+        overlap_sum=(1 - of_blocks).cumsum(),
+        drift_sum=drift_sum,
+        target=target,
+        settings={"model": model, "block": block},
+    )
+
+
+def _stationary(matrix: np.ndarray) -> np.ndarray:
+    recurrence = Recurrence(matrix, Labels(None, len(matrix)))
+    return recurrence.law(0) if recurrence.count == 1 else np.full(len(matrix), np.nan)

@@ -1,0 +1,33 @@
+"""Users' graphs to matrices of weights."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from jaxchains.ensemble.labels import Labels
+from jaxchains.finite import matrices
+from jaxchains.finite.matrices import Matrix
+
+
+def weights(graph: Any, labels: Iterable[Any] | None, weight: str | None) -> tuple[Matrix, Labels]:
+    """Of a NetworkX graph, whose edges have the attribute `weight`, or of an adjacency matrix. With None, all are 1."""
+    if hasattr(graph, "adj") and hasattr(graph, "nodes"):
+        import networkx
+
+        labels = list(graph.nodes if labels is None else labels)
+        if not labels or set(labels) != set(graph.nodes):
+            raise ValueError("The graph must have nodes, and labels= must list them all, in the order wanted.")
+        return matrices.weights(networkx.to_scipy_sparse_array(graph, labels, float, weight), labels)
+    matrix, names = matrices.weights(graph, labels)
+    return (matrix if weight is not None else (matrix > 0).astype(float)), names
+
+
+def neighbours(graph: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
+    """The 0-1 matrix of an undirected graph, without its weights and self-loops. Every node needs a neighbour."""
+    matrix, names = weights(graph, labels, None)
+    matrix = matrices.off_diagonal((matrix > 0).astype(float))
+    if len((one_way := (matrix > matrix.T).nonzero())[0]):
+        first, second = (names.names[ends[0]] for ends in one_way)
+        raise ValueError(f"The graph must be undirected, but has an edge from {first!r} to {second!r} and none back.")
+    if not (degrees := matrix.sum(axis=1)).all():
+        raise ValueError(f"The node {names.names[degrees.argmin()]!r} has no neighbour to move to.")
+    return matrix, names

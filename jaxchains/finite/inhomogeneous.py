@@ -1,0 +1,185 @@
+"""A finite chain whose matrix changes with time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.engine.protocols import PyTree
+from jaxchains.ensemble.labels import Labels, listing
+from jaxchains.ensemble.model import Prepared
+from jaxchains.finite import coupling, ergodicity, evolution, kernel, matrices, reversal, sampling
+from jaxchains.finite.chain import FiniteChain
+from jaxchains.finite.ergodicity import Ergodicity
+from jaxchains.finite.matrices import Matrix
+from jaxchains.finite.states import NamedStates
+
+
+class InhomogeneousChain(NamedStates):
+    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
+
+    Args:
+        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
+        labels: A name for each state; by default those of the first matrix.
+        steps: How many matrices there are. A function needs it to be simulated.
+        cyclic: Start again after the last matrix, as with seasons.
+        start_law: The start, where no other is given.
+    """
+
+    def __init__(
+        self,
+        P: Iterable[Any] | Callable[[int], Any],
+        labels: Iterable[Any] | None = None,
+        *,
+        steps: int | None = None,
+        cyclic: bool = False,
+        start_law: Any = None,
+    ) -> None:
+        if callable(P):
+            self._source, most = P, checks.MAX_STEPS
+        else:
+            if isinstance(P, str) or not np.iterable(P) or not (given := list(P)):
+                raise TypeError(f"P must be a sequence of matrices, or a function from the time to one, not {P!r}.")
+            self._source, most = given.__getitem__, len(given)
+            steps = most if steps is None else steps
+        self.steps = None if steps is None else checks.whole("steps", steps, 1, most)
+        if cyclic and steps is None:
+            raise TypeError("A cyclic chain needs steps=, the length of its cycle.")
+        self._cyclic, self._first = bool(cyclic), self._read(0)
+        self._labels = Labels(self._first.labels if labels is None else labels, len(self._first))
+        # A sequence is checked now, and a function whenever it is called.
+        self._listed = None if callable(P) else [self._checked(t) for t in range(most)]
+        self.start_law = None if start_law is None else matrices.law(start_law, self._labels, "start_law")
+
+    def __repr__(self) -> str:
+        length = f", {'a cycle of ' * self._cyclic}{self.steps:,} steps" if self.steps else ""
+        return f"InhomogeneousChain({len(self):,} states{length})"
+
+    def at(self, t: int) -> FiniteChain:
+        """The chain with the matrix P_t."""
+        t = checks.whole("t", t)
+        return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self.labels)
+
+    def for_steps(self, steps: int) -> InhomogeneousChain:
+        """The chain with an end, at `steps` if it has none yet, as `simulate` needs it."""
+        ended = copy(self)
+        ended.steps = self.steps or max(1, checks.whole("steps", steps, 0, checks.MAX_STEPS))
+        return ended
+
+    def product(self, since: int, until: int) -> Matrix:
+        """P_since ... P_until-1, whose entry (i, j) is P(X_until = j | X_since = i). Sparse if they are."""
+        from scipy.sparse import eye_array
+
+        def times(product: Matrix, matrix: Matrix) -> Matrix:
+            if matrices.is_sparse(product) and matrices.is_sparse(matrix):
+                most = min(len(self) ** 2, int(np.diff(matrix.indptr)[product.indices].sum()))
+                checks.require_memory(16 * most, "The product", "Follow one start with distribution.")
+            return product @ matrix
+
+        span = self._span(since, until, min(len(self), evolution.MOST_FOR_WORST_START))
+        return reduce(times, self._matrices(span), matrices.like(self._first.matrix, eye_array(len(self))))
+
+    def dobrushin(self, since: int, until: int) -> float:
+        """The ergodic coefficient of `product`: how much of the state at `since` is remembered at `until`."""
+        return coupling.dobrushin(self.product(since, until))
+
+    def distribution(self, t: int, start: Any = None, *, start_law: Any = None) -> np.ndarray:
+        """The exact law after t steps."""
+        return self.distributions(start=start, start_law=start_law, times=[checks.whole("t", t)])[0]
+
+    def distributions(
+        self, steps: int | None = None, start: Any = None, *, start_law: Any = None, times: Any = None
+    ) -> np.ndarray:
+        """The exact laws at steps 0..steps, or at the sorted `times`, with shape (times, states)."""
+        chosen, law = checks.observation_times(steps, times)[1], self.law_at_start(start, start_law)
+        stream, now = self._matrices(self._span(0, chosen[-1], 1)), 0
+        checks.require_memory(8 * len(chosen) * len(self), f"The laws at {len(chosen):,} times", "Choose fewer times=.")
+        laws = np.empty((len(chosen), len(self)))
+        for row, time in enumerate(chosen):
+            for _ in range(time - now):
+                law = law @ next(stream)
+            laws[row], now = law, time
+        return laws
+
+    def ergodicity(self, until: int, *, since: int = 0, block: int = 1, target: Any = None) -> Ergodicity:
+        """The quantities behind weak and strong ergodicity, after each `block` steps from `since` to `until`.
+
+        `target` is the supposed limit; by default the stationary law of the last matrix.
+        """
+        span, block = self._span(since, until, 0), checks.whole("block", block, 1)
+        if not span or len(span) % block:
+            raise ValueError(f"The {len(span):,} steps from since to until must be one or more blocks of {block:,}.")
+        evolution.require_affordable(len(span) * (len(self) ** 3 + 3e5), f"Ergodicity over {len(span):,} steps")
+        law = None if target is None else matrices.law(target, self._labels, "target")
+        return ergodicity.measure(self._matrices, span, block, law, repr(self))
+
+    def reversed_run(self, steps: int, start: Any = None, *, start_law: Any = None) -> InhomogeneousChain:
+        """The chain X_steps, ..., X_1, X_0, which starts from the law of X_steps."""
+        steps = checks.whole("steps", steps, 1)
+        laws = self.distributions(steps, start, start_law=start_law)
+
+        def backwards(t: int) -> Matrix:
+            return reversal.backwards(next(self._matrices(range(steps - 1 - t, steps - t))), laws[steps - 1 - t])
+
+        return InhomogeneousChain(backwards, self.labels, steps=steps, start_law=laws[-1])
+
+    def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
+        return super().law_at_start(start, self.start_law if start is None and start_law is None else start_law)
+
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        from scipy.sparse import vstack
+
+        if self.steps is None:
+            raise TypeError("To simulate a chain made from a function, give it an end: chain.for_steps(steps).")
+        law, first = self.law_at_start(start, start_law), self._first.matrix
+        cells = self.steps * max(matrices.entries(first).size, min(len(self), 256) ** 2)
+        if cells > 2**29:
+            raise ValueError(f"The matrices of all steps may have 2^29 entries, and these have {cells:,}.")
+        checks.require_memory(64 * cells, f"The matrices of {self.steps:,} steps", "Run fewer steps.")
+        each = self._matrices(self._span(0, self.steps, 1))
+        sparse = matrices.is_sparse(first)
+        stack = vstack(list(map(matrices.as_sparse, each))) if sparse else np.vstack(list(map(matrices.as_dense, each)))
+        inner = kernel.MatrixKernel(sampling.table_of(stack), sampling.table_of_law(law), None)
+        last = np.int32(checks.MAX_STEPS if self._cyclic else self.steps)
+        blocks = kernel.InhomogeneousKernel(inner, np.uint32(len(self)), np.int32(self.steps), last)
+        return self._prepared(blocks, start, law, params)
+
+    def _span(self, since: Any, until: Any, rows: int) -> range:
+        """The times of some steps, once it is known that they exist and that `rows` laws can follow them."""
+        since = checks.whole("since", since)
+        span = range(since, checks.whole("until", until, since))
+        if self.steps and not self._cyclic and span.stop > self.steps:
+            raise ValueError(f"The chain has matrices for {self.steps:,} steps, and this needs {span.stop:,}.")
+        cost = len(span) * (evolution.product_cost(self._first.matrix, rows) + self._cost_of_a_matrix)
+        evolution.require_affordable(cost, f"Following {len(span):,} steps")
+        return span
+
+    @property
+    def _cost_of_a_matrix(self) -> float:
+        return 0 if self._listed else 3e4
+
+    def _matrices(self, times: range) -> Iterator[Matrix]:
+        for t in times:
+            t = t % self.steps if self.steps else t
+            yield self._listed[t] if self._listed else self._checked(t)
+
+    def _read(self, t: int) -> FiniteChain:
+        given = self._source(t)
+        try:
+            return given if isinstance(given, FiniteChain) else FiniteChain(given)
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"At time {t:,}: {error}") from None
+
+    def _checked(self, t: int) -> Matrix:
+        chain = self._read(t)
+        if chain.labels != self._first.labels:
+            raise ValueError(
+                f"Every matrix must have the same states in the same order, but they are {listing(chain.labels)} at "
+                f"time {t:,} and {listing(self._first.labels)} at time 0."
+            )
+        return chain.matrix

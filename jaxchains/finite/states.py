@@ -1,0 +1,51 @@
+"""What every chain on named states shares."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.ensemble.labels import Labels, listing
+from jaxchains.ensemble.model import Prepared
+from jaxchains.finite import matrices
+
+
+class NamedStates:
+    _labels: Labels
+
+    @property
+    def labels(self) -> list[Any]:
+        return self._labels.names
+
+    def __len__(self) -> int:
+        return self._labels.count
+
+    def index(self, label: Any) -> int:
+        """The position of a state, which is how JAX code refers to it."""
+        return self._labels.position(label)
+
+    def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
+        if (start is None) == (start_law is None):
+            raise TypeError(f"Give either start=, one of {listing(self.labels)}, or start_law=, their probabilities.")
+        if start_law is not None:
+            return matrices.law(start_law, self._labels, "start_law")
+        law = np.zeros(len(self))
+        law[self._labels.position(start, "start")] = 1
+        return law
+
+    def _prepared(self, kernel: Kernel, start: Any, law: np.ndarray, params: PyTree) -> Prepared:
+        record = law if start is None else self.labels[self.index(start)]
+        return Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), record, params, self._labels)
+
+    def mask(self, states: Any, what: str) -> np.ndarray:
+        """Of one label, or of several."""
+        if (
+            isinstance(states, np.ndarray | list)
+            and len(states) == len(self) > 2
+            and np.asarray(states[0]).dtype == bool
+        ):
+            raise TypeError(f"{what} takes labels, not a mask. For positions, use numpy.flatnonzero.")
+        mask = np.zeros(len(self), bool)
+        mask[self._labels.positions(states, what)] = True
+        return mask

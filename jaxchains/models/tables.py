@@ -1,0 +1,200 @@
+"""Tables of counts with fixed margins."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxchains import checks
+from jaxchains.annealing.landscape import Landscape
+from jaxchains.annealing.problem import Setup
+from jaxchains.engine.hardware import stored
+from jaxchains.engine.protocols import Kernel, PyTree, pytree
+from jaxchains.engine.random import Keys
+from jaxchains.ensemble.model import Prepared
+from jaxchains.finite.chain import FiniteChain
+from jaxchains.finite.coupling import north_west_corner
+from jaxchains.finite.sequences import counts_of_pairs
+
+_MOST_CELLS = 2 * 10**7  # of all the tables listed
+_MOST_TOTAL = 2**30
+
+
+class ContingencyTables:
+    """A walk on the tables of counts with these row and column sums. Its stationary law is uniform.
+
+    A step picks two rows and two columns, and adds 1 to one diagonal of their four cells and -1 to the other,
+    unless a count would fall below 0. A state is a table; by default the first is filled greedily from the top left.
+    """
+
+    def __init__(self, rows: Any, columns: Any) -> None:
+        self.rows, self.columns = _margin("rows", rows), _margin("columns", columns)
+        if (total := self.rows.sum()) != self.columns.sum():
+            raise ValueError(f"The rows sum to {total:,} and the columns to {self.columns.sum():,}, so no table fits.")
+        checks.whole("The total", total, 0, _MOST_TOTAL)
+        self.shape = len(self.rows), len(self.columns)
+
+    def __repr__(self) -> str:
+        return f"ContingencyTables({self.shape[0]:,} x {self.shape[1]:,}, total {self.rows.sum():,})"
+
+    @cached_property
+    def tables(self) -> np.ndarray:
+        """All of them in dictionary order, with shape (count, rows, columns), if they are few enough to list."""
+        tables = np.zeros((1, *self.shape), np.int32)
+        row_room, column_room = self.rows[None], self.columns[None]
+        for row, column in np.ndindex(self.shape):
+            # Any count in this range can be completed to a table, so no work is wasted.
+            least = np.maximum(row_room[:, row] - column_room[:, column + 1 :].sum(axis=1), 0)
+            choices = np.minimum(row_room[:, row], column_room[:, column]) - least + 1
+            if choices.sum() * tables[0].size > _MOST_CELLS:
+                raise ValueError(
+                    f"There are at least {choices.sum():,} tables, too many to list. simulate samples them, and "
+                    "temper(tables.penalty()).log_z estimates the log of their number."
+                )
+            parents = np.arange(len(tables)).repeat(choices)
+            counts = least[parents] + np.arange(len(parents)) - (choices.cumsum() - choices)[parents]
+            tables, row_room, column_room = tables[parents], row_room[parents], column_room[parents]
+            tables[:, row, column] = counts
+            row_room[:, row] -= counts
+            column_room[:, column] -= counts
+        tables.flags.writeable = False
+        return tables
+
+    def finite_chain(self) -> FiniteChain:
+        """The walk as a matrix on `tables`, with tuples of rows as labels."""
+        tables, moves = self.tables, math.comb(self.shape[0], 2) * math.perm(self.shape[1], 2)
+        if tables.size * moves > 20 * _MOST_CELLS:
+            raise ValueError(f"{len(tables):,} tables with {moves:,} moves each are too many. simulate samples them.")
+        keys, own = _sortable(tables), np.arange(len(tables))
+        targets = np.tile(own, (moves, 1))
+        for found, change in zip(targets, _changes(self.shape), strict=True):
+            moved = tables + change
+            allowed = (moved >= 0).all(axis=(1, 2))
+            found[allowed] = keys.searchsorted(_sortable(moved[allowed]))
+        counts = counts_of_pairs(np.tile(own, moves), targets.ravel(), np.ones(targets.size), len(tables))
+        return FiniteChain.from_counts(counts, [tuple(map(tuple, table)) for table in tables.tolist()])
+
+    def penalty(self) -> Landscape:
+        """A problem for which `temper(problem).log_z` estimates the log of the number of tables.
+
+        Its states have the right row sums, so they are easy to count and to draw. Its cost grows with the units that
+        are in the wrong column, so steeply that at beta 1 such states add under a millionth to the count.
+        """
+        (height, width), rows, columns = self.shape, self.rows.astype(np.int32), self.columns.astype(np.int32)
+        # A table has at most this many neighbours that are one unit further from the margins.
+        steepness = math.log(height * width * (width - 1)) + 14
+
+        def misplaced(table: jax.Array) -> jax.Array:
+            return steepness * jnp.maximum(table.sum(axis=0) - columns, 0).sum().astype(float)
+
+        def sample(key: jax.Array) -> jax.Array:
+            """Stars and bars by Polya's urn: each new bar falls into any of the gaps, which is uniform on the row."""
+            bits, bars = jax.random.bits(key, (width - 1, height), jnp.uint32), jnp.zeros((height, width), jnp.int32)
+
+            def add_bar(parts: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+                number, word = drawn
+                gap = lax.mulhi(word, (rows + number + 1).astype(jnp.uint32)).astype(jnp.int32)[:, None]
+                # `parts` holds each bar's place among stars and bars; those at or after the new one move along.
+                return jnp.where(jnp.arange(width) == number, gap, parts + (parts >= gap)), None
+
+            places = lax.scan(add_bar, bars, (jnp.arange(width - 1, dtype=jnp.int32), bits))[0]
+            places = jnp.sort(places.at[:, -1].set(rows + width - 1), axis=1)
+            return jnp.diff(places, axis=1, prepend=np.int32(-1)) - 1
+
+        def propose(key: jax.Array, table: jax.Array) -> jax.Array:
+            """Move units along a row, and half of the time back along another, which keeps the margins."""
+            first, second, extra = jax.random.bits(key, (3,), jnp.uint32)
+            (one, other), (source, target) = _two_of(height, first), _two_of(width, second)
+            across = (one - other * (extra & 1).astype(jnp.int32))[:, None] * (target - source)
+            # Steps of every scale, since hot rungs range as widely as the counts are large.
+            scale = lax.mulhi(extra, np.uint32(max(1, (int(rows.max()) // width).bit_length())))
+            moved = table + (across << scale.astype(jnp.int32))
+            return jnp.where((moved >= 0).all(), moved, table)
+
+        log_states = sum(math.log(math.comb(total + width - 1, width - 1)) for total in self.rows.tolist())
+        return _Counting(misplaced, propose, reference=(sample, lambda table: 0.0), log_states=log_states)
+
+    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        if start_law is not None:
+            raise TypeError("start_law= is for a FiniteChain, such as tables.finite_chain().")
+        table = north_west_corner(self.rows, self.columns).toarray() if start is None else np.asarray(start)
+        if table.shape != self.shape or table.dtype.kind not in "iuf" or not ((table >= 0) & (table % 1 == 0)).all():
+            raise ValueError(f"start must be a table of counts with shape {self.shape}, not {start!r}.")
+        rows, columns = table.sum(axis=1), table.sum(axis=0)
+        if (rows != self.rows).any() or (columns != self.columns).any():
+            raise ValueError(f"start has the margins {rows} and {columns}, not {self.rows} and {self.columns}.")
+        table = table.astype(np.int32)
+        return Prepared(TableKernel(table), jax.ShapeDtypeStruct(self.shape, np.int32), table, params)
+
+
+@pytree
+class TableKernel(Kernel):
+    """A block has shape (rows, columns, chains)."""
+
+    origin: Any
+
+    @property
+    def footprint(self) -> int:
+        return 4 * self.origin.size
+
+    def start(self, keys: Keys) -> jax.Array:
+        return jnp.broadcast_to(self.origin[..., None], (*self.origin.shape, len(keys.low)))
+
+    def draw(self, keys: Keys) -> Any:
+        return stored(tuple(_two_of(count, keys.bits(site)) for site, count in enumerate(self.origin.shape)))
+
+    def step(self, block: jax.Array, noise: Any, t: jax.Array) -> jax.Array:
+        (one, other), (source, target) = noise
+        moved = block + (one - other)[:, None] * (target - source)
+        return jnp.where(stored(moved.min(axis=(0, 1)) >= 0), moved, block)
+
+    def show(self, block: jax.Array) -> jax.Array:
+        return jnp.moveaxis(block, -1, 0)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Counting(Landscape):
+    """With a reference that is uniform on a known number of states, each of which then counts 1 in log Z."""
+
+    log_states: float
+
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        return replace(super().setup(purpose, start, negated), log_reference_mass=self.log_states)
+
+
+def _two_of(count: int, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Two different positions as indicators on a new first axis. A pair and its reverse are exactly as likely."""
+    rest = bits | np.uint32(1)
+    first = lax.mulhi(rest, np.uint32(count))
+    second = lax.mulhi(rest * np.uint32(count), np.uint32(count - 1))
+    second, swapped = second + (second >= first), rest == bits
+    positions = jnp.arange(count, dtype=jnp.uint32).reshape(-1, *[1] * bits.ndim)
+    one, other = jnp.where(swapped, second, first), jnp.where(swapped, first, second)
+    return (positions == one).astype(jnp.int32), (positions == other).astype(jnp.int32)
+
+
+def _changes(shape: tuple[int, int]) -> Iterator[np.ndarray]:
+    for rows in itertools.combinations(range(shape[0]), 2):
+        for columns in itertools.permutations(range(shape[1]), 2):
+            change = np.zeros(shape, np.int32)
+            change[np.ix_(rows, columns)] = [[1, -1], [-1, 1]]
+            yield change
+
+
+def _sortable(tables: np.ndarray) -> np.ndarray:
+    """Each table as one string of bytes, in the same order."""
+    cells = math.prod(tables.shape[1:])
+    return tables.astype(">u4").reshape(-1, cells).view(f"S{4 * cells}").ravel()
+
+
+def _margin(name: str, sums: Any) -> np.ndarray:
+    if np.ndim(sums) != 1 or len(sums) < 2:
+        raise ValueError(f"{name} must be two or more sums, not {sums!r}.")
+    return np.array([checks.whole(f"Each of {name}", total, 0, _MOST_TOTAL) for total in sums])

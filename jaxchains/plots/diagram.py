@@ -1,0 +1,77 @@
+"""A finite chain as a whole: its transition diagram, and its stationary masses."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxchains.plots.axes import label, name_ticks, panels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_STATES = 20
+_MOST_NUMBERS = 50  # arrows that can each carry a probability
+_MOST_BARS = 1000
+_BEND = 0.16
+
+
+def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.ndarray) -> Axes:
+    """States on a circle, coloured by their recurrent class, which is -1 for a transient one."""
+    from matplotlib.patches import Circle, FancyArrowPatch
+
+    if (count := len(names)) > MOST_STATES:
+        raise ValueError(f"A diagram shows up to {MOST_STATES} states, not {count:,}. Draw to_networkx() instead.")
+    if ax is None:
+        [ax] = panels(None)
+        ax.figure.set_size_inches(7, 7 if count > 2 else 3)  # type: ignore[union-attr]
+    radius = min(0.2, 1.6 / count)
+    # Points are complex numbers.
+    places = -np.exp(-2j * np.pi * np.arange(count) / count)
+    nodes = [Circle((place.real, place.imag), radius, ec="black", zorder=3) for place in places]
+    for node, place, name, number in zip(nodes, places, names, classes, strict=True):
+        node.set_facecolor(("white", 1) if number < 0 else (f"C{number}", 0.35))
+        ax.add_patch(node)
+        text = textwrap.fill(name, 10, max_lines=3, placeholder="…")
+        size = min(11, 330 * radius / max(map(len, text.split("\n")), default=1) if text else 11)
+        ax.text(place.real, place.imag, text, ha="center", va="center", size=max(size, 5), zorder=4, parse_math=False)
+    sources, targets = matrix.nonzero()
+    for source, target in zip(sources, targets, strict=True):
+        chance, here, there = matrix[source, target], places[source], places[target]
+        if source == target:
+            ends, bend = here * (1 + radius * np.exp([-0.5j, 0.5j])), 1.6
+            spot, clipped = here * (1 + 2.05 * radius), {}
+        else:
+            ends, bend = np.array([here, there]), _BEND
+            # Nearer its source, so that arrows that cross in the middle keep their numbers apart.
+            spot = here + (there - here) * (0.4 - 2j * 0.4 * 0.6 * bend)
+            clipped = {"patchA": nodes[source], "patchB": nodes[target]}
+        style = {"lw": 0.5 + 2 * chance, "color": str(0.6 - 0.5 * chance**0.5), "mutation_scale": 13, **clipped}
+        points = [(end.real, end.imag) for end in ends]
+        ax.add_patch(FancyArrowPatch(*points, arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", **style))
+        if len(sources) <= _MOST_NUMBERS or chance >= 0.05 * len(sources) / _MOST_NUMBERS:
+            box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
+            ax.text(spot.real, spot.imag, _chance(chance), ha="center", va="center", size=8, bbox=box, zorder=2)
+    reach = 1 + 2.7 * radius
+    height = reach if count > 2 else 0.6
+    ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
+    ax.set_axis_off()
+    return ax
+
+
+def masses(ax: Axes | None, law: np.ndarray, names: Sequence[str]) -> Axes:
+    """A bar for each state. Bars too thin to see are pooled."""
+    [ax] = panels(ax)
+    group = -(-len(law) // _MOST_BARS)
+    starts = np.arange(0, len(law), group)
+    ax.stairs(np.add.reduceat(law, starts), np.append(starts, len(law)) - 0.5, fill=True)
+    name_ticks(ax.xaxis, names, most=8)
+    return label(ax, "state", "stationary mass" + (f" per {group:,} states" if group > 1 else ""))
+
+
+def _chance(value: float) -> str:
+    """To three digits, but never rounded up to a certainty."""
+    return f"1 - {1 - value:.2g}" if 0.9995 <= value < 1 else f"{value:.3g}"
