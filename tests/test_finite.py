@@ -273,11 +273,19 @@ def test_stationary_law_of_large_irreversible_chains():
     np.testing.assert_allclose(tangle.stationary @ tangle.matrix, tangle.stationary, rtol=1e-9)
 
 
+def two_wells(well):
+    wells = scipy.sparse.block_diag([well] * 2).tolil()
+    wells[0, well.shape[0]], wells[well.shape[0], 0] = 1e-17, 3e-17
+    return jc.FiniteChain(wells)
+
+
+def test_thin_wells_keep_their_rare_crossings():
+    assert two_wells(cycle(2000, 0.5, 0)).stationary == pytest.approx(np.repeat([0.75, 0.25], 2000) / 2000, rel=1e-12)
+
+
 def test_a_stationary_law_that_cannot_be_trusted_is_refused():
-    wells = scipy.sparse.block_diag([cycle(2000, 0.5, 0)] * 2).tolil()
-    wells[0, 2000], wells[2000, 0] = 1e-17, 3e-17
     with pytest.raises(ValueError, match="too rarely"):
-        _ = jc.FiniteChain(wells).stationary
+        _ = two_wells(scipy.sparse.kron(cycle(45, 0.4, 0.2), cycle(45))).stationary
 
 
 def test_stationary_law_of_a_molecule():
@@ -293,7 +301,9 @@ def test_several_classes_and_a_period():
     with pytest.raises(ValueError, match="stationary_laws"):
         _ = split.stationary
     swing = jc.FiniteChain([[0, 1, 0], [0, 0, 1], [0, 1, 0]], labels=[10, 20, 30])
-    assert (swing.stationary.tolist(), swing.period, swing.mixing_time()) == ([0, 0.5, 0.5], 2, np.inf)
+    assert (swing.stationary.tolist(), swing.period, swing.recurrent_classes) == ([0, 0.5, 0.5], 2, [[20, 30]])
+    with pytest.warns(jc.Notice, match="never mixes: it has period 2"):
+        assert swing.mixing_time() == np.inf
 
 
 @pytest.mark.parametrize(("flip", "time"), [(0.5, 1), (0.1, 4), (0.001, 347), (1e-7, 3_465_736)])

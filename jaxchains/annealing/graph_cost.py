@@ -123,8 +123,8 @@ class GraphCost(Problem):
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         costs, table, count = -self.costs if negated else self.costs, self._table, len(self.nodes)
-        # Measured from a typical cost, so that a large constant does not use up the digits of a float32.
-        offset = float(np.median(costs))
+        # Measured from the bottom, where a float32 then has the most digits.
+        offset = float(costs.min())
         heights, by_degree = as_arrays(costs - offset, "costs"), sampling.table_of_law(self.law(0))
 
         def sample(key: jax.Array) -> jax.Array:

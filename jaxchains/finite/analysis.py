@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jaxchains.finite.chain import FiniteChain
 
 _ROWS, _CLASSES = 12, 4  # shown
-_MOST_ENDINGS = 10**6  # entries of the table of absorption probabilities
+_MOST_ENTRIES = 10**6  # of a table of states by recurrent classes
 
 
 class Analysis(Result):
@@ -36,6 +36,7 @@ class Analysis(Result):
     labels: list[Any]
     transitions: int
     matrix: np.ndarray | None  # if small enough to draw
+    communicating_classes: list[list[Any]]
     recurrent_classes: list[list[Any]]
     transient_classes: list[list[Any]]
     class_of: np.ndarray
@@ -45,6 +46,7 @@ class Analysis(Result):
     is_ergodic: bool
     is_reversible: bool
     stationary: np.ndarray | None
+    stationary_laws: np.ndarray | None
     stationary_masses: np.ndarray | None
     start: Any
     limit: np.ndarray | None
@@ -63,8 +65,10 @@ class Analysis(Result):
     notes: list[str]
 
     def summary(self) -> Summary:
-        traits = {"irreducible": self.is_irreducible, "ergodic": self.is_ergodic, "reversible": self.is_reversible}
-        lines = [", ".join(f"{'not ' * (not holds)}{trait}" for trait, holds in traits.items()).capitalize() + "."]
+        lines = [
+            f"{'Irreducible' if self.is_irreducible else 'Reducible'}, {'not ' * (not self.is_ergodic)}ergodic, "
+            f"{'not ' * (not self.is_reversible)}reversible."
+        ]
         for index, (members, period) in enumerate(zip(self.recurrent_classes[:_CLASSES], self.periods, strict=False)):
             kind = "absorbing" if len(members) == 1 else f"period {period:,}"
             lines.append(f"Recurrent class {index}, {kind}: {listing(members)}")
@@ -80,20 +84,19 @@ class Analysis(Result):
         if known := ", ".join(f"{name} {number(value)}" for name, value in rates.items() if value is not None):
             lines.append(f"{known[0].upper()}{known[1:]}.")
         if self.mixing_bounds and self.mixing_bounds[0] < math.inf:
-            low, high = map(number, self.mixing_bounds)
-            lines.append(
-                f"By the spectrum, the worst start mixes in {low} {'or more' if high == 'inf' else 'to ' + high} steps."
-            )
+            low, high = self.mixing_bounds
+            span = f"{low:,} or more" if high == math.inf else f"{low:,} to {high:,}"
+            lines.append(f"By the spectrum, the worst start mixes in {span} steps.")
         if self.targets is not None:
             lines.append(f"Targets: {listing(self.targets)}")
         rows = np.arange(min(len(self.labels), _ROWS))
         if len(self.labels) > _ROWS:
-            heaviest = self.stationary is not None and not self.transient_classes
-            rows = np.argsort(-self.stationary, kind="stable")[:_ROWS] if heaviest else rows  # type: ignore[operator]
-            lines.append(f"The {'likeliest' if heaviest else 'first'} {_ROWS} states (all are in .to_frame()):")
+            if (law := None if self.transient_classes else self.stationary) is not None:
+                rows = np.argsort(-law.astype(np.float32), kind="stable")[:_ROWS]  # ties to rounding stay in order
+            lines.append(f"The {'first' if law is None else 'likeliest'} {_ROWS} states (all are in .to_frame()):")
         table = {"state": [str(self.labels[row]) for row in rows]}
         table |= {name: column[rows] for name, column in self._columns(_CLASSES).items()}
-        title = f"Exact analysis of a chain of {len(self.labels):,} states and {self.transitions:,} transitions"
+        title = f"Exact analysis of {self.settings['model']}, with {self.transitions:,} transitions"
         return Summary(title, [*lines[:1], *self.notes, *lines[1:]], table)
 
     def _columns(self, endings: int | None = None) -> dict[str, Any]:
@@ -145,13 +148,14 @@ def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysi
         notes.append(mixing.obstacle)
     gap = found(single, lambda: chain.spectral_gap)
     relaxation = found(gap is not None, lambda: chain.relaxation_time)
-    few_endings = len(chain) * recurrence.count <= _MOST_ENDINGS * _CLASSES
+    few_endings = recurrence.count <= max(_CLASSES, _MOST_ENTRIES // len(chain))
     if transient and not few_endings:
         notes.append("There are too many classes to list the chance of each from every state. Choose a start=.")
     return Analysis(
         labels=list(chain.labels),
         transitions=int(np.count_nonzero(matrices.entries(matrix))),
         matrix=matrices.as_dense(matrix) if len(chain) <= diagram.MOST_STATES else None,
+        communicating_classes=chain.communicating_classes,
         recurrent_classes=chain.recurrent_classes,
         transient_classes=chain.transient_classes,
         class_of=recurrence.number.copy(),
@@ -161,6 +165,7 @@ def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysi
         is_ergodic=chain.is_ergodic,
         is_reversible=chain.is_reversible,
         stationary=masses if single else None,
+        stationary_laws=found(solved and few_endings, lambda: matrices.as_dense(chain.stationary_laws)),
         stationary_masses=masses,
         start=None if law is None else chain.labels[law.argmax()],
         limit=None if law is None else found(solved, lambda: convergence.limit(matrix, recurrence, law)),

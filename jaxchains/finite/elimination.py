@@ -15,7 +15,10 @@ _ROUNDING = 5e-14
 
 def factorise(moves: np.ndarray, leaks: np.ndarray) -> np.ndarray:
     """The LU factors of (I - Q)', packed as by LAPACK. Q is `moves`, and `leaks` is what its rows lack of 1."""
-    return np.asfortranarray(_eliminated(-np.column_stack([moves, leaks]).T)[:-1])
+    table = np.empty((len(leaks) + 1, len(leaks)), order="F")
+    np.negative(moves.T, out=table[:-1])
+    table[-1] = -leaks
+    return np.asfortranarray(_eliminated(table)[:-1])
 
 
 def _eliminated(table: np.ndarray) -> np.ndarray:
@@ -23,38 +26,39 @@ def _eliminated(table: np.ndarray) -> np.ndarray:
     from scipy.linalg.blas import dgemm, dtrsm
 
     states = table.shape[1]
-    k = states // 2
     if states <= _PANEL:
         factors, k = _by_lapack(table)
         if k == states:
             return factors
-    first = np.empty((k + 1, k), order="F")
-    first[:k], first[k] = table[:k, :k], table[k:, :k].sum(axis=0)
-    factors = np.empty_like(table, order="F")
-    factors[:k, :k] = head = _eliminated(first)[:k]
-    factors[:k, k:] = upper = dtrsm(1.0, head, table[:k, k:], lower=True, diag=True)
-    factors[k:, :k] = lower = dtrsm(1.0, head, table[k:, :k], side=1)
-    factors[k:, k:] = _eliminated(dgemm(-1.0, lower, upper, 1.0, table[k:, k:]))
+    else:
+        factors, k = np.empty_like(table, order="F"), states // 2
+        first = np.empty((k + 1, k), order="F")
+        first[:k], first[k] = table[:k, :k], table[k:, :k].sum(axis=0)
+        factors[:k, :k] = _eliminated(first)[:k]
+        factors[:k, k:] = dtrsm(1.0, factors[:k, :k], table[:k, k:], lower=True, diag=True)
+        factors[k:, :k] = dtrsm(1.0, factors[:k, :k], table[k:, :k], side=1)
+    factors[k:, k:] = _eliminated(dgemm(-1.0, factors[k:, :k], factors[:k, k:], 1.0, table[k:, k:]))
     return factors
 
 
 def _by_lapack(table: np.ndarray) -> tuple[np.ndarray, int]:
     """Factors whose pivots come from subtraction, and how many of the first equal their sums, to rounding."""
-    from scipy.linalg.lapack import dgetrf
+    from scipy.linalg.lapack import dgetrf, dlaswp
 
     states = table.shape[1]
-    tilt, below = (constant[: states + 1, :states] for constant in _constants())
-    panel = table.copy(order="F")
-    np.fill_diagonal(panel, 0)
-    np.fill_diagonal(panel, np.maximum(-panel.sum(axis=0), TINY))
-    factors, swaps, _ = dgetrf(panel * tilt, overwrite_a=True)
-    factors /= tilt
-    sound = (abs(np.einsum("ij,ij->j", factors, below) + 1) < _ROUNDING) & (swaps == np.arange(states))
+    tilt, untilt, below = _constants(states)
+    np.fill_diagonal(table, 0)
+    np.fill_diagonal(table, np.maximum(-table.sum(axis=0), TINY))
+    factors, swaps, _ = dgetrf(table * tilt, overwrite_a=True)
+    if (swapped := swaps != np.arange(states)).any():  # at a pivot that was lost to rounding
+        factors = dlaswp(factors, swaps, inc=-1, overwrite_a=True)
+    factors *= untilt
+    sound = (abs(np.einsum("ij,ij->j", factors, below) + 1) < _ROUNDING) & ~swapped
     return factors, states if sound.all() else max(1, int(sound.argmin()))
 
 
 @cache
-def _constants() -> tuple[np.ndarray, np.ndarray]:
-    """A similarity that lets the diagonal win ties, so that no rows are swapped; and the entries below it."""
-    depth = np.asfortranarray(np.subtract.outer(np.arange(_PANEL + 1), np.arange(_PANEL)))
-    return 0.999**depth, (depth > 0).astype(float)
+def _constants(states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A similarity that lets the diagonal win ties, so that no rows are swapped; its inverse; the entries below it."""
+    depth = np.asfortranarray(np.subtract.outer(np.arange(states + 1), np.arange(states)))
+    return 0.999**depth, 0.999**-depth, (depth > 0).astype(float)

@@ -47,7 +47,7 @@ def distance(laws: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def last_to_arrive(matrix: Matrix, laws: np.ndarray, target: np.ndarray, eps: float) -> tuple[int, int]:
-    """Which row of `laws` is last to come within `eps` of the stationary `target`, and when it does."""
+    """Which row of `laws` (one, or the identity) is last to come within `eps` of `target`, and when it does."""
     if len(laws) == 1:
         states = len(target)
         work = _MOST_SEARCH if states > MOST_FOR_WORST_START else _squaring_cost(matrix, 1000, 1)
@@ -67,25 +67,24 @@ def _by_bisection(matrix: np.ndarray, laws: np.ndarray, target: np.ndarray, eps:
     """From every start the distance never rises, so its time is found by doubling and then bisecting."""
     starts, time = np.arange(len(laws)), 0
 
-    def advanced(power: np.ndarray, steps: int) -> bool:
-        """Go on by `steps` with the starts that are still far then, if there are any."""
-        nonlocal starts, laws, time
-        later = laws @ power
-        if (far := distance(later, target) > eps).any():
-            starts, laws, time = starts[far], later[far], time + steps
-        return bool(far.any())
+    def after(power: np.ndarray) -> np.ndarray:
+        return laws @ power if time or len(laws) == 1 else power
 
     if (first := distance(laws, target)).max() <= eps:
         return int(first.argmax()), 0
     powers: list[np.ndarray] = []
-    for level, power in enumerate(_squares(matrix)):
-        if not advanced(power, 2**level):
+    for power in _squares(matrix):
+        if distance(after(power), target).max() <= eps:
             break
+        if len(powers) == min(_LONGEST_DOUBLING, _POWER_BYTES // matrix.nbytes):
+            raise ValueError(
+                f"The chain is not within {eps:g} after 2^{len(powers)} steps, the most that are followed."
+            )
         powers.append(power)
-        if level == min(_LONGEST_DOUBLING, _POWER_BYTES // matrix.nbytes):
-            raise ValueError(f"The chain is not within {eps:g} after {time:.0e} steps, which is as far as is followed.")
     for level, power in reversed(list(enumerate(powers))):
-        advanced(power, 2**level)
+        later = after(power)
+        if (far := distance(later, target) > eps).any():
+            starts, laws, time = starts[far], later[far], time + 2**level
     return int(starts[distance(laws, target).argmax()]), time + 1
 
 

@@ -14,8 +14,8 @@ from jaxchains.finite import elimination, structure
 from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, is_sparse, off_diagonal, scaled_rows
 
 MOST_DENSE = 3000  # states for which a sparse matrix may be made dense
-MOST_BREADTH = 4000  # of a graph that may be factorised
 ERROR_ALLOWED = 1e-7
+_MOST_BREADTH = 3000  # of a graph that is factorised as a last resort
 _FEW = 400  # states that are quicker to solve as a dense matrix than to thin
 _KRYLOV_WORK = 10**9  # entries read in one solve
 
@@ -53,24 +53,26 @@ def _fundamental(moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> Fun
             return _Thinned(moves, leaks, durations, exits, thin)
         if len(leaks) > MOST_DENSE:
             return _Checked(moves, exits, durations)
-    return _Dense(elimination.factorise(as_dense(moves), leaks))
+    return _Dense(elimination.factorise(as_dense(moves), leaks), durations)
 
 
 class _Dense(Fundamental):
-    def __init__(self, factors: np.ndarray) -> None:
-        self._factors = factors, np.arange(len(factors), dtype=np.int32)
-        self._error = 0.0 if factors.diagonal().min() > elimination.TINY else np.inf
+    """Exact to rounding, unless something underflows."""
+
+    def __init__(self, factors: np.ndarray, durations: np.ndarray) -> None:
+        self._factors, self._durations = factors, durations
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        return self._solve(rewards, 1)
+        return Solution(self._solve(rewards, 1), 0 if self._factors.diagonal().min() > elimination.TINY else np.inf)
 
     def visits(self, law: np.ndarray) -> Solution:
-        return self._solve(law, 0)
+        # A flow that underflows is lost, with all the time for which it would have stayed.
+        return Solution(self._solve(law, 0), elimination.TINY * self._solve(self._durations, 1).max())
 
-    def _solve(self, load: np.ndarray, transposed: int) -> Solution:
+    def _solve(self, load: np.ndarray, transposed: int) -> np.ndarray:
         from scipy.linalg import lu_solve
 
-        return Solution(lu_solve(self._factors, load, transposed, check_finite=False), self._error)
+        return lu_solve((self._factors, np.arange(len(load), dtype=np.int32)), load, transposed, check_finite=False)
 
 
 def _thin_states(moves: Matrix, exits: np.ndarray) -> np.ndarray:
@@ -125,10 +127,11 @@ class _Checked(Fundamental):
         self._exits = np.maximum(exits, elimination.TINY)
         self._durations = durations / self._exits
         self._system = as_sparse(eye_array(len(exits)) - scaled_rows(moves, 1 / self._exits))
-        # Flat graphs are quick to factorise and slow to iterate on, and well-connected ones are the reverse.
         breadth = structure.breadth(moves)
-        methods: list[Callable[..., np.ndarray]] = [self._by_krylov] if breadth**2 > 50 * len(exits) else []
-        for method in methods + [self._by_factors] * (breadth <= MOST_BREADTH or not methods):
+        methods: list[Callable[..., np.ndarray]] = [self._by_factors]
+        if not is_flat(breadth, len(exits)):
+            methods = [self._by_krylov, self._by_factors] if breadth <= _MOST_BREADTH else [self._by_krylov]
+        for method in methods:
             self._method = method
             times, residual = self._solve(self._durations, transposed=False)
             slack = float((residual / self._durations).max())
@@ -169,6 +172,11 @@ class _Checked(Fundamental):
     @cached_property
     def _factors(self) -> Any:
         return sparse_lu(self._system.T)
+
+
+def is_flat(breadth: int, states: int) -> bool:
+    """Flat graphs are quick to factorise and slow to iterate on, and well-connected ones are the reverse."""
+    return breadth**2 <= 50 * states
 
 
 def sparse_lu(matrix: Matrix) -> Any:

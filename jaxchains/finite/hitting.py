@@ -80,7 +80,7 @@ def _solved(matrix: Matrix, inside: np.ndarray, solve: Callable[[Fundamental], S
     if not solution.is_sound:
         raise ValueError(
             f"The chain stays too long among {inside.sum():,} of its states for this to be found to "
-            f"{fundamental.ERROR_ALLOWED:g}. The limit is a mean of about 1e8 steps in a large sparse chain, and of "
-            "1e300 in a dense one. To observe a given number of steps, use simulate with Hitting."
+            f"{fundamental.ERROR_ALLOWED:g}. The limit is a mean of 1e300 steps, or of 1e8 or fewer in a large and "
+            "well-connected sparse chain. To observe a given number of steps, use simulate with Hitting."
         )
     return solution.values

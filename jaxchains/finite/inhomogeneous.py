@@ -137,12 +137,12 @@ class InhomogeneousChain(NamedStates):
         if self.steps is None:
             raise TypeError("To simulate a chain made from a function, give it an end: chain.for_steps(steps).")
         law, first = self.law_at_start(start, start_law), self._first.matrix
-        cells = self.steps * max(matrices.entries(first).size, min(len(self), 256) ** 2)
+        sparse = not sampling.is_kept_dense(first)
+        cells = self.steps * (first.nnz if sparse else len(self) ** 2)
         if cells > 2**29:
             raise ValueError(f"The matrices of all steps may have 2^29 entries, and these have {cells:,}.")
         checks.require_memory(64 * cells, f"The matrices of {self.steps:,} steps", "Run fewer steps.")
         each = self._matrices(self._span(0, self.steps, 1))
-        sparse = matrices.is_sparse(first)
         stack = vstack(list(map(matrices.as_sparse, each))) if sparse else np.vstack(list(map(matrices.as_dense, each)))
         inner = kernel.MatrixKernel(sampling.table_of(stack), sampling.table_of_law(law), None)
         last = np.int32(checks.MAX_STEPS if self._cyclic else self.steps)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def as_sparse(matrix: Matrix) -> Matrix:
     from scipy.sparse import csr_array
 
     if is_sparse(matrix):
-        return csr_array(matrix)
+        return matrix if isinstance(matrix, csr_array) else csr_array(matrix)
     # SciPy would go by way of coordinates, which takes several times as long.
     rows, columns = matrix.shape
     stored = np.flatnonzero(matrix != 0)
@@ -42,6 +43,12 @@ def as_dense(matrix: Matrix) -> np.ndarray:
 def entries(matrix: Matrix) -> np.ndarray:
     """The stored entries, as a flat view."""
     return matrix.data if is_sparse(matrix) else matrix.reshape(-1)
+
+
+def row_sums(matrix: Matrix) -> np.ndarray:
+    if is_sparse(matrix) and (matrix.indptr[1:] > matrix.indptr[:-1]).all():
+        return np.add.reduceat(matrix.data, matrix.indptr[:-1])
+    return matrix.sum(axis=1)
 
 
 def like(model: Matrix, matrix: Matrix) -> Matrix:
@@ -86,9 +93,15 @@ def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
     if np.iscomplexobj(table) if hasattr(table, "dtype") else False:
         raise TypeError("The matrix must hold real numbers, not complex ones.")
     if is_sparse(table):
-        matrix = as_sparse(table).astype(float)
+        matrix = copy(as_sparse(table))  # SciPy's own copy checks it all again, which small chains would feel
+        matrix.data, matrix.indices, matrix.indptr = (
+            matrix.data.astype(float),
+            matrix.indices.copy(),
+            matrix.indptr.copy(),
+        )
         matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        if not matrix.data.all():
+            matrix.eliminate_zeros()
     else:
         matrix = _dense(table)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
@@ -112,7 +125,7 @@ def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
 
 def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) -> None:
     """Refuse a matrix with a row whose sum is further than `tolerance` from 1."""
-    sums = matrix.sum(axis=1)
+    sums = row_sums(matrix)
     if (wrong := abs(sums - 1) > tolerance).any():
         row = int(wrong.argmax())
         if (abs(matrix.sum(axis=0) - 1) <= tolerance).all():
@@ -122,7 +135,7 @@ def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) ->
 
 def normalised(matrix: Matrix) -> Matrix:
     """Each row divided by its sum, in place. Rows that are right to rounding stay as they were given."""
-    sums = matrix.sum(axis=1)
+    sums = row_sums(matrix)
     if (right := abs(sums - 1) < 1e-15).all():
         return matrix
     sums[right] = 1

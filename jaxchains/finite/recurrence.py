@@ -13,6 +13,7 @@ from jaxchains.finite.matrices import Matrix
 _BALANCED = 1e-13  # in log flow, for detailed balance to give the law
 _REVERSIBLE = 1e-9  # and for a chain to be called reversible
 _NEAR_UNDERFLOW = 1e-250
+_FEW = 100  # states that are quicker to eliminate than to test for balance
 
 
 class Recurrence:
@@ -45,6 +46,8 @@ class Recurrence:
 
     def named(self, chosen: np.ndarray) -> list[list[Any]]:
         """The labels in each of the communicating classes that the mask `chosen` picks."""
+        if len(chosen) == 1:
+            return [list(self._labels.names)] if chosen[0] else []
         members, starts = self._grouped(chosen)
         return self._split(self._labels_at(members), starts)
 
@@ -73,23 +76,23 @@ class Recurrence:
 
     def mixture(self, weights: np.ndarray) -> np.ndarray:
         """The sum of the classes' stationary laws, each times its weight."""
-        masses = np.ones(self._labels.count)
-        unsolved = (weights > 0) & (np.diff(self._starts) > 1)
-        if matrices.is_sparse(self._matrix) and self._labels.count > 256 and unsolved.any():
+        masses, sizes = np.ones(self._labels.count), self._starts[1:] - self._starts[:-1]
+        unsolved = (weights > 0) & (sizes > 1)
+        if self._labels.count > _FEW and matrices.is_sparse(self._matrix) and unsolved.any():
             masses, unsolved = np.exp(self.log_masses), unsolved & (self._imbalance > _BALANCED)
-        for number in np.flatnonzero(unsolved).tolist():
+        for number in unsolved.nonzero()[0].tolist():
             if number not in self._solved:
                 self._solved[number] = self._solve(number)
             masses[self._states(number)] = self._solved[number]
-        return np.where(self.recurrent, masses * weights[self.number], 0)
+        masses[self._members] *= weights.repeat(sizes)
+        return masses * self.recurrent
 
     def laws(self) -> Matrix:
         masses = self.mixture(np.ones(self.count))
         if not matrices.is_sparse(self._matrix):
             return masses * (self.number == np.arange(self.count)[:, None])
-        from scipy.sparse import csr_array
-
-        return csr_array((masses[self._members], self._members, self._starts), (self.count, len(masses)), copy=True)
+        parts = masses[self._members], self._members.copy(), self._starts.copy()
+        return type(self._matrix)(parts, (self.count, len(masses)))
 
     def _solve(self, number: int) -> np.ndarray:
         states = self._states(number)
@@ -167,12 +170,15 @@ class Recurrence:
         return operation.reduceat(values[self._members], self._starts[:-1])
 
     def _grouped(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(chosen) == 1 and chosen[0]:
+            return np.arange(self._labels.count), np.array([0, self._labels.count])
         members = np.flatnonzero(chosen[self.component])
         sizes = np.bincount(self.component)[chosen]
         return members[np.argsort(self.component[members], kind="stable")], np.append(0, sizes.cumsum())
 
     def _labels_at(self, states: np.ndarray) -> list[Any]:
-        return list(map(self._labels.names.__getitem__, states.tolist()))
+        names = self._labels.names
+        return [names[state] for state in states.tolist()]
 
     @staticmethod
     def _split(items: Any, starts: np.ndarray) -> list[Any]:

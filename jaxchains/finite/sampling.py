@@ -90,10 +90,14 @@ class EvenTable(Table):
         return jnp.maximum(~(high * count), count) - count, finish
 
 
+def is_kept_dense(matrix: Matrix) -> bool:
+    return not is_sparse(matrix) or matrix.shape[1] <= _ALWAYS_DENSE
+
+
 def table_of(matrix: Matrix) -> Table:
     """The table of a matrix whose rows sum to 1."""
     states = matrix.shape[1]
-    if not is_sparse(matrix) or states <= _ALWAYS_DENSE:
+    if is_kept_dense(matrix):
         width = _ceil_power(states)
         return AliasTable(*alias.slots(np.pad(as_dense(matrix), ((0, 0), (0, width - states)))), None, None, width)
     starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)

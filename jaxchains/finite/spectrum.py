@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxchains.finite import fundamental, structure
+from jaxchains.finite import fundamental, stationary, structure
 from jaxchains.finite.evolution import MOST_FOR_WORST_START, REMEDY
 from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, back_entries, off_diagonal, plus_diagonal
 from jaxchains.finite.recurrence import Recurrence
@@ -17,7 +17,8 @@ from jaxchains.finite.recurrence import Recurrence
 _DENSE = 500  # states up to which Lanczos's method is not worth trying
 _LANCZOS_WORK = 4 * 10**9  # entries read
 _SLOW_MODES = 8
-_RESOLVED = 1e-8  # times the largest eigenvalue: below this, rounding takes half the digits
+_RESOLVED = 1e-8  # below this, rounding takes half the digits of an eigenvalue
+_SHIFT = 1e-13
 
 
 class Spectrum:
@@ -30,7 +31,7 @@ class Spectrum:
         """1 less the second largest real part of an eigenvalue."""
         if self._recurrence.count > 1 or self._states == 1:
             return float(self._states == 1)
-        return self._least(-1) if self._recurrence.is_reversible else self._resolved(self._rates.real.min())
+        return self._least(-1) if self._recurrence.is_reversible else self._agreed(self._rates.real)
 
     @cached_property
     def absolute_gap(self) -> float:
@@ -39,7 +40,7 @@ class Spectrum:
             return float(self._states == 1)
         if not self._recurrence.is_reversible:
             rates = self._rates
-            return self._resolved(((2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates))).min())
+            return self._agreed((2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates)))
         # No eigenvalue is below 2 min P(x, x) - 1.
         return min(1.0, self.gap, self.gap if 2 * self._graph.diagonal().min() >= self.gap else self._least(1))
 
@@ -60,19 +61,30 @@ class Spectrum:
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        """1 less each eigenvalue, but for the one that is 1."""
+        """1 less each eigenvalue but the one that is 1; and in a second row, the same after a nudge."""
         if self._states > MOST_FOR_WORST_START:
             raise ValueError(
                 f"The spectrum of a chain that is not reversible is found for up to {MOST_FOR_WORST_START:,} states, "
                 f"and this one has {self._states:,}. {REMEDY}"
             )
-        moves = off_diagonal(as_dense(self._graph))
-        rates = np.linalg.eigvals(plus_diagonal(-moves, moves.sum(axis=1)))
-        return np.delete(rates, abs(rates).argmin())
+        component, moves = self._recurrence.component, off_diagonal(as_dense(self._graph))
+        exits, together = moves.sum(axis=1), component[:, None] == component
+        # Neither moves between classes nor a drift within one change the spectrum, but both would blur it.
+        moves *= together
+        graph = as_sparse(moves + np.eye(self._states))
+        roots = np.unique(component, return_index=True)[1]
+        imbalance = stationary.from_detailed_balance(graph, structure.forest(graph, roots))[1]
+        balanced = ~np.isin(component, component[imbalance > 1e-12])
+        generator = np.diag(exits) - np.where(balanced, np.sqrt(moves) * np.sqrt(moves.T), moves)
+        nudge = np.random.default_rng(0).normal(0, 1e-15, moves.shape) * together * exits
+        rates = np.linalg.eigvals(np.stack([generator, generator + nudge]))
+        return np.take_along_axis(rates, abs(rates).argsort(axis=1)[:, 1:], axis=1)
 
-    def _resolved(self, gap: float) -> float:
-        if gap < 1e-12 * abs(self._rates).max():
-            raise _too_small()
+    @staticmethod
+    def _agreed(gaps: np.ndarray) -> float:
+        gap, nudged = gaps.min(axis=1)
+        if not abs(gap - nudged) < 1e-4 * gap:
+            raise _unresolved()
         return float(gap)
 
     def _least(self, sign: int) -> float:
@@ -80,56 +92,73 @@ class Spectrum:
         from scipy.sparse import csr_array
 
         graph, wanted = self._graph, int(sign < 0)
-        # sqrt(P(x, y) P(y, x)) is similar to P, and needs no stationary law, which might underflow.
-        roots = np.sqrt(graph.data), np.sqrt(back_entries(graph))
-        moves = off_diagonal(csr_array((roots[0] * roots[1], graph.indices, graph.indptr), graph.shape))
+        # sqrt(P(x, y) P(y, x)) is similar to P, and does not divide by masses, which might underflow.
+        forth, back = np.sqrt(graph.data), np.sqrt(back_entries(graph))
+        moves = off_diagonal(csr_array((forth * back, graph.indices, graph.indptr), graph.shape))
         diagonal = off_diagonal(graph).sum(axis=1) + (1 + sign) * graph.diagonal()
-        form, scale = plus_diagonal(sign * moves, diagonal), diagonal.max()
-        values = _lowest(form, wanted + 1, scale)[0]
-        if values[wanted] > _RESOLVED * scale:
-            return float(values[wanted])
+        scale = diagonal.max()
+        form = plus_diagonal(sign * moves, diagonal) / scale
+        null = np.exp(self._recurrence.log_masses / 2)[:, None][:, :wanted]
+        values = _lowest(form, wanted + 1, null)[0]
+        if values[wanted] > _RESOLVED:
+            return float(scale * values[wanted])
         # The form is a sum of squares over the edges. Their singular values on the slow modes have twice the digits.
-        values, modes = _lowest(form, min(_SLOW_MODES, self._states), scale)
-        squares = (
-            roots[0][:, None] * modes[structure.sources_of(graph)] + sign * roots[1][:, None] * modes[graph.indices]
-        )
+        values, modes = _lowest(form, min(_SLOW_MODES, self._states), null)
+        squares = forth[:, None] * modes[structure.sources_of(graph)] + sign * back[:, None] * modes[graph.indices]
         least = np.linalg.svd(squares, compute_uv=False)[-1 - wanted] ** 2 / 2
-        spill = (1e-15 * scale) ** 2 / max(values[-1], 1e-15 * scale) if len(values) < self._states else 0
-        if least < 1e4 * spill + 1e-24 * scale:
-            raise _too_small()
+        spill = 1e-30 / max(values[-1], 1e-15) if len(values) < self._states else 0
+        if least < (1e4 * spill + 1e-24) * scale:
+            raise _unresolved()
         return float(least)
 
 
-def _lowest(form: Matrix, count: int, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """The first eigenvalues and eigenvectors of a sparse, positive semi-definite matrix."""
-    from scipy.linalg import eigh
-    from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+def _lowest(form: Matrix, count: int, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first eigenvalues and eigenvectors of a sparse symmetric matrix, whose spectrum is within [0, 2].
+
+    `null` has a column for each eigenvalue that is known to be 0.
+    """
+    from scipy.linalg import eigh, eigh_tridiagonal
+    from scipy.sparse.linalg import ArpackNoConvergence
 
     states = form.shape[0]
-    if states <= _DENSE or (states <= MOST_FOR_WORST_START and form.nnz > 20 * states):
-        return eigh(form.toarray(), subset_by_index=[0, count - 1])
-    options = {"v0": np.random.default_rng(0).random(states), "tol": 1e-10}
-    breadth = structure.breadth(form)
-    try:
-        if breadth**2 <= min(max(50 * states, MOST_FOR_WORST_START**2), fundamental.MOST_BREADTH**2):
-            shift = 1e-13 * scale
-            factors = fundamental.sparse_lu(plus_diagonal(form, np.full(states, shift)))
-            inverse = LinearOperator(form.shape, factors.solve, dtype=float)
-            restarts = max(3, _LANCZOS_WORK // (40 * (factors.nnz + 40 * states)))
-            values, vectors = eigsh(form, count, sigma=-shift, OPinv=inverse, maxiter=restarts, **options)
-        else:
-            restarts = max(3, _LANCZOS_WORK // (40 * (form.nnz + 10 * states)))
-            flipped = as_sparse(plus_diagonal(-form, np.full(states, 2 * scale)))
-            values, vectors = eigsh(flipped, count, which="LA", ncv=40, maxiter=restarts, **options)
-            values = 2 * scale - values
-    except ArpackNoConvergence:
-        if states <= fundamental.MOST_DENSE:
-            return eigh(form.toarray(), subset_by_index=[0, count - 1])
+    if abs(structure.sources_of(form) - form.indices).max() <= 1:
+        return eigh_tridiagonal(form.diagonal(), form.diagonal(1), select="i", select_range=(0, count - 1))
+    if states > _DENSE:
+        # Lanczos's method cannot be trusted to find each of several equal eigenvalues, unless on the inverse.
+        invert = fundamental.is_flat(structure.breadth(form), states)
+        try:
+            if invert or count < _SLOW_MODES:
+                values, vectors = _by_lanczos(form, count - null.shape[1], null, invert)
+                return np.append(np.zeros(null.shape[1]), values), np.hstack([null, vectors])
+        except ArpackNoConvergence:
+            pass
+    if states > fundamental.MOST_DENSE:
         raise ValueError(
             f"The slowest modes of this chain of {states:,} states are too close to be told apart quickly. {REMEDY}"
-        ) from None
-    order = np.argsort(values)
-    return values[order], vectors[:, order]
+        )
+    return eigh(form.toarray(), subset_by_index=[0, count - 1])
+
+
+def _by_lanczos(form: Matrix, count: int, null: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Those that are orthogonal to `null`, as the largest of the inverse or of 2 less the matrix."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    states = form.shape[0]
+    factors = fundamental.sparse_lu(plus_diagonal(form, np.full(states, _SHIFT))) if invert else None
+
+    def projected(vector: np.ndarray) -> np.ndarray:
+        return vector - np.einsum("ij,j", null, np.einsum("ij,i", null, vector))
+
+    def apply(vector: np.ndarray) -> np.ndarray:
+        return projected(factors.solve(projected(vector)) if factors else 2 * vector - form @ vector)
+
+    basis = 20 if factors else 40
+    work = min(_LANCZOS_WORK, states**3 // 2)
+    restarts = max(3, work // (basis * ((factors or form).nnz + 10 * states)))
+    start = projected(np.random.default_rng(0).normal(size=states))
+    operator = LinearOperator(form.shape, apply, dtype=float)
+    values, vectors = eigsh(operator, count, which="LA", v0=start, ncv=basis, maxiter=restarts, tol=1e-11)
+    return (1 / values - _SHIFT if factors else 2 - values)[::-1], vectors[:, ::-1]
 
 
 def _steps(log_factor: float, gap: float, margin: float) -> float:
@@ -139,7 +168,5 @@ def _steps(log_factor: float, gap: float, margin: float) -> float:
     return math.ceil(margin * log_factor / -math.log1p(-gap)) if gap else math.inf
 
 
-def _too_small() -> ValueError:
-    return ValueError(
-        "The spectral gap is above 0, but too small to be found in float64. mixing_time does not need it."
-    )
+def _unresolved() -> ValueError:
+    return ValueError("The spectral gap is above 0, but is lost in float64's rounding. mixing_time does not need it.")

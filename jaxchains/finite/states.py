@@ -39,13 +39,10 @@ class NamedStates:
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), record, params, self._labels)
 
     def mask(self, states: Any, what: str) -> np.ndarray:
-        """Of one label, or of several."""
-        if (
-            isinstance(states, np.ndarray | list)
-            and len(states) == len(self) > 2
-            and np.asarray(states[0]).dtype == bool
-        ):
-            raise TypeError(f"{what} takes labels, not a mask. For positions, use numpy.flatnonzero.")
+        """Of one label, or of several; or a boolean mask as it is."""
+        listed = isinstance(states, np.ndarray | list) and len(states) == len(self)
+        if listed and all(isinstance(one, bool | np.bool_) for one in states) and not isinstance(self.labels[0], bool):
+            return np.array(states, bool)
         mask = np.zeros(len(self), bool)
         mask[self._labels.positions(states, what)] = True
         return mask

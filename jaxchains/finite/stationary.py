@@ -19,9 +19,11 @@ def from_detailed_balance(graph: Matrix, parent: np.ndarray) -> tuple[np.ndarray
     with np.errstate(divide="ignore"):
         log_ratio = np.log(graph.data) - np.log(back_entries(graph))
     in_forest = (parent[targets] == sources) & np.isfinite(log_ratio)
-    log_masses = np.zeros(len(parent))
-    log_masses[targets[in_forest]] = log_ratio[in_forest]
-    log_masses = structure.path_sums(parent, log_masses)
+    steps = np.zeros(len(parent))
+    steps[targets[in_forest]] = log_ratio[in_forest]
+    # The leading digits add up exactly, so that a path over a great hill gathers no rounding.
+    coarse = np.round(steps * 2.0**16) / 2.0**16
+    log_masses = structure.path_sums(parent, coarse) + structure.path_sums(parent, steps - coarse)
     here, there = log_masses[sources], log_masses[targets]
     imbalance = abs(here + log_ratio - there) / (1 + abs(here) + abs(there))
     return log_masses, np.maximum.reduceat(imbalance, graph.indptr[:-1])
@@ -34,15 +36,13 @@ def _by_elimination(matrix: np.ndarray) -> np.ndarray:
     factors = elimination.factorise(matrix[:-1, :-1], matrix[:-1, -1])
     arrivals = dtrsv(factors, matrix[-1, :-1], lower=True, diag=True)
     law = np.append(dtrsv(factors, arrivals), 1)
-    if not law.max() < 1e300:
-        # The law spans more than the floats do, so go state by state and keep the largest mass at 1.
-        law[:] = 1
+    if not (law.min() > 1e-290 and law.max() < 1e300):
+        # The law spans more than the floats do, so go state by state in logarithms.
+        with np.errstate(divide="ignore"):
+            flows, logs = np.log(abs(np.column_stack([factors, arrivals]))), np.zeros(len(law))
         for k in reversed(range(len(factors))):
-            inflow = arrivals[k] * law[-1] - factors[k, k + 1 :] @ law[k + 1 : -1]
-            if inflow > factors[k, k]:
-                law[k + 1 :] *= factors[k, k] / inflow
-            else:
-                law[k] = inflow / factors[k, k]
+            logs[k] = np.logaddexp.reduce(flows[k, k + 1 :] + logs[k + 1 :]) - flows[k, k]
+        law = np.exp(logs - logs.max())
     return law / law.sum()
 
 
@@ -78,6 +78,6 @@ def _by_excursions(matrix: Matrix, anchor: int) -> np.ndarray:
             break
     raise ValueError(
         f"The stationary law of this sparse chain of {matrix.shape[0]:,} states cannot be found to "
-        f"{fundamental.ERROR_ALLOWED:g}: it is not reversible, and crosses between some of its parts too rarely. "
-        "As a dense matrix it would be solved exactly."
+        f"{fundamental.ERROR_ALLOWED:g}: it is not reversible, and either crosses between some of its parts too "
+        "rarely, or mixes slowly and is too well connected to factorise. As a dense matrix it would be solved exactly."
     )

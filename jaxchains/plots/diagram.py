@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_STATES = 20
-_MOST_NUMBERS = 50  # arrows that can each carry a probability
+_MOST_NUMBERS = 30  # arrows between states that carry their probability: the likeliest
 _MOST_BARS = 1000
 _BEND = 0.16
 
@@ -28,7 +28,7 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
     if ax is None:
         [ax] = panels(None)
         ax.figure.set_size_inches(7, 7 if count > 2 else 3)  # type: ignore[union-attr]
-    radius = min(0.2, 1.6 / count)
+    radius = min(0.2, 1.3 / count)
     # Points are complex numbers.
     places = -np.exp(-2j * np.pi * np.arange(count) / count)
     nodes = [Circle((place.real, place.imag), radius, ec="black", zorder=3) for place in places]
@@ -36,9 +36,11 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
         node.set_facecolor(("white", 1) if number < 0 else (f"C{number}", 0.35))
         ax.add_patch(node)
         text = textwrap.fill(name, 10, max_lines=3, placeholder="…")
-        size = min(11, 330 * radius / max(map(len, text.split("\n")), default=1) if text else 11)
+        size = min(11, 380 * radius / max(map(len, text.split("\n")), default=1) if text else 11)
         ax.text(place.real, place.imag, text, ha="center", va="center", size=max(size, 5), zorder=4, parse_math=False)
     sources, targets = matrix.nonzero()
+    between = np.sort(matrix[sources, targets][sources != targets])
+    unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
     for source, target in zip(sources, targets, strict=True):
         chance, here, there = matrix[source, target], places[source], places[target]
         if source == target:
@@ -52,7 +54,7 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
         style = {"lw": 0.5 + 2 * chance, "color": str(0.6 - 0.5 * chance**0.5), "mutation_scale": 13, **clipped}
         points = [(end.real, end.imag) for end in ends]
         ax.add_patch(FancyArrowPatch(*points, arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", **style))
-        if len(sources) <= _MOST_NUMBERS or chance >= 0.05 * len(sources) / _MOST_NUMBERS:
+        if source == target or chance > unnumbered:
             box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
             ax.text(spot.real, spot.imag, _chance(chance), ha="center", va="center", size=8, bbox=box, zorder=2)
     reach = 1 + 2.7 * radius
