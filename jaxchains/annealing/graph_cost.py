@@ -22,7 +22,7 @@ from jaxchains.finite.matrices import Matrix
 
 _DENSE = 100  # nodes up to which a step is quicker by a dense matrix
 _BATCH = 2**18  # entries of the matrices that are built together
-_MOST_SEARCH = 3 * 10**8  # edges and nodes visited for the radius
+_MOST_SEARCH = 10**9  # edges and nodes visited for the radius
 
 
 class GraphCost(Problem):

@@ -36,9 +36,9 @@ def cost_of_laws_at(matrix: Matrix, times: np.ndarray, rows: int = 1) -> float:
     return float(np.minimum(_stepping_cost(matrix, gaps, rows), _squaring_cost(matrix, gaps, rows)).sum())
 
 
-def require_affordable(cost: float, what: str) -> None:
+def require_affordable(cost: float, what: str, remedy: str = REMEDY) -> None:
     if cost > _MOST_WORK:
-        raise ValueError(f"{what} would take {cost:.0e} operations, and the limit is {_MOST_WORK:.0e}. {REMEDY}")
+        raise ValueError(f"{what} would take {cost:.0e} operations, and the limit is {_MOST_WORK:.0e}. {remedy}")
 
 
 def distance(laws: np.ndarray, target: np.ndarray) -> np.ndarray:

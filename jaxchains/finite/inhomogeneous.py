@@ -7,6 +7,7 @@ from copy import copy
 from functools import reduce
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxchains import checks
@@ -18,6 +19,8 @@ from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.ergodicity import Ergodicity
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.states import NamedStates
+
+_REMEDY = "Take fewer steps, or estimate the laws with simulate."
 
 
 class InhomogeneousChain(NamedStates):
@@ -43,7 +46,8 @@ class InhomogeneousChain(NamedStates):
         if callable(P):
             self._source, most = P, checks.MAX_STEPS
         else:
-            if isinstance(P, str) or not np.iterable(P) or not (given := list(P)):
+            single = isinstance(P, str) or getattr(P, "ndim", None) == 2
+            if single or not np.iterable(P) or not (given := list(P)):
                 raise TypeError(f"P must be a sequence of matrices, or a function from the time to one, not {P!r}.")
             self._source, most = given.__getitem__, len(given)
             steps = most if steps is None else steps
@@ -114,7 +118,9 @@ class InhomogeneousChain(NamedStates):
         span, block = self._span(since, until, 0), checks.whole("block", block, 1)
         if not span or len(span) % block:
             raise ValueError(f"The {len(span):,} steps from since to until must be one or more blocks of {block:,}.")
-        evolution.require_affordable(len(span) * (len(self) ** 3 + 3e5), f"Ergodicity over {len(span):,} steps")
+        evolution.require_affordable(
+            len(span) * (len(self) ** 3 + 3e5), f"Ergodicity over {len(span):,} steps", _REMEDY
+        )
         law = None if target is None else matrices.law(target, self._labels, "target")
         return ergodicity.measure(self._matrices, span, block, law, repr(self))
 
@@ -144,7 +150,8 @@ class InhomogeneousChain(NamedStates):
         checks.require_memory(64 * cells, f"The matrices of {self.steps:,} steps", "Run fewer steps.")
         each = self._matrices(self._span(0, self.steps, 1))
         stack = vstack(list(map(matrices.as_sparse, each))) if sparse else np.vstack(list(map(matrices.as_dense, each)))
-        inner = kernel.MatrixKernel(sampling.table_of(stack), sampling.table_of_law(law), None)
+        table = jax.tree.map(sampling.padded, sampling.table_of(stack))
+        inner = kernel.MatrixKernel(table, sampling.table_of_law(law), None)
         last = np.int32(checks.MAX_STEPS if self._cyclic else self.steps)
         blocks = kernel.InhomogeneousKernel(inner, np.uint32(len(self)), np.int32(self.steps), last)
         return self._prepared(blocks, start, law, params)
@@ -156,7 +163,7 @@ class InhomogeneousChain(NamedStates):
         if self.steps and not self._cyclic and span.stop > self.steps:
             raise ValueError(f"The chain has matrices for {self.steps:,} steps, and this needs {span.stop:,}.")
         cost = len(span) * (evolution.product_cost(self._first.matrix, rows) + self._cost_of_a_matrix)
-        evolution.require_affordable(cost, f"Following {len(span):,} steps")
+        evolution.require_affordable(cost, f"Following {len(span):,} steps", _REMEDY)
         return span
 
     @property

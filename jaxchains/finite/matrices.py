@@ -28,7 +28,7 @@ def as_sparse(matrix: Matrix) -> Matrix:
     if is_sparse(matrix):
         return matrix if isinstance(matrix, csr_array) else csr_array(matrix)
     # SciPy would go by way of coordinates, which takes several times as long.
-    rows, columns = matrix.shape
+    rows, columns = (matrix := np.asarray(matrix)).shape
     stored = np.flatnonzero(matrix != 0)
     starts = np.searchsorted(stored, np.arange(rows + 1) * columns)
     index = np.int32 if matrix.size < 2**31 else np.int64

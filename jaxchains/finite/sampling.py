@@ -132,10 +132,13 @@ def _sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, s
     return AliasTable(high, low, rows, _narrow(targets, states), 0)
 
 
+def padded(array: np.ndarray) -> np.ndarray:
+    """To a power of two, so that similar matrices share a compilation."""
+    return np.pad(array, (0, _ceil_power(len(array)) - len(array)))
+
+
 def _narrow(targets: np.ndarray, states: int) -> np.ndarray:
-    """In a small dtype, and padded to a power of two so that similar matrices share a compilation."""
-    padded = np.pad(targets, (0, _ceil_power(len(targets)) - len(targets)))
-    return padded.astype(np.uint16 if states <= 2**16 else np.uint32)
+    return padded(targets).astype(np.uint16 if states <= 2**16 else np.uint32)
 
 
 def _ceil_power(number: int) -> int:

@@ -31,7 +31,7 @@ def forest(graph: Matrix, roots: np.ndarray) -> np.ndarray:
 
     states, origin = graph.shape[0], roots[0] if len(roots) == 1 else graph.shape[0]
     if origin == states:  # search from a new state that leads to every root
-        targets, starts = np.append(graph.indices, roots), np.append(graph.indptr, graph.nnz + len(roots))
+        targets, starts = np.append(graph.indices, roots), np.append(graph.indptr, [graph.nnz + len(roots)])
         graph = csr_array((np.ones(len(targets)), targets, starts), shape=(states + 1,) * 2)
     parent = breadth_first_order(graph, origin)[1][:states].astype(np.intp)
     parent[roots] = roots

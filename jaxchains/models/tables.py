@@ -15,7 +15,7 @@ from jax import lax
 from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Setup
-from jaxchains.engine.hardware import stored
+from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
@@ -95,16 +95,19 @@ class ContingencyTables:
             return steepness * jnp.maximum(table.sum(axis=0) - columns, 0).sum().astype(float)
 
         def sample(key: jax.Array) -> jax.Array:
-            """Stars and bars by Polya's urn: each new bar falls into any of the gaps, which is uniform on the row."""
-            bits, bars = jax.random.bits(key, (width - 1, height), jnp.uint32), jnp.zeros((height, width), jnp.int32)
+            """Each row as stars and bars. A new bar falls into any of the gaps, so all arrangements are as likely."""
+            bits, unplaced = (
+                jax.random.bits(key, (width - 1, height), jnp.uint32),
+                jnp.zeros((height, width), jnp.int32),
+            )
 
-            def add_bar(parts: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            def add_bar(places: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
                 number, word = drawn
                 gap = lax.mulhi(word, (rows + number + 1).astype(jnp.uint32)).astype(jnp.int32)[:, None]
-                # `parts` holds each bar's place among stars and bars; those at or after the new one move along.
-                return jnp.where(jnp.arange(width) == number, gap, parts + (parts >= gap)), None
+                # The bars at or after the new one move along.
+                return jnp.where(jnp.arange(width) == number, gap, places + (places >= gap)), None
 
-            places = lax.scan(add_bar, bars, (jnp.arange(width - 1, dtype=jnp.int32), bits))[0]
+            places = lax.scan(add_bar, unplaced, (jnp.arange(width - 1, dtype=jnp.int32), bits))[0]
             places = jnp.sort(places.at[:, -1].set(rows + width - 1), axis=1)
             return jnp.diff(places, axis=1, prepend=np.int32(-1)) - 1
 
@@ -112,7 +115,8 @@ class ContingencyTables:
             """Move units along a row, and half of the time back along another, which keeps the margins."""
             first, second, extra = jax.random.bits(key, (3,), jnp.uint32)
             (one, other), (source, target) = _two_of(height, first), _two_of(width, second)
-            across = (one - other * (extra & 1).astype(jnp.int32))[:, None] * (target - source)
+            down = (jnp.arange(height) == one).astype(jnp.int32) - ((jnp.arange(height) == other) & (extra % 2 == 1))
+            across = down[:, None] * ((jnp.arange(width) == target).astype(jnp.int32) - (jnp.arange(width) == source))
             # Steps of every scale, since hot rungs range as widely as the counts are large.
             scale = lax.mulhi(extra, np.uint32(max(1, (int(rows.max()) // width).bit_length())))
             moved = table + (across << scale.astype(jnp.int32))
@@ -136,7 +140,7 @@ class ContingencyTables:
 
 @pytree
 class TableKernel(Kernel):
-    """A block has shape (rows, columns, chains)."""
+    """A block has shape (cells, chains)."""
 
     origin: Any
 
@@ -145,18 +149,24 @@ class TableKernel(Kernel):
         return 4 * self.origin.size
 
     def start(self, keys: Keys) -> jax.Array:
-        return jnp.broadcast_to(self.origin[..., None], (*self.origin.shape, len(keys.low)))
+        return jnp.broadcast_to(self.origin.reshape(-1, 1), (self.origin.size, len(keys.low)))
 
     def draw(self, keys: Keys) -> Any:
-        return stored(tuple(_two_of(count, keys.bits(site)) for site, count in enumerate(self.origin.shape)))
+        """The two cells that gain a unit, and the two that lose one."""
+        height, width = self.origin.shape
+        (one, other), (source, target) = _two_of(height, keys.bits(0)), _two_of(width, keys.bits(1))
+        return stored((one * width + target, other * width + source, one * width + source, other * width + target))
 
     def step(self, block: jax.Array, noise: Any, t: jax.Array) -> jax.Array:
-        (one, other), (source, target) = noise
-        moved = block + (one - other)[:, None] * (target - source)
-        return jnp.where(stored(moved.min(axis=(0, 1)) >= 0), moved, block)
+        gains, losses, chains = noise[:2], noise[2:], block.shape[-1]
+        first, second = (gather(block.ravel(), cell * chains + jnp.arange(chains, dtype=jnp.int32)) for cell in losses)
+        unit = stored(((first > 0) & (second > 0)).astype(jnp.int32))
+        cells = jnp.arange(len(block), dtype=jnp.int32)[:, None]
+        gained, lost = ((cells == one) | (cells == other) for one, other in (gains, losses))
+        return block + jnp.where(gained, unit, jnp.where(lost, -unit, 0))
 
     def show(self, block: jax.Array) -> jax.Array:
-        return jnp.moveaxis(block, -1, 0)
+        return block.T.reshape(-1, *self.origin.shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -170,14 +180,12 @@ class _Counting(Landscape):
 
 
 def _two_of(count: int, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Two different positions as indicators on a new first axis. A pair and its reverse are exactly as likely."""
+    """Two different positions. A pair and its reverse are exactly as likely."""
     rest = bits | np.uint32(1)
     first = lax.mulhi(rest, np.uint32(count))
     second = lax.mulhi(rest * np.uint32(count), np.uint32(count - 1))
     second, swapped = second + (second >= first), rest == bits
-    positions = jnp.arange(count, dtype=jnp.uint32).reshape(-1, *[1] * bits.ndim)
-    one, other = jnp.where(swapped, second, first), jnp.where(swapped, first, second)
-    return (positions == one).astype(jnp.int32), (positions == other).astype(jnp.int32)
+    return jnp.where(swapped, second, first).astype(jnp.int32), jnp.where(swapped, first, second).astype(jnp.int32)
 
 
 def _changes(shape: tuple[int, int]) -> Iterator[np.ndarray]:
