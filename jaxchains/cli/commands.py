@@ -10,6 +10,7 @@ from jaxchains.annealing.tempering import temper
 from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, problem_options, run_options
 from jaxchains.cli.output import reporting
 from jaxchains.ensemble.simulation import simulate
+from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.problems import read_problem
 from jaxchains.mixing.distance import tv_curve
 from jaxchains.results.records import Result
@@ -44,12 +45,14 @@ def main() -> None:
 def simulate_command(source: str, start: str | None, **options: Any) -> Result:
     """The law of a chain at each step.
 
-    SOURCE is a CSV table, a Matrix Market file, an edge list, or the built-in model `ehrenfest`.
+    SOURCE is a CSV table, a Matrix Market file, an edge list, or a built-in model: ehrenfest, riffle,
+    top-to-random, transpositions or hypercube.
     """
     chain = chain_from(source, options)
     if options["steps"] is None and options["times"] is None:
         options["steps"] = 100
-    return simulate(chain, start=chain.labels[0] if start is None else label_from(chain, start), **options)
+    first = chain.labels[0] if start is None and isinstance(chain, FiniteChain) else label_from(chain, start)
+    return simulate(chain, start=first, **options)
 
 
 @main.command("mix")
@@ -59,14 +62,15 @@ def simulate_command(source: str, start: str | None, **options: Any) -> Result:
 @_chosen_times
 @click.option("--eps", default=0.25, show_default=True, help="The distance that counts as mixed.")
 @click.option("--confidence", default=0.99, show_default=True, help="Probability that all the bounds hold.")
-@click.option("--max-steps", type=Whole(), default=100_000, show_default=True, help="Limit on a run with no --steps.")
+@click.option("--max-steps", type=Whole(), help="Limit on a run with no --steps.  [default: 100,000 at most]")
 @chain_options
 @run_options
 @reporting
 def mix_command(source: str, start: str | None, **options: Any) -> Result:
     """Bounds on the distance from stationarity at each step, and on the mixing time.
 
-    SOURCE is a CSV table, a Matrix Market file, an edge list, or the built-in model `ehrenfest`.
+    SOURCE is a CSV table, a Matrix Market file, an edge list, or a built-in model: ehrenfest, riffle,
+    top-to-random, transpositions or hypercube.
     """
     chain = chain_from(source, options)
     return tv_curve(chain, start=label_from(chain, start), **options)

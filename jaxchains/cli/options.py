@@ -1,5 +1,6 @@
 """Options that the commands share, and how their text becomes arguments."""
 
+import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -15,7 +16,11 @@ from jaxchains.io.chains import KINDS, read_chain
 Decorator = Callable[[Any], Any]
 
 _MODELS: dict[str, Callable[[int | None], Any]] = {
-    "ehrenfest": lambda size: models.ehrenfest(100 if size is None else size, lazy=True)
+    "ehrenfest": lambda size: models.ehrenfest(100 if size is None else size, lazy=True),
+    "riffle": lambda size: models.Riffle(52 if size is None else size),
+    "top-to-random": lambda size: models.TopToRandom(52 if size is None else size),
+    "transpositions": lambda size: models.RandomTranspositions(52 if size is None else size),
+    "hypercube": lambda size: models.Hypercube(64 if size is None else size),
 }
 
 
@@ -83,6 +88,8 @@ def chain_from(source: str, options: dict[str, Any]) -> Any:
     raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
 
 
-def label_from(chain: FiniteChain, text: str | None) -> Any:
-    """The label that is written as `text`."""
+def label_from(chain: Any, text: str | None) -> Any:
+    """The label that is written as `text`. A deck or a row of bits is written with commas."""
+    if text is not None and not isinstance(chain, FiniteChain):
+        return [int(part) for part in text.split(",")] if re.fullmatch(r"\d+(,\d+)*", text) else text
     return None if text is None else next((label for label in chain.labels if str(label) == text), text)

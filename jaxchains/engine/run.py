@@ -182,6 +182,15 @@ def _views_of_start(views: Any, kernel: Kernel, keys: random.Keys, argument: PyT
     return [view(states, argument) for view in views]
 
 
+@usual_rules()
+def reads_time(kernel: Kernel) -> bool:
+    """Whether its step looks at the time."""
+    keys = random.Keys(*[jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)] * 2)
+    step = jax.make_jaxpr(lambda t, kernel, keys: kernel.step(kernel.start(keys), kernel.draw(keys), t))
+    program = step(np.int32(0), kernel, keys).jaxpr
+    return any(var is program.invars[0] for equation in program.eqns for var in equation.invars)
+
+
 def environment() -> dict[str, Any]:
     """What a seed's result depends on, besides the call itself."""
     device = hardware.default_device().device_kind

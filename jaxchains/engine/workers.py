@@ -16,12 +16,7 @@ Value = TypeVar("Value")
 
 def in_order(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
     """`function` of each item, in order. Work not yet begun is cancelled when the caller stops reading."""
-    x64 = setting("enable_x64")
-
-    def work(item: Item) -> Value:
-        with jax.enable_x64(x64):
-            return function(item)
-
+    work = _as_here(function)
     pending: deque[futures.Future[Value]] = deque()
     try:
         for item in items:
@@ -39,9 +34,20 @@ def wait(function: Callable[[], Value]) -> Value:
     """Call `function` on another thread, so that Ctrl-C is heard while it runs."""
     pool = futures.ThreadPoolExecutor(1)
     try:
-        return _result(pool.submit(function))
+        return _result(pool.submit(_as_here(function)))
     finally:
         pool.shutdown(wait=False)
+
+
+def _as_here(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function` under the calling thread's settings, which other threads do not inherit."""
+    x64, device = setting("enable_x64"), setting("default_device")
+
+    def work(*arguments: object) -> Value:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return work
 
 
 def _result(future: futures.Future[Value]) -> Value:

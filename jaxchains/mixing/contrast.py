@@ -105,7 +105,7 @@ class Contrast(Method):
 
     def found(self) -> Found | None:
         outcomes = [outcome for run in self._runs if (outcome := run.so_far()) and len(outcome.times)]
-        if len(outcomes) < (2 if self._reference else 1):
+        if len(outcomes) < (2 if self._reference else 1) or (self._later and outcomes[0].steps < self._scored[-1]):
             return None
         theirs, ours = (one.totals[0].reshape(*one.totals[0].shape[:2], 2, -1) for one in (outcomes[0], outcomes[-1]))
         times = self._scored[: len(ours)]

@@ -83,9 +83,12 @@ class Curve(Result):
             start = f"{'the' if self.start == WORST else 'a'} {self.start} start"
         lines = [f"Mixing time (eps {self.eps:g}) from {start}: {answer}, with {100 * self.confidence:g}% confidence."]
         # The table stops where the curve has gone flat.
-        changing = np.any([abs(column - column[-1]) > 0.002 for column in self._columns().values()], axis=0)
-        moving = int(np.flatnonzero(changing)[-1]) + 1 if changing.any() else 0
-        rows = np.union1d(spread(moving + 1, 16), [len(self.times) - 1]) if moving else spread(len(self.times))
+        sides = self.lower, self.upper if self.upper_estimate is None else self.upper_estimate
+        short, long = sorted(
+            int(np.flatnonzero(np.append(True, abs(side - side[-1]) > 0.002))[-1]) + 1 for side in sides
+        )
+        parts = [spread(long, 16)] if 2 * short > long or short == 1 else [spread(short, 9), spread(long, 9)]
+        rows = np.unique([*np.concatenate(parts), len(self.times) - 1]) if long > 1 else spread(len(self.times))
         table = {name: [f"{value:.4f}" for value in column[rows]] for name, column in self._columns().items()}
         bars = [
             ("#" * round(_BAR * self.lower[row])).ljust(round(_BAR * self.upper[row]), "-").ljust(_BAR) for row in rows

@@ -56,6 +56,13 @@ class Knowing(Protocol):
 
 
 @runtime_checkable
+class Sampled(Protocol):
+    """A model that can start from its stationary law, when given this start."""
+
+    stationary_start: Any
+
+
+@runtime_checkable
 class Ordered(Protocol):
     """A problem whose sampling sweeps, given the same noise, may keep states in order."""
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.protocols import Kernel
+from jaxchains.engine.run import reads_time
 from jaxchains.engine.tracing import KEY, trace
 from jaxchains.ensemble.chain import Chain, ChainKernel, check_same_shape
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
-from jaxchains.mixing.knowledge import LEARN, WORST, Knowing, Knowledge, Ordered, Statistic
+from jaxchains.mixing.knowledge import LEARN, WORST, Knowing, Knowledge, Ordered, Sampled, Statistic
 from jaxchains.mixing.waits import Pair, Stopped, UsersRule
 
 _CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
@@ -39,7 +40,7 @@ def knowledge_of(chain: Any, start: Any, start_law: Any, starts: Any, eps: float
         return chain.knowledge(None if _is_worst(start) else start)
     if isinstance(chain, AtBeta):
         return _of_problem(chain, start, starts)
-    return _of_chain(chain, start, starts) if isinstance(chain, Chain) else _of_any(chain, start, starts, None)
+    return _of_chain(chain, start, starts) if isinstance(chain, Chain) else _of_model(chain, start, starts)
 
 
 def _is_worst(start: Any) -> bool:
@@ -92,6 +93,17 @@ def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
     return Knowledge(
         model, witness=LEARN, waits=waits, lagged=lambda lag: Pair(model.kernel, model.kernel, np.int32(lag))
     )
+
+
+def _of_model(chain: Model, start: Any, starts: Any) -> Knowledge:
+    known = _of_any(chain, start, starts, None)
+    if reads_time(known.model.kernel):
+        raise ValueError(f"{chain!r} may change with time, and so has no stationary law to be measured against.")
+    if not isinstance(chain, Sampled):
+        return known
+    stationary = chain.prepare(chain.stationary_start).kernel
+    waits: dict[str, Kernel] = {} if known.rival else {"coupling": Pair(known.model.kernel, stationary)}
+    return replace(known, stationary=stationary, waits=waits, lagged=None)
 
 
 def _of_problem(chain: AtBeta, start: Any, starts: Any) -> Knowledge:

@@ -25,6 +25,7 @@ class RankTally(Tally):
     """For each component, counts between its own edges among the even chains, then among the odd ones."""
 
     edges: Any  # (components, bins / 2): the lower edge of each bin, padded with NaN
+    timeless = True
 
     @property
     def footprint(self) -> int:

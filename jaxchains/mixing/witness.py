@@ -24,9 +24,12 @@ _MOST_MIXED = 32
 _numbers = jax.jit(samples.numbers)
 
 
-@usual_rules()
+def _computed(function: Any, *arguments: PyTree) -> PyTree:
+    return workers.wait(usual_rules()(lambda: jax.device_get(function(*arguments))))
+
+
 def values_of(statistic: Any, states: PyTree) -> np.ndarray:
-    values = workers.wait(lambda: np.asarray(_numbers(statistic, states)))
+    values = _computed(_numbers, statistic, states)
     if np.isnan(values).any():
         raise ValueError("The statistic is NaN. Look for 0/0, or the log or root of a negative number.")
     return values
@@ -114,7 +117,6 @@ class Learner(Critic):
     def __init__(self) -> None:
         self._heads: list[Witness] = []
 
-    @usual_rules()
     def distance(self, ours: PyTree, theirs: PyTree) -> float:
         trained = 3 * len(jax.tree.leaves(ours)[0]) // 4
 
@@ -126,7 +128,7 @@ class Learner(Critic):
         fitted = map(Encoder.fit, jax.tree.leaves(ours), jax.tree.leaves(theirs))
         encoders = self._heads[0].encoders if self._heads else list(fitted)
         lessons = jax.tree.map(lambda *sides: np.stack([side[:trained] for side in sides]), ours, theirs)
-        self._heads.append(Witness(encoders, workers.wait(lambda: jax.device_get(_train(encoders, lessons)))))
+        self._heads.append(Witness(encoders, _computed(_train, encoders, lessons)))
         return held_out()
 
     def statistic(self) -> Witness:

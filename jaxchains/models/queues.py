@@ -29,6 +29,8 @@ class TandemQueue:
     load^k, and every station's departures are independent Bernoulli(`arrival`).
     """
 
+    stationary_start = "stationary"
+
     def __init__(self, arrival: float, service: Any) -> None:
         self.arrival = checks.fraction("arrival", arrival)
         self.service = np.array([checks.real("Each of service", one, 0) for one in np.atleast_1d(service)])

@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
 @pytree
 class WalkKernel(Kernel):
-    origin: Traced | np.ndarray
+    origin: Any  # a state, or a traced function that draws one
     size: int = static()
 
     def first_states(self, keys: Keys) -> jax.Array:

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.mixing.waits import Rule
-from jaxchains.models.decks.kernels import placed, places, riffled
+from jaxchains.models.decks.kernels import riffled
+from jaxchains.models.decks.tiles import placed, places, taken
 
 
 @pytree
@@ -15,13 +16,13 @@ class BottomCardInserted(Rule):
     size: int = static()
 
     def begin(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros(block.shape[1], jnp.int32)
+        return jnp.zeros(block[:, :1].shape, jnp.int32)
 
     def follow(self, memory: jax.Array, block: jax.Array, noise: jax.Array) -> jax.Array:
         return jnp.minimum(memory + (noise >= self.size - 1 - memory), self.size)
 
     def done(self, memory: jax.Array) -> jax.Array:
-        return memory == self.size
+        return memory.ravel() == self.size
 
 
 @pytree
@@ -31,13 +32,13 @@ class AllMarked(Rule):
     def begin(self, block: jax.Array) -> jax.Array:
         return jnp.zeros(block.shape, bool)
 
-    def follow(self, memory: jax.Array, block: jax.Array, noise: tuple[jax.Array, jax.Array]) -> jax.Array:
+    def follow(self, memory: jax.Array, block: jax.Array, noise: list[jax.Array]) -> jax.Array:
         first, second = noise
-        marking = jnp.take_along_axis(memory, first[None], 0, mode="promise_in_bounds") | (first == second)
+        marking = taken(memory, first) | (first == second)
         return memory | ((places(block) == second) & marking)
 
     def done(self, memory: jax.Array) -> jax.Array:
-        return memory.all(axis=0)
+        return memory.all(axis=1).ravel()
 
 
 @pytree
@@ -56,4 +57,4 @@ class AllToldApart(Rule):
         return placed(memory << 1 | bits, targets)
 
     def done(self, memory: jax.Array) -> jax.Array:
-        return (memory[1:] != memory[:-1]).all(axis=0)
+        return (memory[:, 1:] != memory[:, :-1]).all(axis=1).ravel()
