@@ -182,7 +182,7 @@ def has_independent_chains(case):
 def ignores_how_work_is_split(case, monkeypatch):
     kernel, _ = case.begun()
     whole = paths(kernel, 3000, 40, workers=1)
-    monkeypatch.setattr(hardware, "block_size", lambda *_: 96)
+    monkeypatch.setattr(hardware, "block_size", lambda *_: 192)
     monkeypatch.setattr(hardware, "wave_size", lambda _: 1024)
     return same(whole, paths(kernel, 3000, 40, workers=3))
 

@@ -81,7 +81,7 @@ class GroupWalk(ABC):
     def distance(self, times: Any) -> Any:
         """The exact total-variation distance from uniform at these steps, from any fixed start."""
         distinct = checks.listed(checks.observation_times(None, times)[1])
-        return self._distances(distinct)[np.searchsorted(distinct, times)]
+        return self._distances(distinct).clip(0, 1)[np.searchsorted(distinct, times)]
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None or params is not None:
@@ -116,6 +116,6 @@ class GroupWalk(ABC):
             stationary=self.prepare("random").kernel,
             statistics=statistics,
             waits={"stopping time": Stopped(home, self.rule)},
-            exact=lambda times, _: self._distances(times) if fixed and self._is_cheap(int(times[-1])) else None,
+            exact=lambda times, _: self.distance(times) if fixed and self._is_cheap(int(times[-1])) else None,
             notes=["Every fixed start gives this curve."] * fixed,
         )

@@ -1,0 +1,243 @@
+"""`tv_curve` on chains whose states it cannot list: witnesses, couplings and stopping times."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxchains as jc
+from jaxchains.mixing import samples, schedule
+from jaxchains.mixing.waits import Pair
+from jaxchains.models.decks.laws import untouched
+from tests.test_conformance import run_of
+
+BITS, STEPS = 6, 32
+TIMES, ZEROS = np.arange(STEPS + 1), np.zeros(BITS, np.int32)
+TRUTH = jc.models.Hypercube(BITS).distance(TIMES)
+MISSING = np.array(list(untouched(BITS, TIMES)))
+NOT_ALL_DRAWN = 1 - MISSING[:, 0]
+
+
+def move(key):
+    return jnp.divmod(jax.random.randint(key, (), 0, 2 * BITS), 2)
+
+
+def redraw(key, x):
+    return x.at[move(key)[0]].set(move(key)[1].astype(x.dtype))
+
+
+def flip(key, x):
+    return x ^ ((jnp.arange(BITS) == move(key)[0]) * move(key)[1]).astype(x.dtype)
+
+
+def uniform(key):
+    return jax.random.bernoulli(key, shape=(BITS,))
+
+
+def all_drawn(key, x, drawn):
+    drawn |= 1 << move(key)[0]
+    return drawn, drawn == 2**BITS - 1
+
+
+CUBE = jc.Chain(redraw, ZEROS)
+SAMPLED = replace(CUBE, stationary=uniform)
+SIZE = {"chains": 2000, "steps": STEPS}
+
+
+@pytest.mark.parametrize(
+    ("chain", "options", "names", "lowest", "highest"),
+    [
+        (SAMPLED, {"statistic": "learn"}, ("learned witness", "coupling"), TRUTH, 1 - MISSING @ 0.5 ** np.arange(7)),
+        (replace(CUBE, stopping=(all_drawn, 0)), {}, ("statistic, later time", "stopping time"), TRUTH, NOT_ALL_DRAWN),
+        (
+            replace(CUBE, extremes=(ZEROS, ZEROS + 1)),
+            {"start": "worst"},
+            ("statistic, two starts", "monotone coupling"),
+            np.array([stats.binom.cdf([2, 3], BITS, (1 - (5 / 6) ** t) / 2).sum() / 2 - 0.5 for t in TIMES]),
+            NOT_ALL_DRAWN,
+        ),
+    ],
+    ids=["sampler", "stopping time", "monotone"],
+)
+def test_coverage_and_width_of_every_method(chain, options, names, lowest, highest):
+    """`lowest` is the most that the lower method could show, and `highest` what the upper one estimates."""
+    options = {"statistic": jnp.sum, "confidence": 0.8, **SIZE, **options}
+    curves = [jc.tv_curve(chain, seed=seed, **options) for seed in range(25)]
+    assert np.mean([(one.lower <= TRUTH).all() and (one.upper >= highest - 1e-12).all() for one in curves]) >= 0.8
+    assert np.mean([one.lower[2:10] - lowest[2:10] for one in curves]) > -0.15
+    assert np.mean([one.upper - highest for one in curves]) < 0.03
+    assert (curves[0].lower_method[3], curves[0].upper_method[-1]) == names and curves[0].vouched
+
+
+@pytest.mark.parametrize("distance", [0, 0.05, 0.3])
+def test_two_samples_spend_no_more_than_their_risk(distance):
+    rng, target = np.random.default_rng(0), np.full(8, 1 / 8)
+    ours, theirs = (
+        rng.multinomial(300, target * (1 + 2 * gap * (-1) ** np.arange(8)), (3000, 5, 2)) for gap in (distance, 0)
+    )
+    lower, estimate = samples.contrast(ours, theirs, risk=0.2)
+    assert (lower > distance).mean() <= 0.2 and distance - 0.04 < estimate.mean() < distance + 0.003
+    assert lower.mean() > distance - 0.15
+
+
+def test_scoring_few_times_loses_little():
+    kept = schedule.thinned(times := np.arange(10**5))
+    assert len(kept) < 2500 and (kept[np.searchsorted(kept, times)] <= 1.003 * times).all()
+
+
+def test_an_open_ended_run_brackets_the_mixing_time_and_repeats():
+    curve, again = (jc.tv_curve(SAMPLED, chains=2000, seed=0, workers=workers) for workers in (1, 2))
+    low, high = curve.mixing_time()
+    assert 0.6 * high > low > 3 and low <= (TRUTH > 0.25).sum() <= high < 20 and curve.to_dict() == again.to_dict()
+    assert curve.upper_estimate is None and "stationary=" in repr(curve)
+
+
+def test_pairs_that_never_meet_say_so_and_a_coupled_step_mends_it():
+    chain, options = replace(SAMPLED, step=flip), {"chains": 2000, "statistic": jnp.sum, "seed": 0}
+    curve = jc.tv_curve(chain, **options)
+    assert curve.mixing_time()[1] == math.inf and "coupled_step=" in curve.notes[0] and curve.times[-1] < 100
+    coupled = replace(chain, coupled_step=lambda key, x, y: (redraw(key, x), redraw(key, y)))
+    assert jc.tv_curve(coupled, **options).mixing_time()[1] < 20
+    lagged = jc.tv_curve(replace(chain, stationary=None), **options)
+    assert lagged.estimated_mixing_time == math.inf and (lagged.upper_estimate == 1).all()
+    assert "unresolved" in lagged.notes[-1] and "coupled_step=" in lagged.notes[-1]
+
+
+def test_a_false_claim_is_caught_when_the_bounds_cross():
+    with pytest.raises(ValueError, match="stopping= is a strong stationary time"):
+        jc.tv_curve(replace(SAMPLED, stopping=(lambda key, x, n: (n + 1, n >= 1), 0)), statistic=jnp.sum, **SIZE)
+
+
+def test_wells_that_no_chain_crosses():
+    def step(key, x):
+        return x // 10 * 10 + jax.random.randint(key, (), 0, 10)
+
+    alone = jc.tv_curve(jc.Chain(step, 0), chains=2000, statistic=lambda x: x, seed=0)
+    assert alone.upper.min() == 1 and alone.mixing_time()[1] == math.inf
+    assert alone.estimated_mixing_time == 1 and "wells that no chain visited" in repr(alone)
+    chain = jc.Chain(step, 0, stationary=lambda key: jax.random.randint(key, (), 0, 20))
+    curve = jc.tv_curve(chain, chains=2000, statistic=lambda x: x, max_steps=100, seed=0)
+    assert 0.4 < curve.lower[-1] <= 0.5 <= curve.upper.min() < 0.6 and curve.mixing_time() == (101, math.inf)
+
+
+def test_a_step_that_takes_the_time_is_compared_with_its_target_directly():
+    def step(key, x, t):
+        return 2 * jnp.cos(jnp.pi * (t + 1) / 8) + jax.random.normal(key)
+
+    with pytest.raises(ValueError, match="stationary="):
+        jc.tv_curve(jc.Chain(step, 2.0))
+    curve = jc.tv_curve(jc.Chain(step, 2.0, stationary=jax.random.normal), chains=20_000, steps=16, seed=0)
+    truth = np.append(1, 2 * stats.norm.cdf(abs(np.cos(np.pi * curve.times[1:] / 8))) - 1)
+    assert (truth - 0.07 < curve.lower).all() and (curve.lower <= truth).all() and curve.upper.min() == 1
+    assert curve.mixing_time() == (4, math.inf)
+    with pytest.raises(ValueError, match="change with time"):
+        jc.tv_curve(jc.models.InhomogeneousChain([np.eye(2)] * 2), start=0)
+
+
+def test_the_witness_learns_a_correlation_in_a_pytree_with_x64():
+    def step(key, state):
+        x, y = jax.random.normal(key, (2,))
+        return {"x": x, "y": jnp.where(state["new"], x, y), "new": False}
+
+    def sample(key):
+        return step(key, {"new": False})
+
+    with jax.enable_x64(True):
+        chain = jc.Chain(step, {"x": 0.0, "y": 0.0, "new": True}, stationary=sample)
+        curve = jc.tv_curve(chain, chains=10_000, steps=3, seed=0)
+    assert curve.lower[1] > 0.7 and curve.lower[2] == 0 and curve.mixing_time() == (2, 2)
+
+
+def test_the_witness_learns_a_shuffle_that_it_knows_nothing_of():
+    def riffle(key, deck):
+        lower = jax.random.bernoulli(key, shape=(52,))
+        dealt = jnp.cumsum(lower) - lower
+        return deck[jnp.where(lower, 52 - lower.sum() + dealt, jnp.arange(52) - dealt)]
+
+    chain = jc.Chain(riffle, np.arange(52), stationary=lambda key: jax.random.permutation(key, 52))
+    curve, truth = jc.tv_curve(chain, chains=30_000, seed=0), jc.models.Riffle().distance(np.arange(8))
+    assert (0.8 * truth <= curve.lower[:8]).all() and (curve.lower[:8] <= truth).all()
+
+
+def test_lagged_pairs_on_colourings_against_enumeration():
+    edges, colours = np.eye(4, k=1, dtype=bool) | np.eye(4, k=-1, dtype=bool), 4
+
+    def glauber(key, x):
+        vertex, colour = jnp.divmod(jax.random.randint(key, (), 0, 4 * colours), colours)
+        return jnp.where((jnp.asarray(edges)[vertex] & (x == colour)).any(), x, x.at[vertex].set(colour))
+
+    states = np.array([x for x in itertools.product(range(colours), repeat=4) if np.diff(x).all()])
+    moves = ((states[:, None] != states).sum(axis=2) == 1) / (4 * colours)
+    matrix, first = moves + np.diag(1 - moves.sum(axis=1)), (states == [0, 1, 0, 1]).all(axis=1)
+    curve = jc.tv_curve(jc.Chain(glauber, np.array([0, 1, 0, 1])), chains=10_000, seed=0)
+    truth = np.array([abs(first @ np.linalg.matrix_power(matrix, t) - 1 / 108).sum() / 2 for t in curve.times])
+    assert (curve.lower <= truth).all() and (truth <= curve.upper_estimate + 0.01).all()
+    low, high = curve.mixing_time()
+    assert high == math.inf and (exact := (truth > 0.25).sum()) / 3 < low <= exact <= curve.estimated_mixing_time
+    assert curve.estimated_mixing_time < 4 * exact and len(curve.plot().get_legend().get_texts()) == 4
+
+
+@pytest.mark.parametrize(
+    "magnet",
+    [
+        jc.Ising.lattice((8, 8)),
+        jc.Ising.lattice((3, 4), h=np.arange(12) % 3 - 1),
+        jc.Ising(np.triu(np.random.default_rng(0).random((12, 12)), 1) / 3, 0.1),
+    ],
+    ids=["bits", "bytes", "dense"],
+)
+def test_a_ferromagnet_keeps_its_copies_in_order(magnet):
+    @jc.engine.protocols.pytree
+    class Checked(Pair):
+        def show(self, block):
+            below, above = map(self.inner.show, block)
+            return (
+                (below > above).any(axis=1) * 2
+                + (self.inner.agree(*block) != (below == above).all(axis=1)) * 2
+                + self.inner.agree(*block)
+            )
+
+    pair = Checked(*(magnet.at(0.3).prepare(start).kernel for start in magnet.extremes()))
+    [[counts]] = run_of(pair, [jc.Histogram(bins=2)], 2048).advance(np.array([0, 5, 60]), 60).totals
+    assert counts[0, 1] == 0 and counts[-1, 1] > 2000
+
+
+def test_the_worst_start_of_a_ferromagnet():
+    small = jc.Ising.lattice((3, 3)).at(0.4)
+    worst, from_top = (jc.tv_curve(small, start=start, chains=20_000, steps=20, seed=0) for start in (None, 1))
+    assert worst.start == "worst" and (worst.lower <= from_top.upper).all() and (from_top.lower <= worst.upper).all()
+    low, high = jc.tv_curve(jc.Ising.lattice((16, 16)).at(0.3), chains=5000, seed=0).mixing_time()
+    assert 5 < low < high <= 3 * low
+
+
+def test_a_queue_is_coupled_with_its_stationary_law():
+    queue = jc.models.TandemQueue(0.2, [0.5])
+    curve = jc.tv_curve(queue, start=[6], chains=5000, statistic=jnp.sum, seed=0)
+    truth = jc.tv_curve(queue.finite_chain(60), start=(6,), times=curve.times, chains=2).exact
+    assert (curve.lower <= truth).all() and (truth <= curve.upper).all()
+    assert curve.mixing_time()[1] < 3 * curve.mixing_time()[0]
+
+
+@pytest.mark.parametrize(
+    ("chain", "options", "message"),
+    [
+        (CUBE, {"statistic": "mean"}, "learn"),
+        (CUBE, {"statistic": lambda x, t: t}, "no t"),
+        (CUBE, {"statistic": lambda x: jnp.log(x[0] - 1.0)}, "NaN"),
+        (CUBE, {"start": "worst"}, "starts="),
+        (CUBE, {"starts": [ZEROS]}, "two states"),
+        (replace(CUBE, stationary=lambda key: jnp.zeros(2, int)), {}, "stationary changed the shape"),
+        (replace(CUBE, stationary=lambda key: jnp.zeros(BITS)), {}, "stationary returns float"),
+        (replace(CUBE, coupled_step=lambda key, x, y: x), {}, "coupled_step must return"),
+        (replace(CUBE, stopping=(lambda key, x, memory: memory, 0)), {}, "one boolean"),
+        (np.eye(2), {}, "takes a FiniteChain"),
+    ],
+)
+def test_bad_input(chain, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jc.tv_curve(chain, **SIZE, **options)
