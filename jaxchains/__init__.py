@@ -6,6 +6,9 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.optimise import anneal
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.annealing.tempering import temper
+from jaxchains.branching.fate import Extinction, ExtinctionSweep
+from jaxchains.branching.following import extinction
+from jaxchains.branching.process import Branching
 from jaxchains.checks import Notice
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Paths
@@ -23,9 +26,12 @@ from jaxchains.version import __version__
 
 __all__ = [
     "Annealing",
+    "Branching",
     "Chain",
     "Curve",
     "Disorder",
+    "Extinction",
+    "ExtinctionSweep",
     "Final",
     "FiniteChain",
     "Histogram",
@@ -40,6 +46,7 @@ __all__ = [
     "Tempering",
     "__version__",
     "anneal",
+    "extinction",
     "interrupted",
     "load",
     "models",

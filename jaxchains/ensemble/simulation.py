@@ -11,13 +11,14 @@ from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import PyTree, Several
 from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
 from jaxchains.engine.tracing import as_arrays, uses_params, with_params
-from jaxchains.ensemble.model import Model
+from jaxchains.ensemble.model import Model, in_models_precision
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.results.interruption import keeping, verb
 
 
 @verb
+@in_models_precision
 def simulate(
     chain: Model,
     *,
@@ -36,10 +37,10 @@ def simulate(
     """Run independent copies of a chain, and return what was observed as a `Simulation`.
 
     Args:
-        chain: A `FiniteChain` or a `Chain`.
+        chain: A `FiniteChain`, a `Chain` or a `Branching`.
         chains: How many copies.
         steps: How long each runs; by default, to the last of `times`.
-        start: A label of a `FiniteChain`, or for a `Chain` what replaces its own start.
+        start: A label of a `FiniteChain`, or what replaces another model's own start.
         start_law: For a `FiniteChain`, probabilities in state order or by label.
         observe: One observer, or a list or dict of them. The default is `Histogram()` for a
             `FiniteChain` and `Moments()` otherwise.
@@ -53,7 +54,8 @@ def simulate(
     """
     if not isinstance(chain, Model):
         raise TypeError(
-            f"simulate takes a FiniteChain or a Chain, not {type(chain).__name__}. Wrap a matrix or step in one."
+            f"simulate takes a FiniteChain or a Chain, or a model such as Branching, not {type(chain).__name__}. "
+            "Wrap a matrix or step in one."
         )
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     steps, observed = checks.observation_times(steps, times)

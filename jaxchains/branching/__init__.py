@@ -1,0 +1,1 @@
+"""Branching processes: offspring laws, generating functions and extinction."""

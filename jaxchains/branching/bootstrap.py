@@ -1,0 +1,114 @@
+"""What a sample of offspring counts leaves open about the law behind it.
+
+At s = exp(-y), the mean of g(X) = (1 - s^X) / (1 - s) falls as y grows. It is the offspring mean at y = 0, and 1 at
+the extinction probability. So intervals for that one mean give both answers, and the two always agree. They are
+studentised (bootstrap-t), since plain percentiles cover too seldom on counts as skewed as these.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.branching.offspring import Offspring, threshold
+from jaxchains.plots import families
+from jaxchains.results.records import Result
+from jaxchains.results.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_MOST_CELLS = 10**8
+_SURE_SURVIVAL = 40.0  # the y at which s is lost in rounding
+
+
+class Uncertainty(Result):
+    """Intervals for the law that the counts came from. They are approximate, and no simulation narrows them.
+
+    `regime` is `"undecided"` if the interval for the mean holds 1. `supercritical_share` is the share of the
+    resamples whose mean is above 1.
+    """
+
+    observations: int
+    confidence: float
+    mean: float
+    mean_interval: tuple[float, float]
+    extinction_probability: float
+    extinction_interval: tuple[float, float]
+    supercritical_share: float
+    regime: str
+
+    def _table(self) -> dict[str, Any]:
+        lower, upper = zip(self.mean_interval, self.extinction_interval, strict=True)
+        estimate = self.mean, self.extinction_probability
+        return {"": ["mean", "extinction probability"], "estimate": estimate, "lower": lower, "upper": upper}
+
+    def summary(self) -> Summary:
+        verdict = {
+            "undecided": "The regime is undecided: these counts cannot tell whether the mean is above 1",
+            "subcritical": "These counts show a subcritical process",
+            "supercritical": "These counts show a supercritical process",
+        }[self.regime]
+        title = f"The data's own uncertainty: {100 * self.confidence:g}% bootstrap intervals"
+        line = f"{verdict} ({self.supercritical_share:.0%} of the resamples are supercritical)."
+        return Summary(self._title(f"{title} from {self.observations:,} counts"), [line], self._table())
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._table()).set_index("").rename_axis("quantity")
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return families.intervals(ax, *self._table().values(), f"{100 * self.confidence:g}% bootstrap intervals")
+
+
+def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, resamples: Any, seed: Any) -> Uncertainty:
+    """For `size` observed counts whose empirical law is `law`."""
+    tail, seed = (1 - checks.fraction("confidence", confidence)) / 2, checks.seed_or_fresh(seed)
+    resamples = checks.whole("resamples", resamples, 100, max(10_000, _MOST_CELLS // len(law.counts)))
+    tallies = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
+    shares, alike = tallies / size, tallies.max(axis=1) == size
+
+    def limit(y: float, upper: bool) -> float:
+        """One end of the interval for the mean of g."""
+        values = np.expm1(-y * law.counts) / math.expm1(-y) if y else law.counts
+        mean = values @ law.probabilities
+        centred = values - mean
+        shifts, squares = (shares @ np.column_stack([centred, centred**2])).T
+        # A resample with no spread is infinitely far out, unless it is on the mark.
+        spreads = np.where(alike, 0, np.sqrt(abs(squares - shifts**2)))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores = shifts / spreads * (-1 if upper else 1)
+        score = np.quantile(np.where(np.isnan(scores), np.inf, scores), 1 - tail, method="higher")
+        margin = score * math.sqrt(centred**2 @ law.probabilities) if np.isfinite(score) else math.inf
+        return float(mean + margin if upper else max(mean - margin, 0))
+
+    def extinction(mean_limit: float, upper: bool) -> float:
+        if mean_limit <= 1:
+            return 1.0
+        y = threshold(lambda y: limit(y, upper) > 1, _SURE_SURVIVAL, 1e-12, 1e-5)
+        return 0.0 if y == _SURE_SURVIVAL else math.exp(-founders * y)
+
+    low, high = limit(0, False), limit(0, True)
+    unseen = 0.0
+    if law.counts[0]:
+        # No resample has a childless parent either, so allow for as many as the sample could have missed.
+        childless = 1 - tail ** (1 / size)
+        widened = Offspring.of(np.append(0, law.counts), np.append(childless, (1 - childless) * law.probabilities))
+        unseen = math.exp(founders * widened.log_extinction)
+    return Uncertainty(
+        observations=size,
+        confidence=float(confidence),
+        mean=law.mean,
+        mean_interval=(low, high),
+        extinction_probability=math.exp(founders * law.log_extinction),
+        extinction_interval=(extinction(high, True), max(extinction(low, False), unseen)),
+        supercritical_share=float(np.mean(tallies @ law.counts.astype(float) > size)),
+        regime="supercritical" if low > 1 else "subcritical" if high < 1 else "undecided",
+        seed=seed,
+        settings={"resamples": resamples, "founders": founders},
+    )

@@ -1,0 +1,157 @@
+"""The verb `extinction`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchains import checks, intervals
+from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, Census, FamilyKernel, Tally, escape_sizes
+from jaxchains.branching.fate import Extinction, ExtinctionSweep
+from jaxchains.branching.process import MOST_GENERATIONS, Branching
+from jaxchains.engine.progress import Progress
+from jaxchains.engine.run import Outcome, Run, environment
+from jaxchains.results.interruption import keeping, verb
+
+
+@verb
+def extinction(
+    process: Branching | Sequence[Branching] | Callable[..., Branching],
+    *,
+    chains: int = 100_000,
+    generations: int = 100,
+    sweep: Any = None,
+    confidence: float = 0.99,
+    seed: int | None = None,
+    progress: bool = True,
+    workers: int | None = None,
+) -> Any:
+    """Follow independent families, and return as an `Extinction` how many had died out by each generation.
+
+    Args:
+        process: A `Branching`. A list of them gives an `ExtinctionSweep`, and so does a function with `sweep`.
+        chains: How many families, for each process.
+        generations: How long to follow them.
+        sweep: The values from which the function `process` makes each `Branching`: a sequence of numbers,
+            or a dict of equally long sequences for its keywords.
+        confidence: The probability that all the bounds hold together.
+        seed, progress, workers: As for `simulate`.
+    """
+    chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
+    generations = checks.whole("generations", generations, 0, MOST_GENERATIONS)
+    confidence = checks.fraction("confidence", confidence)
+    processes, params = _processes(process, sweep)
+    checks.require_memory(
+        64 * len(processes) * generations, f"{len(processes):,} curves of {generations:,} generations", "Run fewer."
+    )
+    settings = {"chains": chains, "generations": generations, **environment()}
+    fates: list[Extinction] = []
+    runs: dict[int, Run] = {}
+
+    def fate(which: int, outcome: Outcome) -> Extinction:
+        own = processes[which]
+        return Extinction(
+            **_simulated(outcome, (1 - confidence) / len(processes)),
+            **_exact(own, outcome.steps),
+            confidence=confidence,
+            uncertainty=own.uncertainty(confidence=confidence, seed=seed) if own.observations else None,
+            seed=seed,
+            settings={"model": repr(own), **settings},
+            complete=(outcome.chains, outcome.steps) == (chains, generations),
+        )
+
+    def result() -> Extinction | ExtinctionSweep | None:
+        # An interrupted sweep keeps the values that were finished, so that its runs stay alike.
+        begun = runs[0].so_far() if 0 in runs and not fates else None
+        done: list[Any] = [fate(0, begun)] if begun else fates
+        if params is None or not done:
+            return done[0] if done else None
+        return ExtinctionSweep(
+            params=jax.tree.map(lambda values: values[: len(done)], params),
+            runs=done,
+            confidence=confidence,
+            seed=seed,
+            settings=settings,
+            complete=len(fates) == len(processes),
+        )
+
+    with keeping(result), Progress(len(processes) * chains * generations, progress) as report, jax.enable_x64(True):
+        for which, own in enumerate(processes):
+            kernel = FamilyKernel.of(own.schedule, own.founders)
+            run = Run(kernel, Census(), chains=chains, seed=seed, stream=which, every_step=False, workers=workers)
+            runs = {which: run}
+            fates.append(fate(which, run.advance(range(0), generations, report)))
+        return result()
+
+
+def _simulated(outcome: Outcome, risk: float) -> dict[str, Any]:
+    endings, totals = (Tally.merged(waves) for waves in zip(*outcome.digests, strict=True))
+    ended = np.zeros((outcome.steps + 1, 2), np.int64)
+    ended.flat[endings.values] = endings.counts
+    ended[0, 0] = 0  # the code of the living
+    extinct, escaped = ended.T.cumsum(axis=1)
+    lower, upper = intervals.binomial_bounds(extinct, outcome.chains, risk)
+    living = totals.values % 2 == 1
+    dead = ~living & (totals.values > 0)
+    return {
+        "chains": outcome.chains,
+        "generations": outcome.steps,
+        "times": np.arange(outcome.steps + 1),
+        "frequency": extinct / outcome.chains,
+        "lower": lower,
+        "upper": np.minimum(upper + ESCAPE_RISK, 1),
+        "extinct": extinct,
+        "alive": outcome.chains - extinct - escaped,
+        "escaped": escaped,
+        "extinct_totals": totals.values[dead] // 2,
+        "extinct_total_counts": totals.counts[dead],
+        "alive_totals": totals.values[living] // 2,
+        "alive_total_counts": totals.counts[living],
+    }
+
+
+def _exact(process: Branching, generations: int) -> dict[str, Any]:
+    escape = int(escape_sizes(process.schedule)[-1])
+    return {
+        "exact": process.extinct_by(np.arange(generations + 1)),
+        "extinction_probability": process.extinction_probability,
+        "mean": process.mean,
+        "regime": process.regime,
+        "escape_size": None if escape == NO_ESCAPE else escape,
+        "generating_function": process.fixed_point()._asdict(),
+    }
+
+
+def _processes(process: Any, sweep: Any) -> tuple[list[Branching], Any]:
+    """The processes to run, and for a sweep the values that tell them apart."""
+    if callable(process) != (sweep is not None):
+        raise TypeError(
+            "sweep= goes with a function that makes a Branching from each value, as in "
+            "extinction(lambda mean: Branching.negative_binomial(mean, 0.16), sweep=[0.5, 1, 2])."
+        )
+    params: Any = None
+    if isinstance(sweep, Mapping):
+        params = {name: _numbers(values) for name, values in sweep.items()}
+        if len(set(map(len, params.values()))) != 1:
+            raise ValueError(f"The sequences in sweep must be equally long, not {list(map(len, params.values()))}.")
+        rows = zip(*(values.tolist() for values in params.values()), strict=True)
+        processes = [process(**dict(zip(params, row, strict=True))) for row in rows]
+    elif sweep is not None:
+        params = _numbers(sweep)
+        processes = list(map(process, params.tolist()))
+    else:
+        processes = list(process) if isinstance(process, list | tuple) and process else [process]
+    for one in processes:
+        if not isinstance(one, Branching):
+            raise TypeError(f"extinction takes a Branching, not {type(one).__name__}. Wrap the offspring law in one.")
+    if sweep is None and not isinstance(process, Branching):
+        params = {name: np.array([getattr(one, name) for one in processes]) for name in ("mean", "founders")}
+    return processes, params
+
+
+def _numbers(values: Any) -> np.ndarray:
+    array = np.array(values)
+    if array.ndim != 1 or not len(array) or array.dtype.kind not in "iuf":
+        raise TypeError(f"sweep must be a sequence of numbers, or a dict of such sequences, not {values!r:.80}.")
+    return array

@@ -1,0 +1,71 @@
+"""Offspring laws by generation, and the exact theory of one founder's line under them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxchains.branching import series
+from jaxchains.branching.offspring import Offspring
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Parents in generation `starts[i]` and later have children by `laws[i]`, until the next start."""
+
+    starts: tuple[int, ...]
+    laws: tuple[Offspring, ...]
+
+    def backwards(self, end: int) -> Iterator[tuple[Offspring, int]]:
+        """Each law that acts before generation `end`, the latest first, with the generations that it lasts."""
+        for start, law in zip(self.starts[::-1], self.laws[::-1], strict=True):
+            if start < end:
+                yield law, end - start
+                end = start
+
+    def by_generation(self) -> list[Offspring]:
+        """The law of each generation, up to the last change."""
+        return [law for law, length in self.backwards(self.starts[-1] + 1) for _ in range(length)][::-1]
+
+    def log_pgf(self, x: ArrayLike, generation: int) -> np.ndarray:
+        for law, length in self.backwards(generation):
+            x = law.iterated(x, length)
+        return np.asarray(x)
+
+    def log_extinct_by(self, last: int) -> np.ndarray:
+        """log P(extinct by generation g), for g = 0..last."""
+        logs = np.array([-np.inf])
+        for law, length in self.backwards(last):
+            logs = np.append(law.orbit(-np.inf, length + 1), law.iterated(logs[1:], length))
+        return logs
+
+    @cached_property
+    def log_doom(self) -> np.ndarray:
+        """log P(the line of one member of generation g ever dies out), for g up to the last change."""
+        logs = [self.laws[-1].log_extinction]
+        for law, length in self.backwards(self.starts[-1]):
+            logs += law.orbit(logs[-1], length + 1)[1:].tolist()
+        return np.array(logs[::-1])
+
+    def size_law(self, generation: int, length: int) -> np.ndarray:
+        law_of_size = series.monomial(1, length)
+        for law, repeats in self.backwards(generation):
+            for _ in range(repeats):
+                before, law_of_size = law_of_size, series.composed(law.counts, law.probabilities, law_of_size)
+                if (before == law_of_size).all():
+                    break
+        return law_of_size
+
+    def total_size_law(self, length: int) -> np.ndarray:
+        # Under one law, P(total = n) = P(n parents have n - 1 children) / n, by the hitting time theorem.
+        one, children = self.laws[-1].coefficients(length), series.monomial(0, length)
+        total = np.zeros(length)
+        for n in range(1, length):
+            children = series.product(children, one)
+            total[n] = children[n - 1] / n
+        # A line is its head, and the lines of that one's children.
+        for law in self.by_generation()[-2::-1]:
+            total = np.append(0, series.composed(law.counts, law.probabilities, total)[:-1])
+        return total

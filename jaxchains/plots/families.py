@@ -1,0 +1,80 @@
+"""Figures for branching processes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxchains.plots.axes import label, name_ticks, panels, whole_ticks
+from jaxchains.plots.curves import Estimates
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_STAIRS = 30
+
+
+class FixedPoint(NamedTuple):
+    """A generating function."""
+
+    values: np.ndarray  # at evenly spaced points from 0 to 1
+    root: float
+    since: int  # the generation from which it applies
+
+
+def three_panels() -> list[Axes]:
+    """A wide one above two others."""
+    import matplotlib.pyplot as plt
+
+    return list(plt.subplot_mosaic("aa;bc", figsize=(8, 7.5), layout="constrained")[1].values())
+
+
+def curve(ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact: np.ndarray, limit: Any) -> Axes:
+    """Frequencies of extinction, with the exact probabilities and their limit."""
+    [ax] = panels(ax)
+    band = ax.fill_between(x, bounds.lower, bounds.upper, alpha=0.35, lw=0)
+    [line] = ax.plot(x, bounds.values, lw=2, marker="." if len(x) <= 30 else "")
+    [theory] = ax.plot(x, exact, "k--", lw=1)
+    [end] = ax.plot(x, np.broadcast_to(limit, x.shape), color="grey", lw=1, ls=":")
+    if x.dtype.kind in "iu":
+        whole_ticks(ax.xaxis)
+    ax.set_ylim(bottom=0)
+    legend = [(line, "simulated"), (band, bounds.names[0]), (theory, "exact"), (end, "exact, in the end")]
+    return label(ax, x_name, bounds.quantity, legend)
+
+
+def fixed_point(ax: Axes | None, function: FixedPoint) -> Axes:
+    """f against the diagonal, with the staircase of f(0), f(f(0)) and so on."""
+    [ax] = panels(ax)
+    grid, iterates = np.linspace(0, 1, len(function.values)), [0.0]
+    for _ in range(_STAIRS):
+        iterates.append(float(np.interp(iterates[-1], grid, function.values)))
+    ax.plot([0, 1], [0, 1], color="grey", lw=0.8)
+    [line] = ax.plot(grid, function.values, lw=2)
+    [stairs] = ax.plot(iterates, iterates, drawstyle="steps-pre", lw=1)
+    [point] = ax.plot(function.root, function.root, "ko", ms=5)
+    name = f"f from generation {function.since:,}" if function.since else "generating function f"
+    return label(ax, "s", "f(s)", [(line, name), (stairs, "iterates from 0"), (point, f"fixed point {function.root:.6g}")])
+
+
+def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Axes:
+    [ax] = panels(ax)
+    [most] = ax.plot(sizes, upper, color="C1", lw=1, drawstyle="steps-pre")
+    [least] = ax.plot(sizes, lower, color="C0", lw=1.5, drawstyle="steps-pre")
+    ax.set(xscale="log", yscale="log")
+    legend = [(most, "upper tail"), (least, "lower tail")] if (upper > lower).any() else []
+    return label(ax, "total size k", "families with k or more", legend)
+
+
+def intervals(ax: Axes | None, names: Sequence[str], values: Any, lower: Any, upper: Any, title: str) -> Axes:
+    """A bar for each estimate. One with no upper end runs off the plot."""
+    [ax] = panels(ax)
+    edge = 1.1 * max(1, *values, *(end for end in upper if np.isfinite(end)))
+    ax.hlines(range(len(names)), lower, np.minimum(upper, edge), lw=3)
+    ax.plot(values, range(len(names)), "ko")
+    ax.axvline(1, color="grey", lw=0.8, ls=":")
+    ax.set(xlim=(0, edge), ylim=(len(names) - 0.5, -0.5))
+    name_ticks(ax.yaxis, names)
+    return label(ax, title, "")
