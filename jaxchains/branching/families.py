@@ -1,21 +1,27 @@
-"""Families followed until they die out or escape: their kernel, and the census that is taken of them."""
+"""Following families until they die out, escape or reach the last generation.
+
+Most families end within a few generations, and a few go on and on. So one chain of the engine is a relay: it follows
+some families one after another, and seldom spends a draw on one that has ended.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxchains.branching.kernel import Breeder, at_generation, breeder_of, describe_size, padded
+from jaxchains.branching.kernel import SITES, Breeder, at_generation, breeder_of, by_generation
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.hardware import on_cpu, stored
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, pytree
+from jaxchains.engine.hardware import fold, on_cpu, stored
+from jaxchains.engine.protocols import Kernel, pytree, static
 from jaxchains.engine.random import Keys
 
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
-_COUNTED = 2**16  # values below this are counted directly, and the few others are sorted
+_BLOCK, _FEWEST_BLOCKS, _LONGEST_RELAY = 1024, 4, 256
+_TURNS, _UNCHECKED = 512, 4  # in a step on the CPU; and between looks at whether the block needs any more
 
 
 def escape_sizes(schedule: Schedule) -> np.ndarray:
@@ -25,86 +31,124 @@ def escape_sizes(schedule: Schedule) -> np.ndarray:
     return np.where(sizes > LARGEST, NO_ESCAPE, sizes).astype(np.int64)
 
 
+def record_shift(generations: int) -> int:
+    return (2 * generations + 1).bit_length()
+
+
 class Family(NamedTuple):
-    size: Any  # once it is not followed: -2 g if it died in generation g, and -2 g - 1 if it escaped then
-    total: Any
+    """A record is the family's total size, above `record_shift` bits that say how it ended.
+
+    Those are 2 g if it died in generation g, 2 g + 1 if it escaped then, and 0 if it lived to the last. An escaped
+    family has no total. A negative record is a fault: LARGEST less the size that stands for it.
+    """
+
+    size: Any  # 0 once it has ended
+    record: Any  # until then, as if it had just died
+
+
+class Relay(NamedTuple):
+    family: Family
+    done: Any  # families
+    records: Any  # (chains, families + 1); the last column takes what is written after the end
 
 
 @pytree
-class FamilyKernel(Kernel):
+class RelayKernel(Kernel):
     breeder: Breeder
-    founders: Any
     escape: Any
+    founders: Any
+    generations: Any
+    shift: Any
+    largest_total: Any
+    families: int = static()  # in each relay
+    turns: int = static()  # in each step
 
     @classmethod
-    def of(cls, schedule: Schedule, founders: int) -> "FamilyKernel":
-        escape = escape_sizes(schedule)
-        return cls(breeder_of(schedule, min(int(escape.max()) - 1, LARGEST)), np.int64(founders), padded(escape, 64))
+    def of(cls, schedule: Schedule, founders: int, generations: int, families: int) -> "RelayKernel":
+        """For a run of so many families in all."""
+        escape, shift = escape_sizes(schedule), record_shift(generations)
+        largest_total = min(LARGEST, 2**62 >> shift)
+        if founders > largest_total:
+            raise ValueError(f"For {generations:,} generations, there can be at most {largest_total:.1e} founders.")
+        breeder = breeder_of(schedule, min(max(founders, int(escape.max()) - 1), LARGEST))
+        numbers = np.array([founders, generations, shift, largest_total], np.int64)
+        # An accelerator needs many short chains, and steps that ask nothing of the host.
+        length = min(_LONGEST_RELAY, 1 << (families // (_BLOCK * _FEWEST_BLOCKS)).bit_length()) if on_cpu() else 1
+        return cls(breeder, by_generation(escape), *numbers, length, _TURNS if on_cpu() else 1)
+
+    @property
+    def steps(self) -> int:
+        """Enough for any relay."""
+        return -(-self.families * ((int(self.generations) + 1) // 2) // self.turns)
+
+    @property
+    def chain_axis(self) -> int:
+        return 0
+
+    @property
+    def least_block(self) -> int:
+        return _BLOCK
 
     @property
     def footprint(self) -> int:
-        return 8
+        return 2**19 // _BLOCK if on_cpu() else 16
 
-    @property
-    def first_drop(self) -> int:
-        return 4 if on_cpu() else super().first_drop
-
-    def start(self, keys: Keys) -> Family:
+    def start(self, keys: Keys) -> Relay:
         founders = jnp.full(keys.low.shape, self.founders)
-        return Family(self._marked(founders, jnp.int32(0)), founders)
+        records = jnp.zeros((len(founders), self.families + 1), jnp.int64)
+        return Relay(Family(founders, founders << self.shift), jnp.zeros(len(founders), jnp.int32), records)
 
-    def step(self, block: Family, noise: Keys, t: jax.Array) -> Family:
-        children = stored(self.breeder.children(jnp.maximum(block.size, 0), noise, t))
-        return Family(jnp.where(block.size > 0, self._marked(children, t + 1), block.size), block.total + children)
+    def step(self, block: Relay, noise: Keys, t: jax.Array) -> Relay:
+        if self.turns == 1:
+            return self._turn(0, block, noise)
 
-    def _marked(self, size: jax.Array, t: jax.Array) -> jax.Array:
-        escaped = (size >= at_generation(self.escape, t)) & (size <= LARGEST)
-        return jnp.where(size == 0, -2 * t, jnp.where(escaped, -2 * t - 1, size))
+        def needed(loop: tuple[Any, Relay]) -> jax.Array:
+            return (loop[0] < self.turns) & (fold(jnp.minimum, loop[1].done) < self.families)
 
-    def finished(self, block: Family) -> jax.Array:
-        return block.size < 0
+        def some_turns(loop: tuple[Any, Relay]) -> tuple[Any, Relay]:
+            first, relay = loop
+            return first + _UNCHECKED, lax.fori_loop(0, _UNCHECKED, lambda i, r: self._turn(first + i, r, noise), relay)
+
+        return lax.while_loop(needed, some_turns, (jnp.int32(0), block))[1]
+
+    def _turn(self, turn: Any, relay: Relay, keys: Keys) -> Relay:
+        """Two generations, from the two words of one hash. Then the next family takes over if this one has ended."""
+        high, low = keys.words(2 * turn * SITES)
+        words = stored(high.astype(jnp.uint64) << 32 | low)
+
+        def generation(index: Any, family: Family) -> Family:
+            bits = (words >> (32 * index).astype(jnp.uint64)).astype(jnp.uint32)
+            return self._generation(family, stored(bits), keys, (2 * turn + index) * SITES)
+
+        size, record = lax.fori_loop(0, 2, generation, relay.family)
+        # Writing at every turn costs less than choosing; the last record written is the one that counts.
+        places = stored((jnp.arange(len(size), dtype=jnp.int32) * (self.families + 1) + relay.done)[:, None])[:, 0]
+        records = relay.records.ravel().at[places].set(record, mode="promise_in_bounds", wrap_negative_indices=False)
+        done = stored(jnp.minimum(relay.done + (size == 0), self.families))
+        family = Family(
+            jnp.where((size == 0) & (done < self.families), self.founders, size),
+            jnp.where(size == 0, self.founders << self.shift, record),
+        )
+        return Relay(family, done, records.reshape(relay.records.shape))
+
+    def _generation(self, family: Family, bits: jax.Array, keys: Keys, site: Any) -> Family:
+        before = (family.record & (1 << self.shift) - 1) >> 1
+        children = stored(self.breeder.children(family.size, before, bits, keys, site))
+        generation, total = before + 1, (family.record >> self.shift) + children
+        escaped, faulty = children >= at_generation(self.escape, generation), total > self.largest_total
+        alive = (children > 0) & (generation == self.generations)
+        record = jnp.where(escaped, 2 * generation + 1, total << self.shift | jnp.where(alive, 0, 2 * generation))
+        record = jnp.where(faulty, jnp.minimum(LARGEST - children, -1), record)
+        return Family(
+            jnp.where(escaped | alive | faulty, 0, children), jnp.where(family.size == 0, family.record, record)
+        )
+
+    def show(self, block: Relay) -> jax.Array:
+        return block.records[:, :-1]
+
+    def finished(self, block: Relay) -> jax.Array:
+        return block.done == self.families
 
     @property
     def can_finish(self) -> bool:
         return True
-
-    def faulty(self, block: Family) -> jax.Array:
-        return block.total > LARGEST
-
-    def describe_fault(self, block: Family, slot: int) -> str:
-        return describe_size(int(block.size[slot]))
-
-
-class Tally(NamedTuple):
-    """Distinct whole numbers, rising, and how often each was seen."""
-
-    values: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, seen: np.ndarray) -> "Tally":
-        counts = np.bincount(seen if seen.max(initial=0) < _COUNTED else np.minimum(seen, _COUNTED))
-        values = np.flatnonzero(counts[:_COUNTED])
-        large, repeats = np.unique(seen[seen >= _COUNTED] if len(counts) > _COUNTED else seen[:0], return_counts=True)
-        return cls(np.append(values, large), np.append(counts[values], repeats))
-
-    @classmethod
-    def merged(cls, tallies: Any) -> "Tally":
-        values, counts = map(np.concatenate, zip(*tallies, strict=True))
-        distinct, where = np.unique(values, return_inverse=True)
-        totals = np.zeros(len(distinct), np.int64)
-        np.add.at(totals, where, counts)
-        return cls(distinct, totals)
-
-
-@pytree
-class Census(Observer):
-    """Tallies of when and how each family ended, and of its total size. Their values are codes; see `keep`."""
-
-    def keep(self, memory: None, states: Family) -> list[jax.Array]:
-        """2 g or 2 g + 1 as in `Family`, or 0 if alive; and twice the total, plus 1 if alive, or 0 if escaped."""
-        ending, alive = jnp.maximum(-states.size, 0), states.size > 0
-        return [ending.astype(jnp.int32), jnp.where(ending % 2 == 1, 0, 2 * states.total + alive)]
-
-    def digest(self, kept: list[np.ndarray]) -> Arrays:
-        return [list(Tally.of(codes)) for codes in kept]

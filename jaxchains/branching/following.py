@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from jaxchains import checks, intervals
-from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, Census, FamilyKernel, Tally, escape_sizes
+from jaxchains.branching.census import Tally, census
+from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, escape_sizes, record_shift
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import MOST_GENERATIONS, Branching
 from jaxchains.engine.progress import Progress
-from jaxchains.engine.run import Outcome, Run, environment
+from jaxchains.engine.run import environment
 from jaxchains.results.interruption import keeping, verb
 
 
@@ -39,7 +40,7 @@ def extinction(
         seed, progress, workers: As for `simulate`.
     """
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
-    generations = checks.whole("generations", generations, 0, MOST_GENERATIONS)
+    generations = checks.whole("generations", generations, 1, MOST_GENERATIONS)
     confidence = checks.fraction("confidence", confidence)
     processes, params = _processes(process, sweep)
     checks.require_memory(
@@ -47,24 +48,23 @@ def extinction(
     )
     settings = {"chains": chains, "generations": generations, **environment()}
     fates: list[Extinction] = []
-    runs: dict[int, Run] = {}
+    counted: dict[int, Tally] = {}  # the records so far, of the process in hand
 
-    def fate(which: int, outcome: Outcome) -> Extinction:
+    def fate(which: int, records: Tally) -> Extinction:
         own = processes[which]
         return Extinction(
-            **_simulated(outcome, (1 - confidence) / len(processes)),
-            **_exact(own, outcome.steps),
+            **_simulated(records, generations, (1 - confidence) / len(processes)),
+            **_exact(own, generations),
             confidence=confidence,
             uncertainty=own.uncertainty(confidence=confidence, seed=seed) if own.observations else None,
             seed=seed,
             settings={"model": repr(own), **settings},
-            complete=(outcome.chains, outcome.steps) == (chains, generations),
+            complete=int(records.counts.sum()) == chains,
         )
 
     def result() -> Extinction | ExtinctionSweep | None:
         # An interrupted sweep keeps the values that were finished, so that its runs stay alike.
-        begun = runs[0].so_far() if 0 in runs and not fates else None
-        done: list[Any] = [fate(0, begun)] if begun else fates
+        done: list[Any] = fates or [fate(*begun) for begun in counted.items()]
         if params is None or not done:
             return done[0] if done else None
         return ExtinctionSweep(
@@ -78,36 +78,35 @@ def extinction(
 
     with keeping(result), Progress(len(processes) * chains * generations, progress) as report, jax.enable_x64(True):
         for which, own in enumerate(processes):
-            kernel = FamilyKernel.of(own.schedule, own.founders)
-            run = Run(kernel, Census(), chains=chains, seed=seed, stream=which, every_step=False, workers=workers)
-            runs = {which: run}
-            fates.append(fate(which, run.advance(range(0), generations, report)))
+            streams = range(which, 2**32, len(processes))
+            for records in census(own.schedule, own.founders, generations, chains, seed, streams, workers, report):
+                counted = {which: records}
+            fates.append(fate(which, counted[which]))
         return result()
 
 
-def _simulated(outcome: Outcome, risk: float) -> dict[str, Any]:
-    endings, totals = (Tally.merged(waves) for waves in zip(*outcome.digests, strict=True))
-    ended = np.zeros((outcome.steps + 1, 2), np.int64)
-    ended.flat[endings.values] = endings.counts
-    ended[0, 0] = 0  # the code of the living
-    extinct, escaped = ended.T.cumsum(axis=1)
-    lower, upper = intervals.binomial_bounds(extinct, outcome.chains, risk)
-    living = totals.values % 2 == 1
-    dead = ~living & (totals.values > 0)
+def _simulated(records: Tally, generations: int, risk: float) -> dict[str, Any]:
+    chains, (totals, endings) = int(records.counts.sum()), np.divmod(records.values, 1 << record_shift(generations))
+    living, dead = endings == 0, (endings > 0) & (endings % 2 == 0)
+    ended = np.zeros(2 * generations + 2, np.int64)
+    np.add.at(ended, endings[~living], records.counts[~living])
+    extinct, escaped = ended[::2].cumsum(), ended[1::2].cumsum()
+    lower, upper = intervals.binomial_bounds(extinct, chains, risk)
+    extinct_totals = Tally.merged([(totals[dead], records.counts[dead])])
     return {
-        "chains": outcome.chains,
-        "generations": outcome.steps,
-        "times": np.arange(outcome.steps + 1),
-        "frequency": extinct / outcome.chains,
+        "chains": chains,
+        "generations": generations,
+        "times": np.arange(generations + 1),
+        "frequency": extinct / chains,
         "lower": lower,
         "upper": np.minimum(upper + ESCAPE_RISK, 1),
         "extinct": extinct,
-        "alive": outcome.chains - extinct - escaped,
+        "alive": chains - extinct - escaped,
         "escaped": escaped,
-        "extinct_totals": totals.values[dead] // 2,
-        "extinct_total_counts": totals.counts[dead],
-        "alive_totals": totals.values[living] // 2,
-        "alive_total_counts": totals.counts[living],
+        "extinct_totals": extinct_totals.values,
+        "extinct_total_counts": extinct_totals.counts,
+        "alive_totals": totals[living],
+        "alive_total_counts": records.counts[living],
     }
 
 

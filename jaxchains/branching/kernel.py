@@ -1,6 +1,7 @@
 """A generation's size from the last one's, on the device, in 64 bits and with no rejection loop."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,24 +11,28 @@ from jax import lax
 
 from jaxchains.branching.normal import Cumulants
 from jaxchains.branching.schedule import Schedule
-from jaxchains.branching.sums import LARGEST, Sums, sums_of
-from jaxchains.engine.hardware import fold, gather, on_cpu, repeat, stored
+from jaxchains.branching.sums import FEW, LARGEST, Sums, sums_of
+from jaxchains.engine.hardware import default_device, fold, gather, on_cpu, repeat, stored
 from jaxchains.engine.protocols import Kernel, pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.finite import alias
 from jaxchains.finite.sampling import AliasTable, _sparse_table
 
-# Sizes that stand for faults.
-OVERFLOWED, UNTABLED = LARGEST + 1, LARGEST + 2
+# Any size above LARGEST is a fault. One from here on means that the number of parents had no table.
+UNTABLED = 4 * LARGEST
 _MOST_LEVELS = 62
+SITES = 3 + 2 * _MOST_LEVELS
 _MOST_VALUES = 2**25  # in the rows of all a schedule's laws
 
 
 class _Law(NamedTuple):
-    """Where a law's rows are in the table, and how it goes on beyond them. See `Sums`."""
+    """Where a law's rows are in the tables, and how it goes on beyond them. See `Sums`."""
 
-    first_rows: Any  # by level
-    shifts: Any
-    masks: Any
+    few_first: Any
+    few_mask: Any
+    level_firsts: Any
+    level_shifts: Any
+    level_masks: Any
     covered: Any
     mode: Any
     step: Any
@@ -43,103 +48,133 @@ class Breeder:
     their exact law. Beyond the tables they come from the normal expansion.
     """
 
-    table: AliasTable
-    least: Any  # the children that each row's first slot stands for
-    laws: _Law  # each field has the laws on axis 0
-    law_at: Any  # by generation; the last goes on
+    few: AliasTable  # of the lowest digit, which is usually the only one
+    many: AliasTable
+    least: Any  # the children that the first slot stands for, in each row of `many`
+    laws: _Law  # each field has the laws on its last axis
+    law_at: Any  # see `by_generation`
     levels: int | None = static()  # None where loops take runtime bounds
 
-    def children(self, parents: jax.Array, keys: Keys, t: jax.Array) -> jax.Array:
-        law = jax.tree.map(lambda field: field[at_generation(self.law_at, t)], self.laws)
+    def children(self, parents: jax.Array, generation: Any, bits: jax.Array, keys: Keys, site: Any = 0) -> jax.Array:
+        """For parents in a `generation` that is shared or each chain's own.
 
-        def digit(level: Any, parents: jax.Array) -> jax.Array:
-            row = stored(law.first_rows[level] + (parents >> law.shifts[level] & law.masks[level]).astype(jnp.uint32))
-            slot = self.table.pick_for_block(row, keys.bits(2 * level + 1), lambda: keys.bits(2 * level + 2))
-            return stored(gather(self.least, row)) + law.step * slot.astype(jnp.int64)
+        It takes 32 random `bits` for each chain, and may draw more at the SITES - 1 sites after `site`.
+        """
+        own = partial(gather, index=at_generation(self.law_at, generation))
+        row = own(self.laws.few_first) + (parents & own(self.laws.few_mask)).astype(jnp.uint32)
 
-        def any_parents() -> jax.Array:
-            inside = parents < law.covered
-            tabled = stored(jnp.where(inside, parents, 0))
-            levels = (fold(jnp.maximum, tabled) >> law.shifts > 0).sum(dtype=jnp.int32)
-            exact = repeat(levels, self.levels, lambda level, so_far: so_far + digit(level, tabled), 0 * parents)
-            return _unless(most < law.covered, exact, lambda: jnp.where(inside, exact, _beyond(law, parents, keys)))
+        def in_general() -> jax.Array:
+            few = self.few.pick_for_block(row, bits, lambda: keys.bits(site + 1))
+            return few + self._of_many(parents & ~own(self.laws.few_mask), own, keys, site + 2)
 
-        most = fold(jnp.maximum, parents)
-        if self.levels:
-            return any_parents()
-        return lax.cond(most <= law.masks[0], lambda: digit(0, parents), any_parents)
+        if self.levels is not None:
+            return in_general()
+        # One test for the usual case: every number of parents has one digit, and the bits settle every draw.
+        slack, finish = self.few.begin(row, bits)
+        usual = fold(jnp.minimum, jnp.where(parents > self.laws.few_mask.min(), 0, slack)) > 0
+        return lax.cond(usual, lambda: finish(None).astype(jnp.int64), in_general)
+
+    def _of_many(self, parents: jax.Array, own: Callable[[Any], jax.Array], keys: Keys, site: Any) -> jax.Array:
+        laws, inside = self.laws, parents < own(self.laws.covered)
+        tabled = stored(jnp.where(inside, parents, 0))
+
+        def add_digit(level: jax.Array, children: jax.Array) -> jax.Array:
+            digit = tabled >> own(laws.level_shifts[level]) & own(laws.level_masks[level])
+            row, first = stored(own(laws.level_firsts[level]) + digit.astype(jnp.uint32)), site + 1 + 2 * level
+            slot = self.many.pick_for_block(row, keys.bits(first), lambda: keys.bits(first + 1))
+            return children + stored(gather(self.least, row)) + own(laws.step) * slot.astype(jnp.int64)
+
+        def with_normal() -> jax.Array:
+            law = jax.tree.map(own, laws._replace(level_firsts=None, level_shifts=None, level_masks=None))
+            return jnp.where(inside, exact, _beyond(law, parents, keys.words(site)))
+
+        needed = (fold(jnp.maximum, tabled) >> laws.level_shifts.min(axis=1) > 0).sum(dtype=jnp.int32)
+        exact = repeat(needed, self.levels, add_digit, jnp.zeros_like(parents))
+        return lax.cond(inside.all(), lambda: exact, with_normal) if self.levels is None else with_normal()
 
 
-def _unless(needless: jax.Array, usual: jax.Array, general: Any) -> jax.Array:
-    return lax.cond(needless, lambda: usual, general) if on_cpu() else general()
-
-
-def _beyond(law: _Law, parents: jax.Array, keys: Keys) -> jax.Array:
-    high, low = keys.words(0)
+def _beyond(law: _Law, parents: jax.Array, words: tuple[jax.Array, jax.Array]) -> jax.Array:
+    high, low = words
     odd = stored((high.astype(jnp.int64) << 32 | low.astype(jnp.int64)) >> 10 | 1)
     z = stored(2**0.5 * lax.erf_inv(odd.astype(jnp.float64) * 2.0**-53))
     many = parents.astype(jnp.float64)
     steps = stored(jnp.where(law.cumulants.variance > 0, jnp.round(law.cumulants.quantile(many, z)), 0))
     # Integers wrap in silence, so a float says whether they did.
     fits = many * law.mode + steps * law.step < 2 * LARGEST
-    children = jnp.clip(parents * law.mode + steps.astype(jnp.int64) * law.step, 0, OVERFLOWED)
-    return jnp.where(fits, jnp.where(law.normal, children, UNTABLED), OVERFLOWED)
+    children = jnp.maximum(parents * law.mode + steps.astype(jnp.int64) * law.step, 0)
+    return jnp.where(fits, jnp.where(law.normal, children, UNTABLED), 2 * LARGEST)
 
 
-def at_generation(values: jax.Array, t: Any) -> jax.Array:
-    return values[jnp.minimum(t, len(values) - 1)]
+def by_generation(values: np.ndarray) -> np.ndarray:
+    """Values for each generation, of which the last goes on, in the form that `at_generation` reads."""
+    return values if len(values) == 1 else _padded(values, 64)
 
 
-def padded(values: np.ndarray, least: int, mode: Any = "edge") -> np.ndarray:
+def at_generation(values: jax.Array, generation: Any) -> jax.Array:
+    return values[0] if len(values) == 1 else gather(values, jnp.minimum(generation, len(values) - 1))
+
+
+def _padded(values: np.ndarray, least: int) -> np.ndarray:
     """Axis 0 lengthened to `least` times a power of 4, so that most processes share one compilation."""
     while least < len(values):
         least *= 4
-    return np.pad(values, [(0, least - len(values))] + [(0, 0)] * (values.ndim - 1), mode)
+    return np.pad(values, [(0, least - len(values))] + [(0, 0)] * (values.ndim - 1), "edge")
 
 
 def breeder_of(schedule: Schedule, parents: int) -> Breeder:
     """A breeder for at most so many parents."""
-    return _breeder(schedule, parents, on_cpu())
+    return _breeder(schedule, parents, on_cpu(), default_device())
 
 
 @lru_cache(maxsize=4)
-def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool) -> Breeder:
+def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool, device: Any) -> Breeder:
     numbers = {law: number for number, law in enumerate(dict.fromkeys(schedule.laws))}
-    laws, rows, least, levels = [], [], [], 0
+    # Many laws get fewer rows each, and so take more draws.
+    most_rows = min(256, max(4, 4096 >> len(numbers).bit_length()))
+    laws, few, many, least, levels = [], [], [np.ones(1)], [0], 0
     for offspring in numbers:
-        sums = sums_of(offspring, parents)
-        laws.append(_placed(sums, len(rows)))
-        levels = max(levels, len(sums.levels))
+        sums = sums_of(offspring, parents, most_rows)
+        laws.append(_placed(sums, len(few), len(many)))
+        few, levels = [*few, *sums.few], max(levels, len(sums.levels))
         for level, shift in zip(sums.levels, sums.shifts, strict=False):
-            rows += [row.law for row in level]
+            many += [row.law for row in level]
             least += [(digit << shift) * sums.mode + row.least * sums.step for digit, row in enumerate(level)]
-        if sum(map(len, rows)) > _MOST_VALUES:
+        if sum(map(len, many)) > _MOST_VALUES:
             raise ValueError(
                 f"The tables of these {len(numbers):,} offspring laws would hold more than {_MOST_VALUES:,} "
                 "probabilities. Change the law less often."
             )
-    values = np.concatenate(rows)
+    values = np.concatenate(many)
     # A slot's place in its row says what it stands for, so the table needs no targets.
-    table = _sparse_table(np.cumsum([0, *map(len, rows)]), np.zeros(len(values), np.uint8), values, 1)
-    high, low = (padded(words, 2**18, "constant") for words in (table.high, table.low))
-    return Breeder(
-        AliasTable(high, low, padded(table.rows, 1024), None, 0),
-        padded(np.array(least, np.int64), 1024),
-        jax.tree.map(lambda *fields: padded(np.array(fields), 4), *laws),
-        padded(np.array([numbers[law] for law in schedule.by_generation()], np.int32), 64),
+    table = _sparse_table(np.cumsum([0, *map(len, many)]), np.zeros(len(values), np.uint8), values, 1)
+    breeder = Breeder(
+        _padded_table(*alias.slots(np.array(few)), None, FEW),
+        _padded_table(table.high, table.low, _padded(table.rows, 1024), 0),
+        _padded(np.array(least, np.int64), 1024),
+        jax.tree.map(lambda *fields: _padded(np.array(fields), 4).T.copy(), *laws),
+        by_generation(np.array([numbers[law] for law in schedule.by_generation()], np.int32)),
         None if runtime_bounds else levels,
     )
+    return jax.device_put(breeder, device)
 
 
-def _placed(sums: Sums, first_row: int) -> _Law:
+def _padded_table(high: np.ndarray, low: np.ndarray, rows: np.ndarray | None, width: int) -> AliasTable:
+    least = 2**17 if rows is None else 2**18
+    return AliasTable(_padded(high, least), _padded(low, least), rows, None, width)
+
+
+def _placed(sums: Sums, few_first: int, many_first: int) -> _Law:
     def by_level(values: Any, rest: int, dtype: Any = np.int64) -> np.ndarray:
         return np.array([*values, *[rest] * (_MOST_LEVELS - len(values))], dtype)
 
     lengths = np.array(list(map(len, sums.levels)))
     return _Law(
-        first_rows=by_level(first_row + lengths.cumsum() - lengths, 0, np.uint32),
-        shifts=by_level(sums.shifts[:-1], 63),
-        masks=by_level(lengths - 1, 0),
+        few_first=np.uint32(few_first),
+        few_mask=len(sums.few) - 1,
+        # A level that only other laws have is row 0, of no parents.
+        level_firsts=by_level(many_first + lengths.cumsum() - lengths, 0, np.uint32),
+        level_shifts=by_level(sums.shifts[:-1], 63),
+        level_masks=by_level(lengths - 1, 0),
         covered=1 << sums.shifts[-1],
         mode=sums.mode,
         step=sums.step,
@@ -148,14 +183,14 @@ def _placed(sums: Sums, first_row: int) -> _Law:
     )
 
 
-def describe_size(size: int) -> str:
+def describe_size(size: int, limit: int = LARGEST) -> str:
     """What is wrong with a size above `LARGEST`, and the remedy."""
-    if size == UNTABLED:
+    if size >= UNTABLED:
         return (
-            "the family has outgrown the exact tables of its offspring law, whose tail or gaps are too wide for a "
+            "a family has outgrown the exact tables of its offspring law, whose tail or gaps are too wide for a "
             "normal approximation to take over. Run fewer generations, or cut the law's tail."
         )
-    return f"the family would pass {LARGEST:.0e} members, and soon 64 bits. Run fewer generations."
+    return f"a family would pass {limit:.2g} members, and soon overflow. Run fewer generations."
 
 
 @pytree
@@ -171,7 +206,7 @@ class SizeKernel(Kernel):
         return jnp.full(keys.low.shape, self.founders)
 
     def step(self, block: jax.Array, noise: Keys, t: jax.Array) -> jax.Array:
-        return self.breeder.children(block, noise, t)
+        return self.breeder.children(block, t, noise.bits(0), noise)
 
     def finished(self, block: jax.Array) -> jax.Array:
         return block == 0

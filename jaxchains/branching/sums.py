@@ -13,7 +13,8 @@ from jaxchains.branching.normal import Cumulants
 from jaxchains.branching.offspring import Offspring
 
 LARGEST = 10**18  # a size; the sum of a few still fits in 64 bits
-_LEVEL_ROWS, _LEVEL_VALUES, _ALL_VALUES = 256, 2**15, 2**22
+FEW = 512  # numbers of children in the table of the lowest digit
+_ALL_VALUES = 2**22
 # Errors of the normal expansion: the one at which tables stop, and the most that will do once they are full.
 _AIM, _TOLERATED = 1e-8, 1e-5
 _PEAK = 256
@@ -34,45 +35,69 @@ class Row(NamedTuple):
         return Row(self.least + first, law / law.sum())
 
 
-class Sums(NamedTuple):
-    """`levels[i][d]` is the row of d x 2^`shifts[i]` parents. Together they cover fewer than 2^`shifts[-1]`."""
+_NOBODY = Row(0, np.ones(1))
 
-    mode: int
-    step: int
+
+class Sums(NamedTuple):
+    """The rows for each digit of a number of parents below 2^`shifts[-1]`.
+
+    `few[n, k]` is the probability that n parents have k children; it serves the lowest digit. `levels[i][d]` is
+    the row of d x 2^`shifts[i]` parents.
+    """
+
+    few: np.ndarray
     levels: list[list[Row]]
     shifts: list[int]
+    mode: int
+    step: int
     cumulants: Cumulants
-    normal: bool  # whether the normal expansion was found good from there on
+    normal: bool  # whether the normal expansion was found good for more parents
 
 
 @lru_cache(maxsize=16)
-def sums_of(offspring: Offspring, parents: int) -> Sums:
-    """Rows for up to so many parents. They stop sooner where the normal expansion takes over, or at a memory limit."""
+def sums_of(offspring: Offspring, parents: int, rows: int) -> Sums:
+    """For up to so many parents, with at most `rows` for each digit.
+
+    The rows stop sooner where the normal expansion can take over, or at a limit on memory.
+    """
     mode = int(offspring.counts[offspring.probabilities.argmax()])
     step = int(np.gcd.reduce(offspring.counts - mode)) or 1
     values = (offspring.counts - mode) // step
     if (width := values[-1] - values[0] + 1) > MOST_VALUES:
         raise ValueError(f"These offspring spread over {width:,} values, and {MOST_VALUES:,} can be simulated.")
     cumulants = Cumulants.of(values.astype(float), offspring.probabilities)
-    nobody, one = Row(0, np.ones(1)), Row(int(values[0]), np.bincount(values - values[0], offspring.probabilities))
-    levels, shifts = [[nobody, one.trimmed()]], [0, 1]
-    while True:
-        rows, covered = levels[-1], 1 << shifts[-1]
-        following = rows[-1].plus(rows[1])
-        error = cumulants.error(covered, *following)
+    one = Row(int(values[0]), np.bincount(values - values[0], offspring.probabilities)).trimmed()
+    few, unit = _few(one, mode, step, min(rows, 1 << parents.bit_length()))
+    levels: list[list[Row]] = []
+    shifts = [len(few).bit_length() - 1]
+    while True:  # one more binary digit at a time; `unit` is the row of `covered` parents
+        covered = 1 << shifts[-1]
+        error = cumulants.error(covered, *unit)
         overflows = 2 * covered * int(offspring.counts[-1]) > LARGEST
-        full = overflows or sum(map(_values, levels)) + 2 * len(following.law) > _ALL_VALUES
+        full = overflows or sum(map(_values, levels)) + 2 * len(unit.law) > _ALL_VALUES
         if covered > parents or error < _AIM or full:
-            return Sums(mode, step, levels, shifts, cumulants, error < (_TOLERATED if full else _AIM))
-        # One more binary digit of the number of parents: in this level while it is small, or else in a new one.
-        if len(rows) < _LEVEL_ROWS and _values(rows) < _LEVEL_VALUES:
-            rows.append(following)
-            while len(rows) << shifts[-2] < 2 * covered:
-                rows.append(rows[-1].plus(rows[1]))
-            shifts[-1] += 1
-        else:
-            levels.append([nobody, following])
-            shifts.append(shifts[-1] + 1)
+            return Sums(few, levels, shifts, mode, step, cumulants, error < (_TOLERATED if full else _AIM))
+        if not levels or len(levels[-1]) >= rows or _values(levels[-1]) >= 128 * rows:
+            levels.append([_NOBODY])
+            shifts.append(shifts[-1])
+        level = levels[-1]
+        for _ in range(len(level)):
+            level.append(unit)
+            unit = unit.plus(level[1])
+        shifts[-1] += 1
+
+
+def _few(one: Row, mode: int, step: int, most: int) -> tuple[np.ndarray, Row]:
+    """The laws for 0, 1, 2, ... parents, as many as fit and a power of two; and the next row."""
+    table, rows = np.zeros((most, FEW)), [_NOBODY]
+    for parents in range(most):
+        least, law = rows[-1]
+        if parents * mode + step * (least + len(law) - 1) >= FEW:
+            break
+        table[parents, parents * mode + step * least :: step][: len(law)] = law
+        rows.append(rows[-1].plus(one))
+    count = 1 << (len(rows) - 1).bit_length() - 1
+    return table[:count], rows[count]
 
 
 def _values(rows: list[Row]) -> int:

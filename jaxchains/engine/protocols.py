@@ -78,11 +78,6 @@ class Kernel(ABC):
         """Whether `finished` can ever be true. Read on the host, so it may depend on the kernel's numbers."""
         return False
 
-    @property
-    def first_drop(self) -> int:
-        """The power of two at which finished chains are first set aside."""
-        return 16
-
     def faulty(self, block: PyTree) -> jax.Array | None:
         """Which chains are in a state that must stop the run. Checked at every step."""
         return None

@@ -21,6 +21,7 @@ from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 _ROUND_SECONDS = 0.25
 _CHUNK_SECONDS = 0.01  # shorter chunks would spend their time in Python
 _FIRST_CHUNK = 16
+_FIRST_DROP = 16
 
 
 class Job(NamedTuple):
@@ -61,7 +62,7 @@ class Wave:
             try:
                 moved = self._round(rows_of(totals, span), listed(times[span]), stops)
                 position = self.position._replace(time=end, blocks=moved)
-                self.position = self._drop(position) if end == _next_drop(now, self.job.kernel) else position
+                self.position = self._drop(position) if end == _next_drop(now) else position
             finally:
                 if self.position.time != end:
                     jax.tree.map(lambda rows: rows.fill(0), rows_of(totals, span))
@@ -92,7 +93,7 @@ class Wave:
             seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
             # At most doubling the run so far, in case these steps are slower than the ones that were timed.
             length = min(max(1, int(seconds / program.seconds_per_step)), max(now, 256))
-        end = min(until, now + length, _next_drop(now, self.job.kernel) if self.job.drops else until)
+        end = min(until, now + length, _next_drop(now) if self.job.drops else until)
         return self._stops(ahead[ahead < end], end)[: program.shape.stops]
 
     def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
@@ -171,6 +172,6 @@ def rows_of(tree: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda array: np.asarray(array)[rows], tree)
 
 
-def _next_drop(now: int, kernel: Kernel) -> int:
+def _next_drop(now: int) -> int:
     # Fixed times, since the order in which floats are summed depends on how chains are packed.
-    return max(kernel.first_drop, 1 << max(now, 0).bit_length())
+    return max(_FIRST_DROP, 1 << max(now, 0).bit_length())
