@@ -6,6 +6,7 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.optimise import anneal
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.annealing.tempering import temper
+from jaxchains.branching.bootstrap import Uncertainty
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.following import extinction
 from jaxchains.branching.process import Branching
@@ -16,6 +17,7 @@ from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
+from jaxchains.io.offspring import read_offspring
 from jaxchains.io.problems import read_problem
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.distance import tv_curve
@@ -44,6 +46,7 @@ __all__ = [
     "Simulation",
     "Sweep",
     "Tempering",
+    "Uncertainty",
     "__version__",
     "anneal",
     "extinction",
@@ -51,6 +54,7 @@ __all__ = [
     "load",
     "models",
     "read_chain",
+    "read_offspring",
     "read_problem",
     "simulate",
     "temper",

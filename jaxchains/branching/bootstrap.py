@@ -15,6 +15,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.branching.offspring import Offspring, threshold
 from jaxchains.plots import families
+from jaxchains.plots.curves import Estimates
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_MOST_CELLS = 10**8
 _SURE_SURVIVAL = 40.0  # the y at which s is lost in rounding
 
 
@@ -63,13 +63,16 @@ class Uncertainty(Result):
         return pd.DataFrame(self._table()).set_index("").rename_axis("quantity")
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return families.intervals(ax, *self._table().values(), f"{100 * self.confidence:g}% bootstrap intervals")
+        names, *columns = self._table().values()
+        return families.intervals(ax, Estimates(f"{100 * self.confidence:g}% bootstrap intervals", names, *columns))
 
 
 def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, resamples: Any, seed: Any) -> Uncertainty:
     """For `size` observed counts whose empirical law is `law`."""
     tail, seed = (1 - checks.fraction("confidence", confidence)) / 2, checks.seed_or_fresh(seed)
-    resamples = checks.whole("resamples", resamples, 100, max(10_000, _MOST_CELLS // len(law.counts)))
+    resamples = checks.whole("resamples", resamples, 100, 10**7)
+    what = f"{resamples:,} resamples of {len(law.counts):,} distinct counts"
+    checks.require_memory(24 * resamples * len(law.counts), what, "Take fewer resamples, or round the counts.")
     tallies = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
     shares, alike = tallies / size, tallies.max(axis=1) == size
 

@@ -71,13 +71,16 @@ def census(
     batches = -(-chains // _BATCH)
     size = -(-chains // batches)
     kernel = RelayKernel.of(schedule, founders, generations, size)
-    relays, records = -(-size // kernel.families), []
+    relays, records = -(-size // kernel.families), Tally(*np.zeros((2, 0), np.int64))
+
+    def done(steps: int) -> None:
+        report(steps * generations * size // (relays * kernel.steps))
+
     for batch in range(batches):
         families = len(range(batch, chains, batches))
         options: dict[str, Any] = {"seed": seed, "stream": streams[batch], "every_step": False, "workers": workers}
         run = Run(kernel, Census(np.int64(families)), chains=relays, resident=True, **options)
-        done = lambda steps: report(steps * generations * size // (relays * kernel.steps))
-        records = [Tally.merged([*records, *run.advance(range(0), kernel.steps, done).digests])]
-        if (worst := records[0].values[0]) < 0:
-            raise ValueError(f"Before generation {generations:,}, {describe_size(LARGEST - worst, kernel.largest_total)}")
-        yield records[0]
+        records = Tally.merged([records, *run.advance(range(0), kernel.steps, done).digests])
+        if (worst := records.values[0]) < 0:
+            raise ValueError(f"By generation {generations:,}, {describe_size(LARGEST - worst, kernel.largest_total)}")
+        yield records

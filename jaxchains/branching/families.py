@@ -4,6 +4,7 @@ Most families end within a few generations, and a few go on and on. So one chain
 some families one after another, and seldom spends a draw on one that has ended.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from jaxchains.engine.random import Keys
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
 _BLOCK, _FEWEST_BLOCKS, _LONGEST_RELAY = 1024, 4, 256
+_GENERATIONS = 2  # in a turn
 _TURNS, _UNCHECKED = 512, 4  # in a step on the CPU; and between looks at whether the block needs any more
 
 
@@ -71,15 +73,23 @@ class RelayKernel(Kernel):
         if founders > largest_total:
             raise ValueError(f"For {generations:,} generations, there can be at most {largest_total:.1e} founders.")
         breeder = breeder_of(schedule, min(max(founders, int(escape.max()) - 1), LARGEST))
-        numbers = np.array([founders, generations, shift, largest_total], np.int64)
         # An accelerator needs many short chains, and steps that ask nothing of the host.
-        length = min(_LONGEST_RELAY, 1 << (families // (_BLOCK * _FEWEST_BLOCKS)).bit_length()) if on_cpu() else 1
-        return cls(breeder, by_generation(escape), *numbers, length, _TURNS if on_cpu() else 1)
+        length = min(_LONGEST_RELAY, 1 << (families // (_BLOCK * _FEWEST_BLOCKS)).bit_length())
+        return cls(
+            breeder=breeder,
+            escape=by_generation(escape),
+            founders=np.int64(founders),
+            generations=np.int64(generations),
+            shift=np.int64(shift),
+            largest_total=np.int64(largest_total),
+            families=length if on_cpu() else 1,
+            turns=_TURNS if on_cpu() else 1,
+        )
 
     @property
     def steps(self) -> int:
         """Enough for any relay."""
-        return -(-self.families * ((int(self.generations) + 1) // 2) // self.turns)
+        return -(-self.families * math.ceil(self.generations / _GENERATIONS) // self.turns)
 
     @property
     def chain_axis(self) -> int:
@@ -91,7 +101,7 @@ class RelayKernel(Kernel):
 
     @property
     def footprint(self) -> int:
-        return 2**19 // _BLOCK if on_cpu() else 16
+        return 8 * (self.families + 1)
 
     def start(self, keys: Keys) -> Relay:
         founders = jnp.full(keys.low.shape, self.founders)
@@ -112,15 +122,13 @@ class RelayKernel(Kernel):
         return lax.while_loop(needed, some_turns, (jnp.int32(0), block))[1]
 
     def _turn(self, turn: Any, relay: Relay, keys: Keys) -> Relay:
-        """Two generations, from the two words of one hash. Then the next family takes over if this one has ended."""
-        high, low = keys.words(2 * turn * SITES)
-        words = stored(high.astype(jnp.uint64) << 32 | low)
+        """Some generations. Then the next family takes over if this one has ended."""
 
         def generation(index: Any, family: Family) -> Family:
-            bits = (words >> (32 * index).astype(jnp.uint64)).astype(jnp.uint32)
-            return self._generation(family, stored(bits), keys, (2 * turn + index) * SITES)
+            site = (_GENERATIONS * turn + index) * SITES
+            return self._generation(family, keys.bits(site), keys, site)
 
-        size, record = lax.fori_loop(0, 2, generation, relay.family)
+        size, record = lax.fori_loop(0, _GENERATIONS, generation, relay.family)
         # Writing at every turn costs less than choosing; the last record written is the one that counts.
         places = stored((jnp.arange(len(size), dtype=jnp.int32) * (self.families + 1) + relay.done)[:, None])[:, 0]
         records = relay.records.ravel().at[places].set(record, mode="promise_in_bounds", wrap_negative_indices=False)

@@ -110,7 +110,9 @@ class Extinction(Result):
             f"Extinct by each generation, with {100 * self.confidence:g}% bounds on the simulation's error:",
         ]
         # Closer together early on, where the curve moves.
-        rows = np.unique([0, *np.geomspace(1, max(self.generations, 1), 10).round().astype(int)]).clip(0, self.generations)
+        rows = np.unique([0, *np.geomspace(1, max(self.generations, 1), 10).round().astype(int)]).clip(
+            0, self.generations
+        )
         table = {
             name: [f"{value:.6f}" for value in column[rows]] if column.dtype == float else column[rows]
             for name, column in self._columns().items()
@@ -159,7 +161,9 @@ class ExtinctionSweep(Sweep):
         ends = {name: getattr(self, name)[rows, -1] for name in ("frequency", "lower", "upper", "exact")}
         for name, column in {**ends, "in the end": self.extinction_probability[rows]}.items():
             table[name] = [f"{value:.6f}" for value in column]
-        line = f"Extinct by generation {self.times[-1]:,}, with {100 * self.confidence:g}% bounds (sweep[i] is one run):"
+        line = (
+            f"Extinct by generation {self.times[-1]:,}, with {100 * self.confidence:g}% bounds (sweep[i] is one run):"
+        )
         return Summary(self._title(f"Extinction in {len(self):,} runs of {self.chains:,} families"), [line], table)
 
     def plot(self, ax: Any = None) -> Axes:

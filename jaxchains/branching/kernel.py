@@ -22,6 +22,7 @@ from jaxchains.finite.sampling import AliasTable, _sparse_table
 UNTABLED = 4 * LARGEST
 _MOST_LEVELS = 62
 SITES = 3 + 2 * _MOST_LEVELS
+_MOST_LAWS = 1000
 _MOST_VALUES = 2**25  # in the rows of all a schedule's laws
 
 
@@ -100,8 +101,8 @@ def _beyond(law: _Law, parents: jax.Array, words: tuple[jax.Array, jax.Array]) -
     many = parents.astype(jnp.float64)
     steps = stored(jnp.where(law.cumulants.variance > 0, jnp.round(law.cumulants.quantile(many, z)), 0))
     # Integers wrap in silence, so a float says whether they did.
-    fits = many * law.mode + steps * law.step < 2 * LARGEST
-    children = jnp.maximum(parents * law.mode + steps.astype(jnp.int64) * law.step, 0)
+    fits = many * law.mode + abs(steps) * law.step < 8 * LARGEST
+    children = jnp.clip(parents * law.mode + steps.astype(jnp.int64) * law.step, 0, 2 * LARGEST)
     return jnp.where(fits, jnp.where(law.normal, children, UNTABLED), 2 * LARGEST)
 
 
@@ -129,13 +130,18 @@ def breeder_of(schedule: Schedule, parents: int) -> Breeder:
 @lru_cache(maxsize=4)
 def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool, device: Any) -> Breeder:
     numbers = {law: number for number, law in enumerate(dict.fromkeys(schedule.laws))}
+    if len(numbers) > _MOST_LAWS:
+        raise ValueError(f"At most {_MOST_LAWS:,} different offspring laws can be simulated, not {len(numbers):,}.")
     # Many laws get fewer rows each, and so take more draws.
     most_rows = min(256, max(4, 4096 >> len(numbers).bit_length()))
-    laws, few, many, least, levels = [], [], [np.ones(1)], [0], 0
+    laws: list[_Law] = []
+    few: list[np.ndarray] = []
+    many, least, levels = [np.ones(1)], [0], 0
     for offspring in numbers:
         sums = sums_of(offspring, parents, most_rows)
         laws.append(_placed(sums, len(few), len(many)))
-        few, levels = [*few, *sums.few], max(levels, len(sums.levels))
+        few.extend(sums.few)
+        levels = max(levels, len(sums.levels))
         for level, shift in zip(sums.levels, sums.shifts, strict=False):
             many += [row.law for row in level]
             least += [(digit << shift) * sums.mode + row.least * sums.step for digit, row in enumerate(level)]

@@ -1,7 +1,7 @@
 """What users give as offspring, turned into checked laws with names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,14 +72,22 @@ def negative_binomial(mean: Any, dispersion: Any) -> Named:
     return Named(_tabulated(pmf, 0, math.inf, mean, name), name)
 
 
-def observed(counts: Any) -> Named:
-    """The empirical law of observed numbers of children."""
+def observed(counts: Any, weights: Any) -> Named:
+    """The empirical law of observed numbers of children, each seen once or `weights` times."""
     values = _whole_counts(counts, "Observed counts")
-    return Named(Offspring.of(*np.unique(values, return_counts=True)), f"{len(values):,} observed counts", len(values))
+    seen = np.ones(len(values)) if weights is None else _whole_counts(weights, "weights")
+    if len(seen) != len(values) or not 0 < seen.sum(dtype=float) <= MOST_CHILDREN:
+        raise ValueError(f"weights must say how many parents had each of the {len(values):,} counts, and not all be 0.")
+    distinct, where = np.unique(values, return_inverse=True)
+    return Named(
+        Offspring.of(distinct, np.bincount(where, seen)), f"{seen.sum():,.0f} observed counts", int(seen.sum())
+    )
 
 
 def _whole_counts(given: Any, what: str) -> np.ndarray:
-    values = np.asarray(given)
+    if isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a list. For a frequency table, give its keys, and its values as weights=.")
+    values = np.asarray(given if hasattr(given, "shape") or not np.iterable(given) else list(given))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1 or values.dtype.kind not in "iuf" or not len(values):
         raise TypeError(f"{what} must be a list of one or more whole numbers, not {given!r:.80}.")
@@ -126,7 +134,7 @@ def _tabulated(pmf: Callable[[np.ndarray], np.ndarray], low: int, high: float, m
     """A law's probabilities about its mean: down to where they underflow, and up to where they are negligible."""
     if MOST_CHILDREN < mean < math.inf:
         raise ValueError(f"The mean number of children can be at most {MOST_CHILDREN:.0e}, and is {mean:g}.")
-    for reach in 2 ** np.arange(6, MOST_VALUES.bit_length()) if math.isfinite(mean) else ():
+    for reach in [2**bits for bits in range(6, MOST_VALUES.bit_length())] if math.isfinite(mean) else ():
         first = max(low, int(mean) - reach // 2)
         counts = np.arange(first, int(min(high + 1, first + reach)))
         with np.errstate(all="ignore"):

@@ -54,9 +54,12 @@ class Branching:
         return cls(laws.negative_binomial(mean, dispersion), founders)
 
     @classmethod
-    def from_observations(cls, counts: Any, founders: int = 1) -> Branching:
-        """Offspring like these observed numbers of children, one for each parent, the childless included."""
-        return cls(laws.observed(counts), founders)
+    def from_observations(cls, counts: Any, founders: int = 1, *, weights: Any = None) -> Branching:
+        """Offspring like these observed numbers of children, one for each parent, the childless included.
+
+        For a frequency table, `weights` says how many parents had each of the `counts`.
+        """
+        return cls(laws.observed(counts, weights), founders)
 
     def __repr__(self) -> str:
         names = [f"{start}: {phase.name}" for start, phase in self._phases.items()]

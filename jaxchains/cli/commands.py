@@ -7,6 +7,7 @@ import click
 from jaxchains.annealing import schedules
 from jaxchains.annealing.optimise import METHODS, anneal
 from jaxchains.annealing.tempering import temper
+from jaxchains.cli.extinction import extinction_command
 from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, problem_options, run_options
 from jaxchains.cli.output import reporting
 from jaxchains.ensemble.simulation import simulate
@@ -31,6 +32,9 @@ _chosen_times = click.option(
 @click.version_option(__version__, prog_name="jaxchains")
 def main() -> None:
     """Run many Markov chains at once, with error bars that hold."""
+
+
+main.add_command(extinction_command)
 
 
 @main.command("simulate")

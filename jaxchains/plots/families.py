@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -56,7 +55,9 @@ def fixed_point(ax: Axes | None, function: FixedPoint) -> Axes:
     [stairs] = ax.plot(iterates, iterates, drawstyle="steps-pre", lw=1)
     [point] = ax.plot(function.root, function.root, "ko", ms=5)
     name = f"f from generation {function.since:,}" if function.since else "generating function f"
-    return label(ax, "s", "f(s)", [(line, name), (stairs, "iterates from 0"), (point, f"fixed point {function.root:.6g}")])
+    return label(
+        ax, "s", "f(s)", [(line, name), (stairs, "iterates from 0"), (point, f"fixed point {function.root:.6g}")]
+    )
 
 
 def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Axes:
@@ -68,9 +69,10 @@ def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.
     return label(ax, "total size k", "families with k or more", legend)
 
 
-def intervals(ax: Axes | None, names: Sequence[str], values: Any, lower: Any, upper: Any, title: str) -> Axes:
+def intervals(ax: Axes | None, estimates: Estimates) -> Axes:
     """A bar for each estimate. One with no upper end runs off the plot."""
     [ax] = panels(ax)
+    title, names, values, lower, upper = estimates
     edge = 1.1 * max(1, *values, *(end for end in upper if np.isfinite(end)))
     ax.hlines(range(len(names)), lower, np.minimum(upper, edge), lw=3)
     ax.plot(values, range(len(names)), "ko")

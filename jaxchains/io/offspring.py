@@ -1,0 +1,86 @@
+"""The reader `read_offspring`."""
+
+import re
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.branching.process import Branching
+from jaxchains.ensemble.labels import listing
+from jaxchains.io import cells
+
+_MISSING = re.compile(r"#?n/?a|nan|null|none|[-.?]", re.IGNORECASE)
+
+
+def read_offspring(
+    path: str | PathLike[str], *, column: str | None = None, weights: str | None = None, founders: int = 1
+) -> Branching:
+    """Read observed numbers of children, one for each parent, from a row or a column of UTF-8 text.
+
+    Fractions are read as the probabilities of 0, 1, 2, ... children instead.
+
+    Args:
+        path: The file, gzipped or not.
+        column: The heading of the counts, if several columns hold numbers.
+        weights: In a frequency table, the heading of the column that says how many parents had each count.
+        founders: As for `Branching`.
+    """
+    path, founders = Path(path), checks.whole("founders", founders, 1, 2**63)
+    try:
+        headings, body = _split(cells.parse(cells.read_text(path), column))
+        if body.shape[0] == 1 and column is None and np.count_nonzero(headings != "") <= 1:
+            return _process(body[:, body.cells[0] != ""], None, founders)
+        tallies = None if weights is None else _whole(body[:, [_position(headings, weights)]])
+        position = _only_numbers(headings, body, weights) if column is None else _position(headings, column)
+        return _process(body[:, [position]], tallies, founders)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path.name}: {error}") from None
+
+
+def _split(grid: cells.Grid) -> tuple[np.ndarray, cells.Grid]:
+    """The headings, blank if there are none, and the rows of data under them."""
+    numeric = ~np.isnan(grid.numbers)
+    if not numeric.any():
+        raise ValueError("it holds no numbers.")
+    # The last row shows which columns hold numbers. Titles and headings have text or nothing in one of those.
+    usual = numeric[np.flatnonzero(numeric.any(axis=1))[-1]]
+    for first, row in enumerate(grid.cells):
+        begun = numeric[first, usual.argmax()] and not grid[[first], usual].is_text.any()
+        if begun or any(map(_MISSING.fullmatch, row[usual])):
+            break
+    return grid.cells[first - 1] if first else np.full(grid.shape[1], "", object), grid[first:, :]
+
+
+def _position(headings: np.ndarray, name: str) -> int:
+    if np.count_nonzero(headings == name) != 1:
+        raise ValueError(f"it needs one column headed {name!r}, and its headings are {listing(list(headings))}.")
+    return int((headings == name).argmax())
+
+
+def _only_numbers(headings: np.ndarray, body: cells.Grid, weights: str | None) -> int:
+    numeric = ~np.isnan(body.numbers).all(axis=0) & (headings != weights)
+    # R and pandas write row numbers under no heading.
+    if numeric.sum() > 1 and headings[0] == "" and headings[1] != "" and (np.diff(body.numbers[:, 0]) > 0).all():
+        numeric[0] = False
+    if numeric.sum() != 1:
+        raise ValueError(
+            f"{numeric.sum()} of its columns hold numbers, under the headings {listing(list(headings[numeric]))}. "
+            "Name the one with the counts with column=, and in a frequency table the other as the weights."
+        )
+    return int(numeric.argmax())
+
+
+def _process(counts: cells.Grid, tallies: np.ndarray | None, founders: int) -> Branching:
+    values = counts.values().ravel()
+    if tallies is None and (values % 1).any() and values.max() < 1:
+        return Branching(values, founders)
+    return Branching.from_observations(_whole(counts), founders, weights=tallies)
+
+
+def _whole(grid: cells.Grid) -> np.ndarray:
+    if (wrong := grid.values() % 1 != 0).any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(f"line {grid.lines[row]} has {grid.cells[row, column]!r} where a whole number belongs.")
+    return grid.values().ravel()
