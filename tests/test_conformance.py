@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 from unittest import mock
 
@@ -31,6 +32,7 @@ class Case(NamedTuple):
     kernel: Callable  # of a start law, or of nothing if `start` is given
     matrices: list  # of the first two steps
     start: np.ndarray | None = None
+    x64: bool = False
 
     def begun(self):
         law = np.arange(len(self.matrices[0]), 0, -1) ** 2.0
@@ -96,6 +98,13 @@ def house():
     return Case(kernel, [moves + np.diag(1 - moves.sum(axis=1))] * 2)
 
 
+def thinning(founders=270, kept=(0.97, 0.2)):
+    """A family in which nobody has more than one child. Its size has two digits at first, and then one."""
+    sizes, process = np.arange(founders + 1), jc.Branching([[1 - p, p] for p in kept], founders)
+    matrices = [stats.binom.pmf(sizes, sizes[:, None], p) for p in kept]
+    return Case(lambda: process.prepare().kernel, matrices, np.eye(founders + 1)[-1], x64=True)
+
+
 P = np.array([[0.0, 0.3, 0.7], [0.6, 0.1, 0.3], [0.5, 0.5, 0.0]])
 CHAIN = jc.FiniteChain(P)
 CAPPED_POISSON = np.array([[*stats.poisson(k + 1).pmf(range(3)), stats.poisson(k + 1).sf(2)] for k in range(4)])
@@ -119,6 +128,7 @@ CASES = {
     "spins in bits, even degree": spins(jc.Ising.lattice(4, [[1, 1, -1, 1]]), bitwise=True),
     "spins in bits, odd degree": spins(jc.Ising(np.triu(-np.ones((4, 4)), 1)), bitwise=True),
     "landscape": house(),
+    "branching": thinning(),
     "packed": Case(kernels.PackedBits, [np.kron(SETTING, SETTING)] * 2, np.eye(4)[0]),
     "pair": Case(
         lambda: kernels.Pair(CHAIN.prepare(start_law=HALVES).kernel, np.uint32(3)),
@@ -132,6 +142,13 @@ CASES = {
     ),
 }
 ALL = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+@pytest.fixture(autouse=True)
+def precision(request):
+    wide = "case" in request.fixturenames and request.getfixturevalue("case").x64
+    with jax.enable_x64(True) if wide else nullcontext():
+        yield
 
 
 def run_of(kernel, requests, chains, **options):
@@ -213,7 +230,7 @@ def test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
     requests, times = [jc.Histogram(bins=len(law)), jc.Moments(), jc.Hitting(1), jc.Final()], np.array([0, 3, 50])
     usual = run_of(kernel, requests, 3000).advance(times, 70)
     request.getfixturevalue("as_on_gpu")
-    run = run_of(kernel, requests, 3000, every_step=False)
+    run = run_of(case.begun()[0] if case.x64 else kernel, requests, 3000, every_step=False)
     fixed = run.advance(times, 70)
     assert same((fixed.totals[0], fixed.digests), (usual.totals[0], usual.digests))
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxchains import checks
+from jaxchains import checks, intervals
 from jaxchains.branching.offspring import Offspring, threshold
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+_UNSEEN = 10  # times the largest count seen, plus 1: how large the others may be where resampling shows nothing
 _SURE_SURVIVAL = 40.0  # the y at which s is lost in rounding
 
 
@@ -76,19 +77,26 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
     tallies = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
     shares, alike = tallies / size, tallies.max(axis=1) == size
 
+    def g(counts: Any, y: float) -> Any:
+        return np.expm1(-y * counts) / math.expm1(-y) if y else counts
+
     def limit(y: float, upper: bool) -> float:
         """One end of the interval for the mean of g."""
-        values = np.expm1(-y * law.counts) / math.expm1(-y) if y else law.counts
+        values = g(law.counts, y)
         mean = values @ law.probabilities
         centred = values - mean
         shifts, squares = (shares @ np.column_stack([centred, centred**2])).T
-        # A resample with no spread is infinitely far out, unless it is on the mark.
-        spreads = np.where(alike, 0, np.sqrt(abs(squares - shifts**2)))
+        # A resample with no spread is infinitely far out.
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores = shifts / spreads * (-1 if upper else 1)
+            scores = shifts / np.where(alike, 0, np.sqrt(abs(squares - shifts**2))) * (-1 if upper else 1)
         score = np.quantile(np.where(np.isnan(scores), np.inf, scores), 1 - tail, method="higher")
-        margin = score * math.sqrt(centred**2 @ law.probabilities) if np.isfinite(score) else math.inf
-        return float(mean + margin if upper else max(mean - margin, 0))
+        if np.isfinite(score):
+            margin = score * math.sqrt(centred**2 @ law.probabilities)
+            return float(mean + margin if upper else max(mean - margin, 0))
+        # Too many are so. Bound the share of the extreme count, and give all other parents the opposite extreme.
+        end = 0 if upper else -1
+        share = intervals.binomial_lower(round(size * law.probabilities[end]), size, tail)
+        return float(share * values[end] + (1 - share) * (g(_UNSEEN * (law.counts[-1] + 1), y) if upper else 0))
 
     def extinction(mean_limit: float, upper: bool) -> float:
         if mean_limit <= 1:
@@ -100,7 +108,7 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
     unseen = 0.0
     if law.counts[0]:
         # No resample has a childless parent either, so allow for as many as the sample could have missed.
-        childless = 1 - tail ** (1 / size)
+        childless = 1 - intervals.binomial_lower(size, size, tail)
         widened = Offspring.of(np.append(0, law.counts), np.append(childless, (1 - childless) * law.probabilities))
         unseen = math.exp(founders * widened.log_extinction)
     return Uncertainty(

@@ -145,6 +145,6 @@ def _tabulated(pmf: Callable[[np.ndarray], np.ndarray], low: int, high: float, m
         if ends and abs(total - 1) < TOLERANCE and counts @ weights >= total * mean * (1 - 1e-6):
             return Offspring.of(counts, weights, mean)
     raise ValueError(
-        f"The tail of {name} is too heavy to simulate truly: its probability does not fall below {NEGLIGIBLE:.0e} "
-        f"within {MOST_VALUES:,} values. Cut it at a largest number of children, and give those probabilities."
+        f"{name} has too heavy a tail, or is too wide, to simulate truly: {MOST_VALUES:,} values do not hold all but "
+        f"{NEGLIGIBLE:.0e} of its probability. Cut it at a largest number of children, and give those probabilities."
     )

@@ -113,7 +113,8 @@ class Offspring:
 
     def tilted(self, x: float) -> "Offspring":
         """The law given that every child's line dies out, which each does with probability exp x."""
-        return self if x == 0 else Offspring.of(self.counts, self.probabilities * np.exp(max(x, -1e4) * self.counts))
+        factors = np.exp(max(x, -1e4) * (self.counts - self.counts[0]))
+        return self if x == 0 else Offspring.of(self.counts, self.probabilities * factors)
 
 
 def threshold(holds: Callable[[float], bool], high: float, low: float = 1e-150, accuracy: float = 0) -> float:

@@ -11,7 +11,9 @@ from jaxchains.branching.process import Branching
 from jaxchains.ensemble.labels import listing
 from jaxchains.io import cells
 
-_MISSING = re.compile(r"#?n/?a|nan|null|none|[-.?]", re.IGNORECASE)
+# A missing or inexact count, which must not pass for a heading.
+_SPOILT = re.compile(r'"?(#?n/?a|nan|null|none|unknown|[-.?]|[<>~]?=?\d\S*)"?', re.IGNORECASE)
+_ROW_NUMBERS = "(row)"
 
 
 def read_offspring(
@@ -29,7 +31,7 @@ def read_offspring(
     """
     path, founders = Path(path), checks.whole("founders", founders, 1, 2**63)
     try:
-        headings, body = _split(cells.parse(cells.read_text(path), column))
+        headings, body = _split(cells.read_text(path), column)
         if body.shape[0] == 1 and column is None and np.count_nonzero(headings != "") <= 1:
             return _process(body[:, body.cells[0] != ""], None, founders)
         tallies = None if weights is None else _whole(body[:, [_position(headings, weights)]])
@@ -39,17 +41,24 @@ def read_offspring(
         raise ValueError(f"Cannot read {path.name}: {error}") from None
 
 
-def _split(grid: cells.Grid) -> tuple[np.ndarray, cells.Grid]:
+def _split(text: str, column: str | None) -> tuple[np.ndarray, cells.Grid]:
     """The headings, blank if there are none, and the rows of data under them."""
-    numeric = ~np.isnan(grid.numbers)
+    # R and pandas write row numbers under no heading.
+    grid = cells.parse(re.sub(r'\A(?:""(?=[,;\t])|(?=,0?\n|,\D))', _ROW_NUMBERS, text), column)
+    numeric, worded = ~np.isnan(grid.numbers), grid.is_text
     if not numeric.any():
         raise ValueError("it holds no numbers.")
-    # The last row shows which columns hold numbers. Titles and headings have text or nothing in one of those.
-    usual = numeric[np.flatnonzero(numeric.any(axis=1))[-1]]
-    for first, row in enumerate(grid.cells):
-        begun = numeric[first, usual.argmax()] and not grid[[first], usual].is_text.any()
-        if begun or any(map(_MISSING.fullmatch, row[usual])):
+    # Titles and headings have words where the last row of numbers has none.
+    last = np.flatnonzero(numeric.any(axis=1))[-1]
+    plain = ~worded[last] & (numeric[last] | ~worded[numeric.any(axis=1)][1:].any(axis=0))
+    first = 0
+    while first < last and (grid.cells[first, 0] == _ROW_NUMBERS or worded[first, plain].any()):
+        if any(map(_SPOILT.fullmatch, grid.cells[first, plain & worded[first]])):
             break
+        first += 1
+    for number, line in enumerate(text.split("\n", grid.lines[0])[: grid.lines[0] - 1], 1):
+        if _SPOILT.fullmatch(line.strip()):
+            raise ValueError(f"line {number} has {line.strip()!r} where a number, 0 or more, belongs.")
     return grid.cells[first - 1] if first else np.full(grid.shape[1], "", object), grid[first:, :]
 
 
@@ -60,10 +69,7 @@ def _position(headings: np.ndarray, name: str) -> int:
 
 
 def _only_numbers(headings: np.ndarray, body: cells.Grid, weights: str | None) -> int:
-    numeric = ~np.isnan(body.numbers).all(axis=0) & (headings != weights)
-    # R and pandas write row numbers under no heading.
-    if numeric.sum() > 1 and headings[0] == "" and headings[1] != "" and (np.diff(body.numbers[:, 0]) > 0).all():
-        numeric[0] = False
+    numeric = ~np.isnan(body.numbers).all(axis=0) & (headings != weights) & (headings != _ROW_NUMBERS)
     if numeric.sum() != 1:
         raise ValueError(
             f"{numeric.sum()} of its columns hold numbers, under the headings {listing(list(headings[numeric]))}. "

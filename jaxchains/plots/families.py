@@ -70,13 +70,12 @@ def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.
 
 
 def intervals(ax: Axes | None, estimates: Estimates) -> Axes:
-    """A bar for each estimate. One with no upper end runs off the plot."""
+    """A bar for each estimate."""
     [ax] = panels(ax)
     title, names, values, lower, upper = estimates
-    edge = 1.1 * max(1, *values, *(end for end in upper if np.isfinite(end)))
-    ax.hlines(range(len(names)), lower, np.minimum(upper, edge), lw=3)
+    ax.hlines(range(len(names)), lower, upper, lw=3)
     ax.plot(values, range(len(names)), "ko")
     ax.axvline(1, color="grey", lw=0.8, ls=":")
-    ax.set(xlim=(0, edge), ylim=(len(names) - 0.5, -0.5))
+    ax.set(xlim=(0, 1.1 * max(1, *upper)), ylim=(len(names) - 0.5, -0.5))
     name_ticks(ax.yaxis, names)
     return label(ax, title, "")
