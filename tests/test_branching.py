@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from functools import partial
 
 import jax
 import matplotlib.pyplot as plt
@@ -13,7 +14,7 @@ from scipy import stats
 
 import jaxchains as jc
 from jaxchains import Branching
-from jaxchains.branching import census, sums
+from jaxchains.branching import census, families, sums
 from jaxchains.cli import main
 from jaxchains.engine.run import Run
 from tests.support import compilations, fits, known, same
@@ -92,6 +93,12 @@ def test_living_families_count_in_the_total_size_and_a_critical_one_dies_slowly(
     assert late.alive[-1] / CHAINS == pytest.approx(2 / 1000, rel=0.08)
 
 
+def test_large_totals_are_all_listed():
+    fate = follow(Branching([0.5, 0.5], founders=10**6), 1, 10**5)
+    totals = np.repeat(fate.alive_totals, fate.alive_total_counts)
+    assert len(totals) == 10**5 and has_the_law(totals - 10**6, stats.binom(10**6, 0.5))
+
+
 def test_bounds_cover_at_their_confidence_and_are_not_wasteful():
     fates = [follow(POISSON, 1, FEW, seed=seed, confidence=0.6) for seed in range(200)]
     assert 0.7 < np.mean(list(map(covers, fates))) < 0.9  # half the risk goes to generation 0, which cannot fail
@@ -163,10 +170,12 @@ def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
 
 
 def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
-    monkeypatch.setattr(census, "_BATCH", FEW)
-    whole = follow(POISSON, 30, 5 * FEW - 3)
-    assert whole.complete and whole.chains == 5 * FEW - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)
-    one, two, calls = follow(POISSON, 30, FEW), follow(POISSON, 30, 2 * FEW), iter(range(2))
+    monkeypatch.setattr(census, "_MOST_PER_LANE", 16)
+    monkeypatch.setattr(census, "_MOST_TEAMS", 2)
+    batch = 2 * 16 * 1024
+    whole = follow(POISSON, 30, 5 * batch - 3)
+    assert whole.complete and whole.chains == 5 * batch - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)
+    one, two, calls = follow(POISSON, 30, batch), follow(POISSON, 30, 2 * batch), iter(range(2))
     assert not same(2 * one.extinct, two.extinct)
     advance = Run.advance
 
@@ -177,12 +186,13 @@ def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
 
     monkeypatch.setattr(Run, "advance", twice)
     with pytest.raises(KeyboardInterrupt):
-        follow(POISSON, 30, 5 * FEW)
+        follow(POISSON, 30, 5 * batch)
     assert not jc.interrupted().complete and same(jc.interrupted().extinct, two.extinct)
 
 
-def test_relays_lower_for_cuda_with_fixed_loops(as_on_gpu, monkeypatch):
+def test_teams_lower_for_cuda_with_fixed_loops(as_on_gpu, monkeypatch):
     runs = []
+    monkeypatch.setattr(families, "layout", partial(families.layout()._replace, lanes=256))
     monkeypatch.setattr(census, "Run", lambda *args, **options: runs.append(Run(*args, **options)) or runs[-1])
     assert covers(follow(INTERVENTION, 25, 3000))
     program = runs[0].job.program

@@ -1,21 +1,22 @@
-"""Running relays of families, and counting their records."""
+"""Running teams of families, and counting their records."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxchains.branching.families import RelayKernel
+from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.kernel import describe_size
-from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import LARGEST
+from jaxchains.engine.hardware import on_cpu
 from jaxchains.engine.protocols import Arrays, Observer, pytree
 from jaxchains.engine.run import Run
 
-_BATCH = 2**22  # families whose records are in memory together
-_CACHED = 2**16  # records tallied at a time
-_COUNTED = 2**14  # values below this are counted directly, and the few others are sorted
+_MOST_TEAMS, _MOST_PER_LANE = 16, 256
 
 
 class Tally(NamedTuple):
@@ -23,16 +24,6 @@ class Tally(NamedTuple):
 
     values: np.ndarray
     counts: np.ndarray
-
-    @classmethod
-    def of(cls, seen: np.ndarray) -> "Tally":
-        unsigned = seen.view(np.uint64)
-        counts, others = np.zeros(_COUNTED + 1, np.int64), []
-        for part in np.array_split(unsigned, -(-len(seen) // _CACHED)):
-            counts += np.bincount(np.minimum(part, _COUNTED).view(np.int64), minlength=_COUNTED + 1)
-            others.append(part.compress(part >= _COUNTED).view(np.int64))
-        small = np.flatnonzero(counts[:-1] > 0)
-        return cls.merged([(small, counts[small]), np.unique(np.concatenate(others), return_counts=True)])
 
     @classmethod
     def merged(cls, parts: Iterable[Any]) -> "Tally":
@@ -45,42 +36,42 @@ class Tally(NamedTuple):
 
 
 @pytree
-class Census(Observer):
-    """Tallies the records of a wave's first so many families. Its last relay may have followed a few more."""
-
-    families: Any
+class Records(Observer):
+    """The teams' records of the last spell, as values and counts."""
 
     def keep(self, memory: None, states: jax.Array) -> jax.Array:
         return states
 
     def digest(self, kept: np.ndarray) -> Arrays:
-        return list(Tally.of(kept.ravel()[: self.families]))
+        counts, lists = kept[:, 1:COUNTED].sum(axis=0), kept[:, COUNTED:]
+        small = np.flatnonzero(counts > 0)
+        large, repeats = np.unique(lists[lists != 0], return_counts=True)
+        return [np.append(small + 1, large), np.append(counts[small], repeats)]
 
 
 def census(
-    schedule: Schedule,
-    founders: int,
-    generations: int,
-    chains: int,
-    seed: int,
-    streams: range,
-    workers: int | None,
-    report: Callable[[int], None],
+    kernel: TeamKernel, families: int, streams: Iterable[int], report: Callable[[int], None], **options: Any
 ) -> Iterator[Tally]:
-    """The records of `chains` families: after each batch, all those so far."""
-    batches = -(-chains // _BATCH)
-    size = -(-chains // batches)
-    kernel = RelayKernel.of(schedule, founders, generations, size)
-    relays, records = -(-size // kernel.families), Tally(*np.zeros((2, 0), np.int64))
-
-    def done(steps: int) -> None:
-        report(steps * generations * size // (relays * kernel.steps))
-
-    for batch in range(batches):
-        families = len(range(batch, chains, batches))
-        options: dict[str, Any] = {"seed": seed, "stream": streams[batch], "every_step": False, "workers": workers}
-        run = Run(kernel, Census(np.int64(families)), chains=relays, resident=True, **options)
-        records = Tally.merged([records, *run.advance(range(0), kernel.steps, done).digests])
-        if (worst := records.values[0]) < 0:
-            raise ValueError(f"By generation {generations:,}, {describe_size(LARGEST - worst, kernel.largest_total)}")
+    """The records of so many families: after each batch, all those so far. `report` hears of families that end."""
+    records, streams = Tally(*np.zeros((2, 0), np.int64)), iter(streams)
+    while families:
+        # More teams feed more cores, and each loses a little time at its end.
+        teams = min(_MOST_TEAMS, 1 << (math.isqrt(families) // 128).bit_length()) if on_cpu() else 1
+        quota = min(families // teams, _MOST_PER_LANE * kernel.layout.lanes)
+        batch = replace(kernel, quota=np.int32(quota))
+        run = Run(batch, Records(), chains=teams, stream=next(streams), resident=True, **options)
+        records = Tally.merged([records, *_spells(run, batch, teams * quota, report)])
+        families -= teams * quota
         yield records
+
+
+def _spells(run: Run, kernel: TeamKernel, families: int, report: Callable[[int], None]) -> Iterator[Arrays]:
+    ends = itertools.count(kernel.layout.spell, kernel.layout.spell)
+    while families:
+        [(values, counts)] = run.advance(range(0), next(ends)).digests
+        if (worst := values.min(initial=0)) < 0:
+            cause = describe_size(LARGEST - worst, kernel.largest_total)
+            raise ValueError(f"By generation {kernel.generations:,}, {cause}")
+        families -= int(counts.sum())
+        report(int(counts.sum()))
+        yield [values, counts]

@@ -1,10 +1,9 @@
 """Following families until they die out, escape or reach the last generation.
 
-Most families end within a few generations, and a few go on and on. So one chain of the engine is a relay: it follows
-some families one after another, and seldom spends a draw on one that has ended.
+Most families end within a few generations, and a few go on and on. So one chain of the engine is a team of lanes that
+share a quota of families. A lane takes the next as soon as its own has ended, and seldom wastes a draw.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,9 +20,21 @@ from jaxchains.engine.random import Keys
 
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
-_BLOCK, _FEWEST_BLOCKS, _LONGEST_RELAY = 1024, 4, 256
-_GENERATIONS = 2  # in a turn
-_TURNS, _UNCHECKED = 512, 4  # in a step on the CPU; and between looks at whether the block needs any more
+COUNTED = 2**15  # records below this are counted on the device, and the others are listed
+_GENERATIONS = 2  # in a turn, after which a lane can take another family
+_TURNS = 8  # in a round, after which the quota is shared out again
+
+
+class Layout(NamedTuple):
+    lanes: int
+    listed: int  # records that a lane can list in a spell; then it waits for the next
+    rounds: int | None  # the most in a step, which ends once no lane is busy; None where a step is one turn
+    spell: int  # steps between the host's readings
+
+
+def layout() -> Layout:
+    # An accelerator needs many lanes, and steps that ask nothing of the host.
+    return Layout(1024, 32, 512, 1) if on_cpu() else Layout(2**18, 4, None, 32)
 
 
 def escape_sizes(schedule: Schedule) -> np.ndarray:
@@ -48,48 +59,41 @@ class Family(NamedTuple):
     record: Any  # until then, as if it had just died
 
 
-class Relay(NamedTuple):
-    family: Family
-    done: Any  # families
-    records: Any  # (chains, families + 1); the last column takes what is written after the end
+class Team(NamedTuple):
+    family: Family  # each lane's
+    left: Any  # the families that each lane has yet to begin
+    listed: Any  # how many records it has listed in this spell
+    table: Any  # this spell's records: the counts of 0..COUNTED - 1, and then the lanes' lists, in which 0 is no record
 
 
 @pytree
-class RelayKernel(Kernel):
+class TeamKernel(Kernel):
     breeder: Breeder
     escape: Any
     founders: Any
     generations: Any
     shift: Any
     largest_total: Any
-    families: int = static()  # in each relay
-    turns: int = static()  # in each step
+    quota: Any  # families for each team
+    layout: Layout = static()
 
     @classmethod
-    def of(cls, schedule: Schedule, founders: int, generations: int, families: int) -> "RelayKernel":
-        """For a run of so many families in all."""
+    def of(cls, schedule: Schedule, founders: int, generations: int) -> "TeamKernel":
+        """With no quota yet."""
         escape, shift = escape_sizes(schedule), record_shift(generations)
         largest_total = min(LARGEST, 2**62 >> shift)
         if founders > largest_total:
             raise ValueError(f"For {generations:,} generations, there can be at most {largest_total:.1e} founders.")
-        breeder = breeder_of(schedule, min(max(founders, int(escape.max()) - 1), LARGEST))
-        # An accelerator needs many short chains, and steps that ask nothing of the host.
-        length = min(_LONGEST_RELAY, 1 << (families // (_BLOCK * _FEWEST_BLOCKS)).bit_length())
         return cls(
-            breeder=breeder,
+            breeder=breeder_of(schedule, min(max(founders, int(escape.max()) - 1), LARGEST)),
             escape=by_generation(escape),
             founders=np.int64(founders),
             generations=np.int64(generations),
             shift=np.int64(shift),
             largest_total=np.int64(largest_total),
-            families=length if on_cpu() else 1,
-            turns=_TURNS if on_cpu() else 1,
+            quota=np.int32(0),
+            layout=layout(),
         )
-
-    @property
-    def steps(self) -> int:
-        """Enough for any relay."""
-        return -(-self.families * math.ceil(self.generations / _GENERATIONS) // self.turns)
 
     @property
     def chain_axis(self) -> int:
@@ -97,51 +101,73 @@ class RelayKernel(Kernel):
 
     @property
     def least_block(self) -> int:
-        return _BLOCK
+        return 1
 
     @property
     def footprint(self) -> int:
-        return 8 * (self.families + 1)
+        return 8 * (COUNTED + self.layout.listed * self.layout.lanes)
 
-    def start(self, keys: Keys) -> Relay:
-        founders = jnp.full(keys.low.shape, self.founders)
-        records = jnp.zeros((len(founders), self.families + 1), jnp.int64)
-        return Relay(Family(founders, founders << self.shift), jnp.zeros(len(founders), jnp.int32), records)
+    def start(self, keys: Keys) -> Team:
+        nothing = jnp.zeros((len(keys.low), self.layout.lanes), jnp.int64)
+        none, table = nothing.astype(jnp.int32), jnp.zeros((len(keys.low), self.footprint // 8), jnp.int64)
+        return Team(Family(nothing, nothing), none.at[:, 0].set(self.quota), none, table)
 
-    def step(self, block: Relay, noise: Keys, t: jax.Array) -> Relay:
-        if self.turns == 1:
-            return self._turn(0, block, noise)
+    def step(self, block: Team, noise: Keys, t: jax.Array) -> Team:
+        return lax.map(lambda one: self._step(one[0], one[1], t), (block, noise.per_chain()))
 
-        def needed(loop: tuple[Any, Relay]) -> jax.Array:
-            return (loop[0] < self.turns) & (fold(jnp.minimum, loop[1].done) < self.families)
+    def show(self, block: Team) -> jax.Array:
+        return block.table
 
-        def some_turns(loop: tuple[Any, Relay]) -> tuple[Any, Relay]:
-            first, relay = loop
-            return first + _UNCHECKED, lax.fori_loop(0, _UNCHECKED, lambda i, r: self._turn(first + i, r, noise), relay)
+    def _step(self, team: Team, keys: Keys, t: jax.Array) -> Team:
+        keys, going_on = keys.fork(jnp.arange(self.layout.lanes)), t % self.layout.spell > 0
+        team = team._replace(listed=team.listed * going_on, table=team.table * going_on)
+        if self.layout.rounds is None:
+            return self._turn(0, self._shared_out(team, t), keys)
 
-        return lax.while_loop(needed, some_turns, (jnp.int32(0), block))[1]
+        def needed(loop: tuple[Any, Team]) -> jax.Array:
+            number, (family, left, listed, _) = loop
+            busy = (family.size > 0) | (left > 0) & (listed < self.layout.listed)
+            return (number < self.layout.rounds) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
 
-    def _turn(self, turn: Any, relay: Relay, keys: Keys) -> Relay:
-        """Some generations. Then the next family takes over if this one has ended."""
+        def one_round(loop: tuple[Any, Team]) -> tuple[Any, Team]:
+            number, team = loop[0], self._shared_out(loop[1], loop[0])
+            return number + 1, lax.fori_loop(
+                0, _TURNS, lambda i, team: self._turn(number * _TURNS + i, team, keys), team
+            )
+
+        return lax.while_loop(needed, one_round, (jnp.int32(0), team))[1]
+
+    def _shared_out(self, team: Team, time: jax.Array) -> Team:
+        """The families not yet begun, spread evenly. The odd ones move on, in case their lanes stay busy."""
+        lanes = self.layout.lanes
+        each, odd = jnp.divmod(fold(jnp.add, team.left), lanes)
+        return team._replace(
+            left=each + ((jnp.arange(lanes, dtype=jnp.int32) + time * (lanes * 5 // 8 + 1)) % lanes < odd)
+        )
+
+    def _turn(self, turn: Any, team: Team, keys: Keys) -> Team:
+        (size, record), lanes = team.family, self.layout.lanes
+        begins = (size == 0) & (team.left > 0) & (team.listed < self.layout.listed)
+        family = Family(
+            jnp.where(begins, self.founders, size),
+            jnp.where(begins, self.founders << self.shift, jnp.where(size == 0, 0, record)),
+        )
 
         def generation(index: Any, family: Family) -> Family:
-            site = (_GENERATIONS * turn + index) * SITES
-            return self._generation(family, keys.bits(site), keys, site)
+            return self._generation(family, keys, (_GENERATIONS * turn + index) * SITES)
 
-        size, record = lax.fori_loop(0, _GENERATIONS, generation, relay.family)
-        # Writing at every turn costs less than choosing; the last record written is the one that counts.
-        places = stored((jnp.arange(len(size), dtype=jnp.int32) * (self.families + 1) + relay.done)[:, None])[:, 0]
-        records = relay.records.ravel().at[places].set(record, mode="promise_in_bounds", wrap_negative_indices=False)
-        done = stored(jnp.minimum(relay.done + (size == 0), self.families))
-        family = Family(
-            jnp.where((size == 0) & (done < self.families), self.founders, size),
-            jnp.where(size == 0, self.founders << self.shift, record),
-        )
-        return Relay(family, done, records.reshape(relay.records.shape))
+        size, record = family = lax.fori_loop(0, _GENERATIONS, generation, family)
+        # Every lane adds to the table, if only 0, since that costs less than choosing.
+        ended, small = size == 0, (record >= 0) & (record < COUNTED)
+        in_list = COUNTED + team.listed * lanes + jnp.arange(lanes, dtype=jnp.int32)
+        places = stored(jnp.where(ended & small, record.astype(jnp.int32), in_list)[:, None])[:, 0]
+        amounts = stored(jnp.where(ended, jnp.where(small, 1, record), 0))
+        table = team.table.at[places].add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
+        return Team(family, team.left - begins, team.listed + (ended & ~small), table)
 
-    def _generation(self, family: Family, bits: jax.Array, keys: Keys, site: Any) -> Family:
+    def _generation(self, family: Family, keys: Keys, site: Any) -> Family:
         before = (family.record & (1 << self.shift) - 1) >> 1
-        children = stored(self.breeder.children(family.size, before, bits, keys, site))
+        children = stored(self.breeder.children(family.size, before, keys.bits(site), keys, site))
         generation, total = before + 1, (family.record >> self.shift) + children
         escaped, faulty = children >= at_generation(self.escape, generation), total > self.largest_total
         alive = (children > 0) & (generation == self.generations)
@@ -150,13 +176,3 @@ class RelayKernel(Kernel):
         return Family(
             jnp.where(escaped | alive | faulty, 0, children), jnp.where(family.size == 0, family.record, record)
         )
-
-    def show(self, block: Relay) -> jax.Array:
-        return block.records[:, :-1]
-
-    def finished(self, block: Relay) -> jax.Array:
-        return block.done == self.families
-
-    @property
-    def can_finish(self) -> bool:
-        return True

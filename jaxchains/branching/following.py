@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.branching.census import Tally, census
-from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, escape_sizes, record_shift
+from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, TeamKernel, escape_sizes, record_shift
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import MOST_GENERATIONS, Branching
 from jaxchains.engine.progress import Progress
@@ -78,8 +78,13 @@ def extinction(
 
     with keeping(result), Progress(len(processes) * chains * generations, progress) as report, jax.enable_x64(True):
         for which, own in enumerate(processes):
-            streams = range(which, 2**32, len(processes))
-            for records in census(own.schedule, own.founders, generations, chains, seed, streams, workers, report):
+            kernel, streams = (
+                TeamKernel.of(own.schedule, own.founders, generations),
+                range(which, 2**32, len(processes)),
+            )
+            for records in census(
+                kernel, chains, streams, lambda n: report(n * generations), seed=seed, workers=workers
+            ):
                 counted = {which: records}
             fates.append(fate(which, counted[which]))
         return result()
