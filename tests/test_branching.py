@@ -162,16 +162,16 @@ def test_sizes_past_a_limit_are_errors(monkeypatch):
 
 
 def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
-    first = follow(POISSON, 30, FEW, workers=1)
+    first = follow(POISSON, 30, workers=1)
     with compilations() as seen, jax.enable_x64(True):
-        again, other = follow(POISSON, 30, FEW, workers=3), follow(POISSON, 30, FEW, seed=1 + 2**40)
+        again, other = follow(POISSON, 30, workers=3), follow(POISSON, 30, seed=1 + 2**40)
         follow(Branching([0.3, 0.4, 0.3], founders=5), 77, FEW)
     assert not seen and same(first.extinct, again.extinct) and not same(first.extinct, other.extinct)
 
 
 def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
     monkeypatch.setattr(census, "_MOST_PER_LANE", 16)
-    monkeypatch.setattr(census, "_MOST_TEAMS", 2)
+    monkeypatch.setattr(census, "_teams", lambda families, _: min(families, 2))
     batch = 2 * 16 * 1024
     whole = follow(POISSON, 30, 5 * batch - 3)
     assert whole.complete and whole.chains == 5 * batch - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)

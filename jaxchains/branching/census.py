@@ -55,14 +55,19 @@ def census(
     """The records of so many families: after each batch, all those so far. `report` hears of families that end."""
     records, streams = Tally(*np.zeros((2, 0), np.int64)), iter(streams)
     while families:
-        # More teams feed more cores, and each loses a little time at its end.
-        teams = min(_MOST_TEAMS, 1 << (math.isqrt(families) // 128).bit_length()) if on_cpu() else 1
+        teams = _teams(families, int(kernel.generations))
         quota = min(families // teams, _MOST_PER_LANE * kernel.layout.lanes)
         batch = replace(kernel, quota=np.int32(quota))
         run = Run(batch, Records(), chains=teams, stream=next(streams), resident=True, **options)
         records = Tally.merged([records, *_spells(run, batch, teams * quota, report)])
         families -= teams * quota
         yield records
+
+
+def _teams(families: int, generations: int) -> int:
+    """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
+    worthwhile = min(math.isqrt(families * generations) // 2048, families // 2048)
+    return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if on_cpu() else 1
 
 
 def _spells(run: Run, kernel: TeamKernel, families: int, report: Callable[[int], None]) -> Iterator[Arrays]:

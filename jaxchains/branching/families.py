@@ -119,8 +119,8 @@ class TeamKernel(Kernel):
         return block.table
 
     def _step(self, team: Team, keys: Keys, t: jax.Array) -> Team:
-        keys, going_on = keys.fork(jnp.arange(self.layout.lanes)), t % self.layout.spell > 0
-        team = team._replace(listed=team.listed * going_on, table=team.table * going_on)
+        keys, fresh = keys.fork(jnp.arange(self.layout.lanes)), self.layout.spell == 1 or t % self.layout.spell == 0
+        team = team._replace(listed=jnp.where(fresh, 0, team.listed), table=jnp.where(fresh, 0, team.table))
         if self.layout.rounds is None:
             return self._turn(0, self._shared_out(team, t), keys)
 
@@ -130,10 +130,10 @@ class TeamKernel(Kernel):
             return (number < self.layout.rounds) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
 
         def one_round(loop: tuple[Any, Team]) -> tuple[Any, Team]:
-            number, team = loop[0], self._shared_out(loop[1], loop[0])
-            return number + 1, lax.fori_loop(
-                0, _TURNS, lambda i, team: self._turn(number * _TURNS + i, team, keys), team
-            )
+            number, team = loop
+            team, first = self._shared_out(team, number), number * _TURNS
+            team = lax.fori_loop(0, _TURNS, lambda turn, team: self._turn(first + turn, team, keys), team)
+            return number + 1, team
 
         return lax.while_loop(needed, one_round, (jnp.int32(0), team))[1]
 
@@ -141,9 +141,8 @@ class TeamKernel(Kernel):
         """The families not yet begun, spread evenly. The odd ones move on, in case their lanes stay busy."""
         lanes = self.layout.lanes
         each, odd = jnp.divmod(fold(jnp.add, team.left), lanes)
-        return team._replace(
-            left=each + ((jnp.arange(lanes, dtype=jnp.int32) + time * (lanes * 5 // 8 + 1)) % lanes < odd)
-        )
+        rank = (jnp.arange(lanes, dtype=jnp.int32) + time * (lanes * 5 // 8 + 1)) % lanes
+        return team._replace(left=each + (rank < odd))
 
     def _turn(self, turn: Any, team: Team, keys: Keys) -> Team:
         (size, record), lanes = team.family, self.layout.lanes

@@ -161,7 +161,8 @@ def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool, device: Any
         by_generation(np.array([numbers[law] for law in schedule.by_generation()], np.int32)),
         None if runtime_bounds else levels,
     )
-    return jax.device_put(breeder, device)
+    with jax.enable_x64(True):
+        return jax.device_put(breeder, device)
 
 
 def _padded_table(high: np.ndarray, low: np.ndarray, rows: np.ndarray | None, width: int) -> AliasTable:
