@@ -254,7 +254,7 @@ def test_bad_calls_are_refused(process, options, message):
         ("2014 outbreak\n0\n2\n2\n5\n", {}),
         ("name,cases,note\nA,0,index case\nB,2,nurse\nC,2,\nD,5,\n", {}),
         ("cases\n0 2 2 5\n", {}),
-        ("\ufeffAn outbreak\r\n\r\nsecondary cases\r\n0\r\n2.0\r\n\r\n2\r\n5\r\n", {}),
+        ("\ufeffAn outbreak\r\n\r\nsecondary cases\r\n0\r\n2.0\r\n2\r\n5\r\n", {}),
         (",0\n0,0\n1,2\n2,2\n3,5\n", {}),
         ('"","x"\n"1",0\n"2",2\n"3",2\n"4",5\n', {}),
         ("name;cases\nA;0\nB;2\nC;2\nD;5\n", {}),
@@ -278,6 +278,8 @@ def test_files_of_counts(text, options, tmp_path):
         ("cases\n5+\n1\n", "line 2 has '5\\+'"),
         ("name,cases\nA,\nB,1\nC,2\n", "line 2 has ''"),
         ("sons,fathers\n0,1\n2,2\n", "2 of its columns"),
+        ("cases\n1\n#DIV/0!\n2\n", "line 3 has '#DIV/0!'"),
+        ("name,cases\nA,1\nB,2\nTotal,3\n", "line 4 sums up"),
         ("cases\n", "no numbers"),
     ],
 )
@@ -285,6 +287,13 @@ def test_doubtful_files_are_refused(text, message, tmp_path):
     (tmp_path / "counts.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         jc.read_offspring(tmp_path / "counts.csv")
+
+
+@pytest.mark.parametrize(("text", "message"), [("cases\n1\n\n2\n", "Blank"), ("cases\nabout 3\n1\n2\n", "heading")])
+def test_a_line_that_might_be_a_count_is_not_skipped_in_silence(text, message, tmp_path):
+    (tmp_path / "counts.csv").write_text(text)
+    with pytest.warns(jc.Notice, match=message):
+        assert jc.read_offspring(tmp_path / "counts.csv").mean == 1.5
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from jaxchains.ensemble.labels import listing
 from jaxchains.io import cells
 
 # A missing or inexact count, which must not pass for a heading.
-_SPOILT = re.compile(r'"?(#?n/?a|nan|null|none|unknown|[-.?]|[<>~]?=?\d\S*)"?', re.IGNORECASE)
+_SPOILT = re.compile(r'"?(#[a-z/0]+[!?]|#?n/?a|nan|null|none|unknown|[-.?]|[<>~]?=?\d\S*)"?', re.IGNORECASE)
 _ROW_NUMBERS = "(row)"
 
 
@@ -56,10 +56,24 @@ def _split(text: str, column: str | None) -> tuple[np.ndarray, cells.Grid]:
         if any(map(_SPOILT.fullmatch, grid.cells[first, plain & worded[first]])):
             break
         first += 1
-    for number, line in enumerate(text.split("\n", grid.lines[0])[: grid.lines[0] - 1], 1):
-        if _SPOILT.fullmatch(line.strip()):
-            raise ValueError(f"line {number} has {line.strip()!r} where a number, 0 or more, belongs.")
+    _check_lines(text, grid.lines[first:])
     return grid.cells[first - 1] if first else np.full(grid.shape[1], "", object), grid[first:, :]
+
+
+def _check_lines(text: str, used: np.ndarray) -> None:
+    """A spoilt count can look like a title, a comment or a gap, and a total like a count. Neither passes unseen."""
+    lines = text.split("\n")
+    skipped = {number: lines[number - 1].strip() for number in np.setdiff1d(np.arange(1, used[-1]), used).tolist()}
+    for number, line in skipped.items():
+        if _SPOILT.fullmatch(line):
+            raise ValueError(f"line {number} has {line!r} where a number, 0 or more, belongs.")
+    if re.match(r'[^#%]*\w \d+"?([,;\t]|$)', skipped.get(used[0] - 1, "")):
+        checks.notify(f"Line {used[0] - 1}, {skipped[used[0] - 1]!r}, is taken for a heading and not for a count.")
+    if re.match(r"\W*(grand )?(totals?|sum|mean|average)\b", lines[used[-1] - 1], re.IGNORECASE):
+        raise ValueError(f"line {used[-1]} sums up the others, and is no parent's count. Remove it.")
+    blank = [number for number, line in skipped.items() if line in ("", '""') and number >= used[0] - 1 and number > 1]
+    if blank:
+        checks.notify(f"Blank lines are skipped ({listing(blank)}). Write 0 for a parent with no children.")
 
 
 def _position(headings: np.ndarray, name: str) -> int:
