@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
-from jaxchains.engine.hardware import setting
+from jaxchains.engine import workers
+from jaxchains.engine.hardware import cores, setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs
@@ -108,9 +109,16 @@ class Ising(Problem):
         flat = np.reshape(spins, (-1, len(self)))
         if (abs(flat) != 1).any():
             raise ValueError(f"Spins are +1 or -1, not {flat[abs(flat) != 1][0]}.")
-        batches = (batch.T.astype(float) for batch in np.array_split(flat, 1 + flat.size // 2**22))
-        matrix = self._couplings.toarray() if layout.is_dense(self._couplings) else self._couplings
-        energies = [-(signs * (matrix @ signs / 2 + self._fields[:, None])).sum(axis=0) for signs in batches]
+        dense = layout.is_dense(self._couplings)
+        upper = self._upper.toarray() if dense else self._upper.tocsr()
+
+        def energy(batch: np.ndarray) -> np.ndarray:
+            fields = (upper @ batch.T.astype(float, order="C")).T + self._fields
+            # Summed along rows, a state's cost does not depend on its batch.
+            return -np.multiply(batch, fields, order="C").sum(axis=1)
+
+        batches = np.array_split(flat, 1 + flat.size // 2 ** (22 if dense else 19))
+        energies = list(workers.in_order(energy, batches, cores()))
         return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
@@ -137,12 +145,16 @@ class Ising(Problem):
         # The spread of the energy holds up until the spins freeze.
         return 0.4 * math.sqrt(len(self)) * min(beta * float(np.median(self._local_scales)), 2.0)
 
-    def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray]:
+    def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray] | None:
         if len(self) > MOST_ENUMERATED:
-            raise ValueError(f"tv_curve lists the states of up to {MOST_ENUMERATED} spins, and this has {len(self):,}.")
+            return None
         places = 1 << np.arange(len(self), dtype=np.int32)
         states = np.where(np.arange(2 ** len(self), dtype=np.int32)[:, None] & places, np.int8(1), np.int8(-1))
         return lambda spins: jnp.where(spins > 0, places, 0).sum(), self.cost(states)
+
+    def extremes(self) -> tuple[int, int] | None:
+        """With no negative coupling, heat-bath sweeps keep every state between all spins down and all up."""
+        return (-1, 1) if (self._couplings.data >= 0).all() else None
 
     @cached_property
     def _upper(self) -> Matrix:

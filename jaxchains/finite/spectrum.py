@@ -1,0 +1,172 @@
+"""The spectral gaps of a chain, and the bounds that they give on its mixing time.
+
+Eigenvalues are those of I - P, whose diagonal is the sum of the moves out of each state, so that small gaps
+keep their digits.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from jaxchains.finite import fundamental, stationary, structure
+from jaxchains.finite.evolution import MOST_FOR_WORST_START, REMEDY
+from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, back_entries, off_diagonal, plus_diagonal
+from jaxchains.finite.recurrence import Recurrence
+
+_DENSE = 500  # states up to which Lanczos's method is not worth trying
+_LANCZOS_WORK = 4 * 10**9  # entries read
+_SLOW_MODES = 8
+_RESOLVED = 1e-8  # below this, rounding takes half the digits of an eigenvalue
+_SHIFT = 1e-13
+
+
+class Spectrum:
+    def __init__(self, recurrence: Recurrence) -> None:
+        self._recurrence, self._graph = recurrence, recurrence.graph
+        self._states = self._graph.shape[0]
+
+    @cached_property
+    def gap(self) -> float:
+        """1 less the second largest real part of an eigenvalue."""
+        if self._recurrence.count > 1 or self._states == 1:
+            return float(self._states == 1)
+        return self._least(-1) if self._recurrence.is_reversible else self._agreed(self._rates.real)
+
+    @cached_property
+    def absolute_gap(self) -> float:
+        """1 less the second largest modulus."""
+        if self._recurrence.count > 1 or self._recurrence.periods[0] > 1 or self._states == 1:
+            return float(self._states == 1)
+        if not self._recurrence.is_reversible:
+            rates = self._rates
+            return self._agreed((2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates)))
+        # No eigenvalue is below 2 min P(x, x) - 1.
+        return min(1.0, self.gap, self.gap if 2 * self._graph.diagonal().min() >= self.gap else self._least(1))
+
+    def mixing_bounds(self, eps: float) -> tuple[float, float]:
+        """From l^t / 2 <= d(t) <= s^t / (2 sqrt(min pi)), with l the second modulus and s the second singular value."""
+        recurrence = self._recurrence
+        number = recurrence.only_class()
+        lower = _steps(-math.log(2 * eps), self.absolute_gap, 1 - 1e-6)
+        if recurrence.is_reversible:
+            log_least, gap = recurrence.log_masses.min(), self.absolute_gap
+        elif self.absolute_gap and (law := recurrence.law(number)).min() > 0:
+            second = np.linalg.svd(np.sqrt(law[:, None] / law) * as_dense(self._graph), compute_uv=False)[1]
+            log_least, gap = math.log(law.min()), max(1 - second - 1e-13, 0)
+        else:
+            return lower, math.inf
+        upper = _steps(-math.log(2 * eps) - log_least / 2, gap, 1 + 1e-6)
+        return (lower, upper) if self._states > 1 else (0, 0)
+
+    @cached_property
+    def _rates(self) -> np.ndarray:
+        """1 less each eigenvalue but the one that is 1; and in a second row, the same after a nudge."""
+        if self._states > MOST_FOR_WORST_START:
+            raise ValueError(
+                f"The spectrum of a chain that is not reversible is found for up to {MOST_FOR_WORST_START:,} states, "
+                f"and this one has {self._states:,}. {REMEDY}"
+            )
+        component, moves = self._recurrence.component, off_diagonal(as_dense(self._graph))
+        exits, together = moves.sum(axis=1), component[:, None] == component
+        # Neither moves between classes nor a drift within one change the spectrum, but both would blur it.
+        moves *= together
+        graph = as_sparse(moves + np.eye(self._states))
+        roots = np.unique(component, return_index=True)[1]
+        imbalance = stationary.from_detailed_balance(graph, structure.forest(graph, roots))[1]
+        balanced = ~np.isin(component, component[imbalance > 1e-12])
+        generator = np.diag(exits) - np.where(balanced, np.sqrt(moves) * np.sqrt(moves.T), moves)
+        nudge = np.random.default_rng(0).normal(0, 1e-15, moves.shape) * together * exits
+        rates = np.linalg.eigvals(np.stack([generator, generator + nudge]))
+        return np.take_along_axis(rates, abs(rates).argsort(axis=1)[:, 1:], axis=1)
+
+    @staticmethod
+    def _agreed(gaps: np.ndarray) -> float:
+        gap, nudged = gaps.min(axis=1)
+        if not abs(gap - nudged) < 1e-4 * gap:
+            raise _unresolved()
+        return float(gap)
+
+    def _least(self, sign: int) -> float:
+        """For a reversible chain, the least eigenvalue of I + P, or the second least of I - P."""
+        from scipy.sparse import csr_array
+
+        graph, wanted = self._graph, int(sign < 0)
+        # sqrt(P(x, y) P(y, x)) is similar to P, and does not divide by masses, which might underflow.
+        forth, back = np.sqrt(graph.data), np.sqrt(back_entries(graph))
+        moves = off_diagonal(csr_array((forth * back, graph.indices, graph.indptr), graph.shape))
+        diagonal = off_diagonal(graph).sum(axis=1) + (1 + sign) * graph.diagonal()
+        scale = diagonal.max()
+        form = plus_diagonal(sign * moves, diagonal) / scale
+        null = np.exp(self._recurrence.log_masses / 2)[:, None][:, :wanted]
+        values = _lowest(form, wanted + 1, null)[0]
+        if values[wanted] > _RESOLVED:
+            return float(scale * values[wanted])
+        # The form is a sum of squares over the edges. Their singular values on the slow modes have twice the digits.
+        values, modes = _lowest(form, min(_SLOW_MODES, self._states), null)
+        squares = forth[:, None] * modes[structure.sources_of(graph)] + sign * back[:, None] * modes[graph.indices]
+        least = np.linalg.svd(squares, compute_uv=False)[-1 - wanted] ** 2 / 2
+        spill = 1e-30 / max(values[-1], 1e-15) if len(values) < self._states else 0
+        if least < (1e4 * spill + 1e-24) * scale:
+            raise _unresolved()
+        return float(least)
+
+
+def _lowest(form: Matrix, count: int, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first eigenvalues and eigenvectors of a sparse symmetric matrix, whose spectrum is within [0, 2].
+
+    `null` has a column for each eigenvalue that is known to be 0.
+    """
+    from scipy.linalg import eigh, eigh_tridiagonal
+    from scipy.sparse.linalg import ArpackNoConvergence
+
+    states = form.shape[0]
+    if abs(structure.sources_of(form) - form.indices).max() <= 1:
+        return eigh_tridiagonal(form.diagonal(), form.diagonal(1), select="i", select_range=(0, count - 1))
+    if states > _DENSE:
+        # Lanczos's method cannot be trusted to find each of several equal eigenvalues, unless on the inverse.
+        invert = fundamental.is_flat(structure.breadth(form), states)
+        try:
+            if invert or count < _SLOW_MODES:
+                values, vectors = _by_lanczos(form, count - null.shape[1], null, invert)
+                return np.append(np.zeros(null.shape[1]), values), np.hstack([null, vectors])
+        except ArpackNoConvergence:
+            pass
+    if states > fundamental.MOST_DENSE:
+        raise ValueError(
+            f"The slowest modes of this chain of {states:,} states are too close to be told apart quickly. {REMEDY}"
+        )
+    return eigh(form.toarray(), subset_by_index=[0, count - 1])
+
+
+def _by_lanczos(form: Matrix, count: int, null: np.ndarray, invert: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Those that are orthogonal to `null`, as the largest of the inverse or of 2 less the matrix."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    states = form.shape[0]
+    factors = fundamental.sparse_lu(plus_diagonal(form, np.full(states, _SHIFT))) if invert else None
+
+    def projected(vector: np.ndarray) -> np.ndarray:
+        return vector - np.einsum("ij,j", null, np.einsum("ij,i", null, vector))
+
+    def apply(vector: np.ndarray) -> np.ndarray:
+        return projected(factors.solve(projected(vector)) if factors else 2 * vector - form @ vector)
+
+    basis = 20 if factors else 40
+    work = min(_LANCZOS_WORK, states**3 // 2)
+    restarts = max(3, work // (basis * ((factors or form).nnz + 10 * states)))
+    start = projected(np.random.default_rng(0).normal(size=states))
+    operator = LinearOperator(form.shape, apply, dtype=float)
+    values, vectors = eigsh(operator, count, which="LA", v0=start, ncv=basis, maxiter=restarts, tol=1e-11)
+    return (1 / values - _SHIFT if factors else 2 - values)[::-1], vectors[:, ::-1]
+
+
+def _steps(log_factor: float, gap: float, margin: float) -> float:
+    """The first t at which (1 - gap)^t has fallen by so much. `margin` covers the rounding in `gap`."""
+    if log_factor <= 0 or gap >= 1:
+        return int(log_factor > 0)
+    return math.ceil(margin * log_factor / -math.log1p(-gap)) if gap else math.inf
+
+
+def _unresolved() -> ValueError:
+    return ValueError("The spectral gap is above 0, but is lost in float64's rounding. mixing_time does not need it.")
