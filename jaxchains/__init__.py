@@ -6,6 +6,10 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.optimise import anneal
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.annealing.tempering import temper
+from jaxchains.branching.bootstrap import Uncertainty
+from jaxchains.branching.fate import Extinction, ExtinctionSweep
+from jaxchains.branching.following import extinction
+from jaxchains.branching.process import Branching
 from jaxchains.checks import Notice
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Paths
@@ -13,6 +17,7 @@ from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
+from jaxchains.io.offspring import read_offspring
 from jaxchains.io.problems import read_problem
 from jaxchains.mixing.curve import Curve, plot_cutoff
 from jaxchains.mixing.distance import tv_curve
@@ -23,9 +28,12 @@ from jaxchains.version import __version__
 
 __all__ = [
     "Annealing",
+    "Branching",
     "Chain",
     "Curve",
     "Disorder",
+    "Extinction",
+    "ExtinctionSweep",
     "Final",
     "FiniteChain",
     "Histogram",
@@ -38,13 +46,16 @@ __all__ = [
     "Simulation",
     "Sweep",
     "Tempering",
+    "Uncertainty",
     "__version__",
     "anneal",
+    "extinction",
     "interrupted",
     "load",
     "models",
     "plot_cutoff",
     "read_chain",
+    "read_offspring",
     "read_problem",
     "simulate",
     "temper",
