@@ -16,7 +16,7 @@ from jaxchains.engine.hardware import default_device, fold, gather, on_cpu, repe
 from jaxchains.engine.protocols import Kernel, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.finite import alias
-from jaxchains.finite.sampling import AliasTable, _sparse_table
+from jaxchains.finite.sampling import AliasTable, sparse_table
 
 # Any size above LARGEST is a fault. One from here on means that the number of parents had no table.
 UNTABLED = 4 * LARGEST
@@ -152,7 +152,7 @@ def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool, device: Any
             )
     values = np.concatenate(many)
     # A slot's place in its row says what it stands for, so the table needs no targets.
-    table = _sparse_table(np.cumsum([0, *map(len, many)]), np.zeros(len(values), np.uint8), values, 1)
+    table = sparse_table(np.cumsum([0, *map(len, many)]), np.zeros(len(values), np.uint8), values, 1)
     breeder = Breeder(
         _padded_table(*alias.slots(np.array(few)), None, FEW),
         _padded_table(table.high, table.low, _padded(table.rows, 1024), 0),

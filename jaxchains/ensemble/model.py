@@ -30,6 +30,13 @@ class Model(Protocol):
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared: ...
 
 
+@runtime_checkable
+class Unending(Protocol):
+    """A model that builds tables for each step, and so must know how many there are."""
+
+    def for_steps(self, steps: int) -> Model: ...
+
+
 def in_models_precision(verb: Verb) -> Verb:
     """A model that has `needs_x64` is run with 64-bit numbers, whatever the user's setting."""
 

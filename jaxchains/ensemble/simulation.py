@@ -11,7 +11,7 @@ from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import PyTree, Several
 from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
 from jaxchains.engine.tracing import as_arrays, uses_params, with_params
-from jaxchains.ensemble.model import Model, in_models_precision
+from jaxchains.ensemble.model import Model, Unending, in_models_precision
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.results.interruption import keeping, verb
@@ -59,6 +59,7 @@ def simulate(
         )
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     steps, observed = checks.observation_times(steps, times)
+    chain = chain.for_steps(steps) if isinstance(chain, Unending) else chain
     base = getattr(chain, "params", None) if params is None else params
     variants = [base] if sweep is None else _sweep_values(sweep, base)
     model = chain.prepare(start, start_law, variants[0])

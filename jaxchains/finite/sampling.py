@@ -103,16 +103,16 @@ def table_of(matrix: Matrix) -> Table:
     starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
     if matrix.nnz < 2**32 and (matrix.data == np.repeat(matrix.data[starts], counts)).all():
         return EvenTable(starts.astype(np.uint32), counts.astype(np.uint32), _narrow(matrix.indices, states))
-    return _sparse_table(matrix.indptr, matrix.indices, matrix.data, states)
+    return sparse_table(matrix.indptr, matrix.indices, matrix.data, states)
 
 
 def table_of_law(law: np.ndarray) -> AliasTable:
     """A table of one row."""
     support = np.flatnonzero(law)
-    return _sparse_table(np.array([0, len(support)]), support, law[support], len(law))
+    return sparse_table(np.array([0, len(support)]), support, law[support], len(law))
 
 
-def _sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
+def sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
     lengths = np.diff(starts)
     widths = np.int64(1) << np.frexp(lengths - 1)[1]
     if widths.sum() > 2**31:

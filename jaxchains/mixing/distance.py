@@ -11,7 +11,7 @@ import numpy as np
 from jaxchains import checks, intervals
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.ensemble.model import Model
+from jaxchains.ensemble.model import Model, in_models_precision
 from jaxchains.ensemble.observers.base import bind_statistic
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
@@ -28,6 +28,7 @@ _MAX_WORK = 2**38  # chains x steps x numbers in a state, where the states are n
 
 
 @verb
+@in_models_precision
 def tv_curve(
     chain: Model,
     *,
