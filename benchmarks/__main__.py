@@ -6,11 +6,12 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import branching, ensembles, overheads, spins
+from benchmarks import branching, ensembles, overheads, shuffles, spins, theory
 from benchmarks.harness import HEADER
 from jaxchains.engine.hardware import default_workers
 
-suites = {suite.__name__: suite for module in (ensembles, branching, spins, overheads) for suite in module.SUITES}
+modules = ensembles, shuffles, branching, spins, theory, overheads
+suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
 if unknown := set(sys.argv[1:]) - set(suites):
     sys.exit(f"No suite is named {', '.join(unknown)}. The suites are: {', '.join(suites)}.")
 

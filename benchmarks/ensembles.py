@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
@@ -12,14 +11,9 @@ import scipy.sparse
 
 import jaxchains as jc
 from benchmarks.harness import DATA, Row, race
+from benchmarks.models import ar_bin, ar_step, plain_jax, queue_step, random_chain, same_law
 
 CHAINS, STEPS = 500_000, 100
-
-
-def same_law(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Two tables of counts that differ by no more than chance."""
-    ours, theirs = np.asarray(ours), np.asarray(theirs)
-    return bool(ours.shape == theirs.shape and (abs(ours - theirs) <= 7 * np.sqrt(ours + theirs + 1)).all())
 
 
 def against_quantecon(work: str, chain: jc.FiniteChain, target: str) -> Iterator[Row]:
@@ -42,8 +36,7 @@ def against_quantecon(work: str, chain: jc.FiniteChain, target: str) -> Iterator
 
 def matrices() -> Iterator[Row]:
     for states, target in ((10, "10x"), (100, "20x"), (1000, "50x")):
-        chain = jc.FiniteChain(np.random.default_rng(states).dirichlet(np.ones(states), states))
-        yield from against_quantecon(f"Dense matrix, {states:,} states", chain, target)
+        yield from against_quantecon(f"Dense matrix, {states:,} states", random_chain(states), target)
 
 
 def graph() -> Iterator[Row]:
@@ -54,18 +47,6 @@ def graph() -> Iterator[Row]:
     with warnings.catch_warnings(action="ignore"):
         chain = jc.read_chain(path)
     yield from against_quantecon("Walk on the Facebook graph", chain, "30x")
-
-
-def queue_step(key: jax.Array, length: jax.Array) -> jax.Array:
-    return jnp.clip(length + jnp.where(jax.random.uniform(key) < 0.45, 1, -1), 0, 63)
-
-
-def ar_step(key: jax.Array, x: jax.Array) -> jax.Array:
-    return 0.9 * x + jax.random.normal(key)
-
-
-def ar_bin(x: jax.Array) -> jax.Array:
-    return jnp.clip(jnp.floor(4 * x) + 32, 0, 63).astype(jnp.int32)
 
 
 @numba.njit(inline="always")
@@ -97,20 +78,6 @@ def numba_loop(step, start, first_bin):
     return lambda: run(numba.get_num_threads())
 
 
-def plain_jax(step, start, statistic):
-    @jax.jit
-    def run(key: jax.Array) -> jax.Array:
-        def body(states, key):
-            states = jax.vmap(step)(jax.random.split(key, CHAINS), states)
-            return states, jnp.bincount(statistic(states), length=64)
-
-        states = jnp.full(CHAINS, start)
-        later = jax.lax.scan(body, states, jax.random.split(key, STEPS))[1]
-        return jnp.vstack([jnp.bincount(statistic(states), length=64), later])
-
-    return lambda: np.asarray(run(jax.random.key(0)))
-
-
 def users_steps() -> Iterator[Row]:
     models = [
         ("User's step: a queue", queue_step, numba_queue, 0, None, 0),
@@ -119,7 +86,7 @@ def users_steps() -> Iterator[Row]:
     for work, step, compiled_step, start, statistic, first_bin in models:
         chain, histogram = jc.Chain(step, start), jc.Histogram(statistic, bins=64)
         peers = {
-            "`vmap` + `scan`": (plain_jax(step, start, statistic or jnp.asarray), "4x"),
+            "`vmap` + `scan`": (plain_jax(step, start, statistic or jnp.asarray, CHAINS, STEPS), "4x"),
             "Numba `prange`": (numba_loop(compiled_step, start, first_bin), "2x"),
         }
 

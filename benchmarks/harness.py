@@ -37,8 +37,8 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def medians(*functions: Callable[[], object]) -> list[float]:
-    rounds = [[seconds(function) for function in functions] for _ in range(REPEATS)]
+def medians(*functions: Callable[[], object], repeats: int = REPEATS) -> list[float]:
+    rounds = [[seconds(function) for function in functions] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

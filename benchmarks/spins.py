@@ -17,14 +17,11 @@ from dwave.samplers import SimulatedAnnealingSampler
 
 import jaxchains as jc
 from benchmarks.harness import DATA, Row, medians, seconds
+from benchmarks.models import glass
 from jaxchains.engine.hardware import default_workers
 
 CORES = default_workers()
 ABSENT = Row("Gset graphs", "", "skipped: the Gset files are absent")
-
-
-def glass(side: int) -> jc.Ising:
-    return jc.Ising.lattice((side, side), np.random.default_rng(0).choice([-1, 1], (2, side, side)))
 
 
 def dwave(problem: jc.Ising):

@@ -50,8 +50,8 @@ class Encoder:
             order = "scatter"
         elif 2 < size <= _MOST_SORTED and (steps > 0).mean() > 0.99:
             order = "sort"
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        return cls(*(one.astype(dtype) for one in (centre, spread, low, cell, _flat(starts)[0])), cells, order)  # type: ignore[call-arg]
+        numbers = np.array([centre, spread, low, cell, _flat(starts)[0]], jax.dtypes.canonicalize_dtype(float))
+        return cls(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
 
     def standardised(self, leaf: jax.Array) -> jax.Array:
         return jnp.clip((_flat(leaf) - self.centre) / self.spread, -_REACH, _REACH).astype(jnp.float32)
@@ -62,7 +62,7 @@ class Encoder:
         found = [scaled, flat == self.origin] + [scaled**2] * (self.cells > 2 and self.order != "scatter")
         shaped = flat.reshape(leaf.shape)
         for axis in (axis for axis in range(1, leaf.ndim) if leaf.shape[axis] > 1):
-            before, after = (jax.lax.slice_in_dim(shaped, *ends, axis=axis) for ends in ((0, -1), (1, None)))
+            before, after = (jax.lax.slice_in_dim(shaped, i, j, axis=axis) for i, j in ((0, -1), (1, None)))
             found += [before < after] * (self.cells > 2) + [before == after] * (self.order is None)
         if self.order:
             places = self._argsort(flat)

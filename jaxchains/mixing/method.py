@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Question:
         self, kernel: Kernel, observer: Observer, chains: int, *, resident: bool = False, every_step: bool = False
     ) -> Run:
         """Chains that are independent of all others in the call."""
-        options = {"seed": self.seed, "stream": next(self.streams), "workers": self.workers}
-        return Run(kernel, observer, chains=chains, resident=resident, every_step=every_step, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"seed": self.seed, "stream": next(self.streams), "workers": self.workers}
+        return Run(kernel, observer, chains=chains, resident=resident, every_step=every_step, **options)
 
 
 class Found(NamedTuple):
