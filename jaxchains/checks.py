@@ -4,6 +4,7 @@ import math
 import numbers
 import secrets
 import warnings
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ MAX_STEPS = 2**31 - 2
 
 # Sorted distinct steps. A range stays one, since a long run may be stopped long before its end.
 Times = range | np.ndarray
+FilePath = str | PathLike[str]
 
 
 class Notice(UserWarning):

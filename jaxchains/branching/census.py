@@ -13,6 +13,7 @@ from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.kernel import describe_size
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.hardware import on_cpu
+from jaxchains.engine.journal import extended_from, resumable
 from jaxchains.engine.protocols import Arrays, Observer, pytree
 from jaxchains.engine.run import Run
 
@@ -53,15 +54,27 @@ def census(
     kernel: TeamKernel, families: int, streams: Iterable[int], report: Callable[[int], None], **options: Any
 ) -> Iterator[Tally]:
     """The records of so many families: after each batch, all those so far. `report` hears of families that end."""
-    records, streams = Tally(*np.zeros((2, 0), np.int64)), iter(streams)
-    while families:
-        teams = _teams(families, int(kernel.generations))
-        quota = min(families // teams, _MOST_PER_LANE * kernel.layout.lanes)
+    count = _Count()
+    for stream, (teams, quota) in resumable(zip(streams, _batches(kernel, families), strict=False), count):
         batch = replace(kernel, quota=np.int32(quota))
-        run = Run(batch, Records(), chains=teams, stream=next(streams), resident=True, **options)
-        records = Tally.merged([records, *_spells(run, batch, teams * quota, report)])
-        families -= teams * quota
-        yield records
+        run = Run(batch, Records(), chains=teams, stream=stream, resident=True, **options)
+        count.records = Tally.merged([count.records, *_spells(run, batch, teams * quota, report)])
+        yield count.records
+
+
+class _Count:
+    carried = ("records",)
+    records = Tally(*np.zeros((2, 0), np.int64))
+
+
+def _batches(kernel: TeamKernel, families: int) -> Iterator[tuple[int, int]]:
+    """Numbers of teams, and of families for each. Those of an extended run begin as they did before."""
+    for done, wanted in itertools.pairwise([0, *extended_from(), families]):
+        while done < wanted:
+            teams = _teams(wanted - done, int(kernel.generations))
+            quota = min((wanted - done) // teams, _MOST_PER_LANE * kernel.layout.lanes)
+            yield teams, quota
+            done += teams * quota
 
 
 def _teams(families: int, generations: int) -> int:

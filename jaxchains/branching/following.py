@@ -27,6 +27,8 @@ def extinction(
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
+    block: int | None = None,
+    checkpoint: checks.FilePath | None = None,
 ) -> Any:
     """Follow independent families, and return as an `Extinction` how many had died out by each generation.
 
@@ -37,7 +39,7 @@ def extinction(
         sweep: The values from which the function `process` makes each `Branching`: a sequence of numbers,
             or a dict of equally long sequences for its keywords.
         confidence: The probability that all the bounds hold together.
-        seed, progress, workers: As for `simulate`.
+        seed, progress, workers, block, checkpoint: As for `simulate`.
     """
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     generations = checks.whole("generations", generations, 1, MOST_GENERATIONS)

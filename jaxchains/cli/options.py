@@ -62,14 +62,35 @@ problem_options = together(
     click.option("--kind", type=click.Choice(problems.KINDS), help="The file's format, if its contents do not say."),
 )
 
+
+def _not_an_output(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    outputs = [context.params.get(name) for name in ("plot", "out")]  # eager, and so already known
+    if path and any(isinstance(output, Path) and output.resolve() == path.resolve() for output in outputs):
+        raise click.BadParameter("it must be another file than --plot and --out.")
+    return path
+
+
 run_options = together(
     click.option("--seed", type=Whole(), help="Fixes the result. By default one is drawn and shown."),
     click.option("--workers", type=Whole(), help="Threads to use.  [default: one per core]"),
+    click.option("--block", type=Whole(), help="Most chains to move at once, on a device that is short of memory."),
     click.option(
-        "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the result to a PNG, PDF or SVG."
+        "--checkpoint",
+        type=click.Path(dir_okay=False, path_type=Path),
+        callback=_not_an_output,
+        help="Save the work here as it goes. The same command resumes from it.",
     ),
     click.option(
-        "--out", type=click.Path(dir_okay=False, path_type=Path), help="Save it for jaxchains.load, or as a .csv table."
+        "--plot",
+        type=click.Path(dir_okay=False, path_type=Path),
+        is_eager=True,
+        help="Draw the result to a PNG, PDF or SVG.",
+    ),
+    click.option(
+        "--out",
+        type=click.Path(dir_okay=False, path_type=Path),
+        is_eager=True,
+        help="Save it for jaxchains.load, or as a .csv table.",
     ),
     click.option("--json", "as_json", is_flag=True, help="Print it as one JSON object."),
 )

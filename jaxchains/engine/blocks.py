@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxchains.engine import processes
 from jaxchains.engine.program import Program
 from jaxchains.engine.protocols import Kernel, PyTree, Slots
+
+WHOLE = "carry", "kept", "droppable"  # the parts of a block that only its own process has
 
 
 class Block(NamedTuple):
@@ -23,12 +26,25 @@ class Block(NamedTuple):
         return index[chosen] + np.uint32(self.first), jax.tree.map(lambda one: np.asarray(one)[chosen], self.kept)
 
 
-def unstarted(program: Program, chains: int) -> list[Block]:
-    size, full = program.shape.block, program.full_slots
-    blocks = [Block(first, full) for first in range(0, chains - size + 1, size)]
-    if rest := chains % size:
-        blocks.append(Block(chains - rest, Slots(full.index, program.place(np.arange(size) < rest))))
+def unstarted(program: Program, chains: int, before: int) -> list[Block]:
+    """Blocks for so many chains. The first has `before` empty slots, where it begins in the middle of a word."""
+    size, blocks = program.shape.block, []
+    for number, first in enumerate(range(-before, chains, size)):
+        slots = program.full_slots(number)
+        if first < 0 or first + size > chains:
+            index = np.arange(first, first + size)
+            slots = Slots(slots.index, program.place((index >= 0) & (index < chains), number))
+        blocks.append(Block(first % 2**32, slots))
     return blocks
+
+
+def with_remote(program: Program, blocks: list[Block], *parts: str) -> list[Block]:
+    """`blocks`, in which those of other processes have these parts too."""
+    if processes.count() == 1:
+        return blocks
+    own = [[getattr(blocks[number], part) for part in parts] for number in processes.share(len(blocks))]
+    values = processes.gathered(own, len(blocks), [getattr(program.output, part) for part in parts])
+    return [block._replace(**dict(zip(parts, value, strict=True))) for block, value in zip(blocks, values, strict=True)]
 
 
 def still_running(block: Block, lanes: int) -> np.ndarray:
@@ -66,6 +82,6 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
     for number, leaves in enumerate(zip(*(gather(*column) for column in columns), strict=True)):
         state, (slots, memory, kept, droppable) = jax.tree.unflatten(jax.tree.structure(sample), leaves)
         real = np.arange(program.shape.block) < (count - number * words) * kernel.lanes
-        slots, carry = program.place((Slots(slots.index, slots.live & real), (state, memory)))
+        slots, carry = program.place((Slots(slots.index, slots.live & real), (state, memory)), number)
         packed.append(Block(0, slots, carry, kept, droppable))
     return packed

@@ -38,8 +38,24 @@ def default_device() -> Any:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def pinned() -> bool:
+    """Whether the caller has chosen one device, with `jax.default_device`."""
+    return isinstance(setting("default_device"), jax.Device)
+
+
+def devices() -> tuple[Any, ...]:
+    """Those of this process that share a run."""
+    return (default_device(),) if pinned() else tuple(jax.local_devices(backend=setting("default_device")))
+
+
+def free_memory(device: Any) -> int | None:
+    """In bytes, or None for a device that has no memory of its own."""
+    stats = device.memory_stats() or {}
+    return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if stats.get("bytes_limit") else None
+
+
 def default_workers() -> int:
-    return cores() if on_cpu() else 2  # one feeds the device while the other fetches from it
+    return cores() if on_cpu() else 2 * len(devices())  # one feeds a device while the other fetches from it
 
 
 def cores() -> int:

@@ -4,7 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine import hardware, workers
+from jaxchains.engine import hardware, processes, workers
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 
@@ -80,6 +81,29 @@ def _chunk(
     )
 
 
+@dataclass
+class _Replica:
+    """A program on one device. Its arrays are made on first use, once they are known to fit."""
+
+    device: Any
+    executable: Any
+    carry: PyTree
+    block: int
+
+    @cached_property
+    def blank_carry(self) -> PyTree:
+        return jax.device_put(jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), self.carry), self.device)
+
+    @cached_property
+    def full_slots(self) -> Slots:
+        return jax.device_put(Slots(np.arange(self.block, dtype=np.uint32), np.ones(self.block, bool)), self.device)
+
+
+def _shape_of(value: Any, device: Any = None) -> jax.ShapeDtypeStruct:
+    sharding = device and jax.sharding.SingleDeviceSharding(device)
+    return jax.ShapeDtypeStruct(value.shape, value.dtype, weak_type=value.weak_type, sharding=sharding)
+
+
 class Program:
     """A kernel's and an observer's chunk, compiled for one shape of block."""
 
@@ -93,29 +117,52 @@ class Program:
 
         carry, row = jax.eval_shape(sample, kernel, observer, Keys(np.uint32(0), words), slots)
         self.shape = hardware.chunk_shape(block, size_in_bytes(row), every_step)
-        self.device = hardware.default_device()
-        self.blank_carry = self.place(jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), carry))
-        self.full_slots = self.place(Slots(np.arange(block, dtype=np.uint32), np.ones(block, bool)))
+        self.carry_bytes = size_in_bytes(carry)
+        self.devices, self._replicas = hardware.devices(), list[_Replica]()
         # Measured as it runs, to size the next chunk. It never changes a result.
         self.seconds_per_step: float | None = None
 
-        plan = jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
-        tree = jax.tree.structure((kernel, observer))
+        leaves, tree = jax.tree.flatten((kernel, observer))
+        inputs = [_shape_of(jax.typeof(leaf)) for leaf in leaves]
+        carry = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), carry)
         self.function = jax.jit(lambda inputs, *rest: _chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
-        self.arguments = (self.inputs(kernel, observer), self.full_slots, self.blank_carry, plan)
+        self.arguments = inputs, slots, carry, jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
+        self._options = hardware.compiler_options(block * max(kernel.footprint, observer.footprint))
+
+    def spread(self, devices: int) -> None:
+        """Compile for so many of its devices."""
         # Tracing stays in the calling thread, which has the user's x64 setting. Compiling does not, so
         # that Ctrl-C need not wait for it.
-        lowered = self.function.lower(*self.arguments)
-        self.output: Chunk = lowered.out_info
-        options = hardware.compiler_options(block * max(kernel.footprint, observer.footprint))
-        self._compiled = workers.wait(partial(lowered.compile, options))
-        self.arguments = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), self.arguments)
+        missing = self.devices[len(self._replicas) : devices]
+        lowered = [
+            self.function.lower(*jax.tree.map(partial(_shape_of, device=device), self.arguments)) for device in missing
+        ]
+        executables = workers.at_once([partial(one.compile, self._options) for one in lowered])
+        for device, one, executable in zip(missing, lowered, executables, strict=True):
+            self.output: Chunk = one.out_info
+            self._replicas.append(_Replica(device, executable, self.arguments[2], self.shape.block))
 
-    def place(self, tree: PyTree) -> PyTree:
-        return jax.device_put(tree, self.device)
+    @cached_property
+    def working_bytes(self) -> int:
+        """The memory that one chunk needs while it runs, besides its arguments."""
+        analysis = self._replicas[0].executable.memory_analysis()
+        return size_in_bytes(self.output) + (analysis.temp_size_in_bytes if analysis else 0)
 
-    def inputs(self, kernel: Kernel, observer: Observer) -> list[jax.Array]:
-        return self.place(jax.tree.leaves((kernel, observer)))
+    def home(self, number: int) -> int:
+        """The position among its devices of the one that runs a wave's block of this number."""
+        return number // processes.count() % len(self.devices)
+
+    def place(self, tree: PyTree, number: int) -> PyTree:
+        """`tree` on the device of that block, unless the block is another process's."""
+        own = number % processes.count() == processes.index()
+        return jax.device_put(tree, self.devices[self.home(number)]) if own else tree
+
+    def full_slots(self, number: int) -> Slots:
+        return self._replicas[self.home(number)].full_slots
+
+    def inputs(self, kernel: Kernel, observer: Observer, devices: int) -> list[list[jax.Array]]:
+        """Their numbers, on each of so many devices."""
+        return [jax.device_put(jax.tree.leaves((kernel, observer)), device) for device in self.devices[:devices]]
 
     def plan(self, origin: np.ndarray, now: int, stops: Sequence[int] | np.ndarray) -> np.ndarray:
         """A chunk's small inputs in one array, since each argument costs time to pass."""
@@ -125,10 +172,12 @@ class Program:
         plan[5 : 5 + len(stops)] = stops
         return plan
 
-    def __call__(self, inputs: list[jax.Array], first: int, slots: Slots, carry: PyTree, plan: np.ndarray) -> Chunk:
-        plan = plan.copy()
+    def __call__(
+        self, home: int, inputs: list[jax.Array], first: int, slots: Slots, carry: PyTree, plan: np.ndarray
+    ) -> Chunk:
+        replica, plan = self._replicas[home], plan.copy()
         plan.view(np.uint32)[2] = first
-        chunk = self._compiled(inputs, slots, self.blank_carry if carry is None else carry, plan)
+        chunk = replica.executable(inputs, slots, replica.blank_carry if carry is None else carry, plan)
         return jax.block_until_ready(chunk)
 
 
@@ -136,16 +185,16 @@ _programs: OrderedDict[Any, Program] = OrderedDict()
 _lock = threading.Lock()
 
 
-def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool) -> Program:
-    """The program for these shapes, compiled on first use."""
+def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, devices: int) -> Program:
+    """The program for these shapes, compiled on first use for each of so many devices."""
     leaves, tree = jax.tree.flatten((kernel, observer))
     every_step = every_step or hardware.on_cpu()  # where one program serves any times
     settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), hardware.on_cpu()
-    key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.default_device(), settings
-    with _lock:
+    key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.devices(), settings
+    with _lock, usual_rules():
         if key not in _programs:
-            with usual_rules():
-                _programs[key] = Program(kernel, observer, block, every_step)
+            _programs[key] = Program(kernel, observer, block, every_step)
+        _programs[key].spread(devices)
         _programs.move_to_end(key)
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.checks import Times
-from jaxchains.engine import hardware, random
+from jaxchains.engine import blocks, hardware, identity, journal, memory, processes, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes, usual_rules
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 from jaxchains.engine.wave import Job, Position, Wave, rows_of
 
 MAX_RESIDENT = 2**32
+# The verbs' `block=`.
+block_limit: ContextVar[int | None] = ContextVar("block_limit", default=None)
 
 
 class Outcome(NamedTuple):
@@ -56,29 +59,77 @@ class Run:
     ) -> None:
         workers = hardware.default_workers() if workers is None else checks.whole("workers", workers, 1, 1024)
         block = _block_size(kernel, observer, chains)
-        program = compiled(kernel, observer, block, every_step)
-        drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
-        self.job = Job(kernel, observer, program, program.inputs(kernel, observer), workers, drops)
         self.chains, self._seed, self._stream, self._resident = chains, seed, stream, resident
         self._wave_size = chains if resident else min(chains, hardware.wave_size(block))
         if self._wave_size > MAX_RESIDENT:
             raise ValueError(f"This run keeps its chains in memory, so it can have at most {MAX_RESIDENT:,}.")
-        # A round holds each block both as it was and as it is.
-        held = 2 * -(-self._wave_size // block) * (size_in_bytes(program.blank_carry) + block)
-        checks.require_memory(held, f"The states of {self._wave_size:,} chains", "Run fewer chains.")
+        own = -(-self._wave_size // (block * processes.count()))
+        program = compiled(kernel, observer, block, every_step, own)
+        memory.require_room(program, own, workers, resident)
+        drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
+        self.job = Job(kernel, observer, program, program.inputs(kernel, observer, own), workers, drops)
         self._times: Times = range(0)
         self._until = UNSTARTED
         # Swapped as one value, so that Ctrl-C cannot come between its two halves.
         self._state: tuple[Outcome | None, _Active | None] = None, None
+        self._first_numbers, self._journal = jax.tree.leaves(kernel), journal.current.get()
+        if self._journal or processes.count() > 1:
+            # A streamed run may be given more chains later.
+            layout = {"stream": stream, "the number of chains": chains if resident else None}
+            described = {**identity.of_job(kernel, observer, program), **layout}
+            _require_same(described, seed, chains, block)
+            if self._journal:
+                self._entry = self._journal.entry("run", described)
 
     def retune(self, kernel: Kernel) -> None:
         """Go on with a kernel that has other numbers of the same shapes."""
-        self.job = self.job._replace(kernel=kernel, inputs=self.job.program.inputs(kernel, self.job.observer))
+        inputs = self.job.program.inputs(kernel, self.job.observer, len(self.job.inputs))
+        self.job = self.job._replace(kernel=kernel, inputs=inputs)
         if active := self._state[1]:
             active.wave.job = self.job
 
     def advance(self, times: Times, until: int, report: Callable[[int], None] = lambda _: None) -> Outcome:
         """Run to time `until`, observing at the sorted `times`. `report` hears of the chain steps done."""
+        if processes.count() > 1:
+            _require_same(self._request(times, until))
+        if (kept := self._journal) is None:
+            return self._advance(times, until, report)
+        entry = kept.entry("advance", self._request(times, until))
+        if entry.value is None or entry.value[0] < self.chains:
+            self._take_up(kept, entry.value and Outcome(*entry.value), times, until)
+
+            def report_and_save(steps: int) -> None:
+                report(steps)
+                kept.tick()
+
+            entry.value = list(self._advance(times, until, report_and_save))
+        elif self._entry.source is None:
+            self._state = Outcome(*entry.value), None
+        if not self._resident:
+            self._entry.source = self._entry.value = None
+        return Outcome(*entry.value)
+
+    def _request(self, times: Times, until: int) -> dict[str, Any]:
+        """What tells one advance from another."""
+        numbers = zip(jax.tree.leaves(self.job.kernel), self._first_numbers, strict=True)
+        return {
+            "the schedule": identity.of_numbers([new for new, old in numbers if new is not old]),
+            "the observed times": identity.of_numbers(times),
+            "the end of a stage": until,
+        }
+
+    def _take_up(self, kept: journal.Journal, fewer_chains: Outcome | None, times: Times, until: int) -> None:
+        """Before its first real work, go to where the journal left it."""
+        if self._entry.source is None:
+            self._state = fewer_chains, None
+            if state := self._entry.value:
+                if state["wave"] and state["until"] != until:
+                    state = {**state, "wave": {**state["wave"], "totals": None}}  # they were of an earlier stage
+                self.restore(state, times)
+            kept.follow(self._entry, self)
+        kept.begin_work()
+
+    def _advance(self, times: Times, until: int, report: Callable[[int], None]) -> Outcome:
         observer, (done, active) = self.job.observer, self._state
         if self._resident and active and until != self._until:
             self._state = None, _Active(active.wave, observer.empty(len(times), active.wave.chains))
@@ -112,11 +163,13 @@ class Run:
         done, active = self._state
         state: dict[str, Any] = {"until": self._until, "done": done and list(done), "wave": None}
         if active and active.wave.position.time != UNSTARTED:
-            time, blocks, frozen, dropped = active.wave.position
+            time, moving, frozen, dropped = active.wave.position
+            moving = blocks.with_remote(self.job.program, moving, *blocks.WHOLE)
             state["wave"] = {
+                "layout": self._layout(),
                 "time": time,
                 "totals": rows_of(active.totals, slice(bisect_right(self._times, time))),
-                "blocks": [[block.first, *jax.device_get(jax.tree.leaves(block[1:]))] for block in blocks],
+                "blocks": [[block.first, *jax.device_get(jax.tree.leaves(block[1:]))] for block in moving],
                 "frozen": frozen,
                 "dropped": [jax.tree.leaves(group) for group in dropped],
             }
@@ -127,20 +180,30 @@ class Run:
         self._times, self._until = times, state["until"]
         done, active = state["done"] and Outcome(*state["done"]), None
         if saved := state["wave"]:
+            if saved["layout"] != self._layout():
+                raise ValueError(
+                    "The checkpoint's blocks are of another size. Resume it with the release that wrote it."
+                )
             active = self._new_wave(done.chains if done else 0)
-            for total, filled in zip(jax.tree.leaves(active.totals), jax.tree.leaves(saved["totals"]), strict=True):
+            for total, filled in zip(jax.tree.leaves(active.totals), jax.tree.leaves(saved["totals"]), strict=False):
                 total[: len(filled)] = filled
             program, sample = self.job.program, self.job.program.output
             block_tree: Any = jax.tree.structure((Slots(0, 0), sample.carry, sample.kept, sample.droppable))
-            blocks = [Block(first, *program.place(block_tree.unflatten(rest))) for first, *rest in saved["blocks"]]
+            moving = [
+                Block(first, *program.place(block_tree.unflatten(rest), number))
+                for number, (first, *rest) in enumerate(saved["blocks"])
+            ]
             dropped = tuple(
                 jax.tree.unflatten(jax.tree.structure((0, sample.kept)), group) for group in saved["dropped"]
             )
-            active.wave.position = Position(saved["time"], blocks, saved["frozen"], dropped)
+            active.wave.position = Position(saved["time"], moving, saved["frozen"], dropped)
         self._state = done, active
 
+    def _layout(self) -> list[int]:
+        return [self.job.program.shape.block, self._wave_size]
+
     def _new_wave(self, first: int) -> _Active:
-        chains = range(first, min(first + self._wave_size, self.chains))
+        chains = range(first, min(first - first % self._wave_size + self._wave_size, self.chains))
         wave = Wave(self.job, chains, random.origin(self._seed, self._stream, first))
         return _Active(wave, self.job.observer.empty(len(self._times), chains))
 
@@ -157,7 +220,17 @@ class Run:
 
 
 def _block_size(kernel: Kernel, observer: Observer, chains: int) -> int:
-    return hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes, kernel.least_block)
+    size = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes, kernel.least_block)
+    limit = block_limit.get()
+    return size if limit is None or size <= limit else max(kernel.lanes, 1 << (limit.bit_length() - 1))
+
+
+def _require_same(*facts: Any) -> None:
+    if not processes.all_equal(identity.of_text(repr(facts)).encode()):
+        raise ValueError(
+            "The processes of jax.distributed share each run, so all must make the same call, with the same model "
+            "and seed. To work alone, call inside `with jax.default_device(jax.local_devices()[0])`."
+        )
 
 
 def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> int:
@@ -194,4 +267,6 @@ def reads_time(kernel: Kernel) -> bool:
 def environment() -> dict[str, Any]:
     """What a seed's result depends on, besides the call itself."""
     device = hardware.default_device().device_kind
-    return {"jax": jax.__version__, "x64": bool(hardware.setting("enable_x64")), "device": device}
+    chosen = {"block": block_limit.get(), "extended_from": journal.extended_from()}
+    usual = {"jax": jax.__version__, "x64": bool(hardware.setting("enable_x64")), "device": device}
+    return usual | {name: value for name, value in chosen.items() if value}

@@ -122,7 +122,7 @@ def as_arrays(tree: PyTree, name: str) -> PyTree:
     """A user's numbers in the dtypes that JAX will give them, refusing any that would not survive that."""
 
     def convert(leaf: Any) -> np.ndarray:
-        if _is_key(leaf):
+        if is_key(leaf):
             raise TypeError(f"{name} must not hold a random key: every step is given a fresh one.")
         array = np.asarray(leaf)
         if array.dtype.kind in "OSUMm":
@@ -172,12 +172,12 @@ def _shape_of(var: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
 
 
-def _fingerprint(part: Any) -> Hashable:
+def fingerprint(part: Any) -> Hashable:
     """A value that is equal for two traces only if they compute the same thing."""
     if isinstance(part, tuple | list):
-        return tuple(map(_fingerprint, part))
+        return tuple(map(fingerprint, part))
     if hasattr(part, "eqns"):
-        return _outline(getattr(part, "jaxpr", part)), *map(_contents, getattr(part, "consts", ()))
+        return _outline(getattr(part, "jaxpr", part)), *map(contents, getattr(part, "consts", ()))
     return part
 
 
@@ -188,23 +188,23 @@ def _outline(jaxpr: Any) -> Hashable:
     numbers = {var: number for number, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
     def name(var: Any) -> Hashable:
-        return (var.aval, _contents(var.val)) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
+        return (var.aval, contents(var.val)) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
 
     def line(equation: Any) -> Hashable:
         # Rules for derivatives are new objects in each trace, and have already been applied where needed.
         rules = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
         params = [item for item in equation.params.items() if not rules or item[0] == "call_jaxpr"]
-        return equation.primitive, _fingerprint(params), *map(name, [*equation.invars, *equation.outvars])
+        return equation.primitive, fingerprint(params), *map(name, [*equation.invars, *equation.outvars])
 
     inputs = tuple(var.aval for var in numbers)
     return inputs, tuple(map(line, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
 
 
-def _contents(array: Any) -> bytes:
-    return np.asarray(jax.random.key_data(array) if _is_key(array) else array).tobytes()
+def contents(array: Any) -> bytes:
+    return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
 
 
-def _is_key(value: Any) -> bool:
+def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
@@ -221,7 +221,7 @@ def _numbers(traced: Traced) -> list[bytes]:
     """Every number that was fixed when the function was traced."""
     jaxpr = traced.code.jaxpr
     used = [*jaxpr.outvars, *(var for equation in _equations(jaxpr) for var in equation.invars)]
-    return list(map(_contents, [*traced.constants, *(var.val for var in used if hasattr(var, "val"))]))
+    return list(map(contents, [*traced.constants, *(var.val for var in used if hasattr(var, "val"))]))
 
 
 @lru_cache(maxsize=256)

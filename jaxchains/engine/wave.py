@@ -6,14 +6,14 @@ chains at one time.
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
 from jaxchains.checks import Times, listed
-from jaxchains.engine import blocks, workers
+from jaxchains.engine import blocks, processes, workers
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program, usual_rules
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     kernel: Kernel
     observer: Observer
     program: Program
-    inputs: list[jax.Array]
+    inputs: list[list[jax.Array]]  # for each device
     workers: int
     drops: bool  # whether chains can finish early
 
@@ -47,7 +47,7 @@ class Position(NamedTuple):
 class Wave:
     def __init__(self, job: Job, chains: range, origin: np.ndarray) -> None:
         self.job, self.chains, self.origin = job, chains, origin
-        self.position = Position(UNSTARTED, blocks.unstarted(job.program, len(chains)))
+        self.position = Position(UNSTARTED, blocks.unstarted(job.program, len(chains), chains.start % job.kernel.lanes))
 
     def advance(self, totals: Arrays, times: Times, until: int, report: Callable[[int], None]) -> None:
         """Go on to time `until`, filling the rows of `totals` that belong to the `times` still ahead."""
@@ -71,9 +71,9 @@ class Wave:
     def digest(self) -> Arrays:
         """The observer's digest of what it kept of each chain."""
         _, remaining, _, dropped = self.position
-        sample = remaining[0].kept if remaining else dropped[0][1]
-        if not jax.tree.leaves(sample):
+        if not jax.tree.leaves(sample := self.job.program.output.kept):
             return self.job.observer.digest(sample)
+        remaining = blocks.with_remote(self.job.program, remaining, "kept")
         numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
         if len(kept) == 1:
             return self.job.observer.digest(kept[0])
@@ -95,7 +95,7 @@ class Wave:
             seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
             # At most doubling the run so far, in case these steps are slower than the ones that were timed.
             length = min(max(1, int(seconds / program.seconds_per_step)), max(now, 256))
-        end = min(until, now + length, _next_drop(now) if self.job.drops else until)
+        end = min(until, now + processes.agreed(length), _next_drop(now) if self.job.drops else until)
         return self._stops(ahead[ahead < end], end)[: program.shape.stops]
 
     def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
@@ -104,7 +104,7 @@ class Wave:
         return np.union1d(stops, np.arange(now + stride, end, stride)) if stride else stops
 
     def _blocks_per_worker(self) -> int:
-        return -(-len(self.position.blocks) // self.job.workers)
+        return -(-len(self.position.blocks) // (self.job.workers * processes.count()))
 
     def _round(self, totals: Arrays, times: np.ndarray, stops: np.ndarray) -> list[Block]:
         observer, program, position = self.job.observer, self.job.program, self.position
@@ -115,51 +115,66 @@ class Wave:
         plan = program.plan(self.origin, position.time, stops)
         observed = np.searchsorted(stops, times) if program.shape.stride else slice(len(times))
         began, moved = time.perf_counter(), []
-        chunks = workers.in_order(lambda block: self._run(block, plan), position.blocks, self.job.workers)
-        for block, chunk in zip(position.blocks, chunks, strict=True):
+        chunks = self._chunks(position.blocks, plan, len(stops) if len(times) else 0)
+        for number, (block, chunk) in enumerate(zip(position.blocks, chunks, strict=True)):
             if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
-                self._raise_fault(block, alarm)
+                self._raise_fault(number, alarm)
             faulty = observer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
             if faulty is not None:
-                self._raise_fault(block, int(times[faulty]))
+                self._raise_fault(number, int(times[faulty]))
             moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
         if steps := int(stops[-1]) - max(position.time, 0):
             program.seconds_per_step = (time.perf_counter() - began) / steps / self._blocks_per_worker()
         return moved
 
-    def _run(self, block: Block, plan: np.ndarray) -> Chunk:
-        return self.job.program(self.job.inputs, block.first, block.slots, block.carry, plan)
+    def _chunks(self, moving: list[Block], plan: np.ndarray, rows: int) -> Iterable[Chunk]:
+        """A chunk of each block, in order. Of another process's, only the alarm and so many rows are known."""
+        program, share = self.job.program, processes.share(len(moving))
+        chunks = workers.in_order(lambda n: self._run(program.home(n), moving[n], plan), share, self.job.workers)
+        if processes.count() == 1:
+            return chunks
+        own = dict(zip(share, chunks, strict=True))
+        like = jax.tree.map(lambda one: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype), program.output.rows)
+        news = [(rows_of(chunk.rows, slice(rows)), chunk.alarm) for chunk in own.values()]
+        heard = processes.gathered(news, len(moving), (like, program.output.alarm))
+        return [own.get(number) or Chunk(None, seen, None, None, alarm) for number, (seen, alarm) in enumerate(heard)]
+
+    def _run(self, home: int, block: Block, plan: np.ndarray) -> Chunk:
+        return self.job.program(home, self.job.inputs[home], block.first, block.slots, block.carry, plan)
 
     def _drop(self, position: Position) -> Position:
         """Set the finished chains aside, if that frees a quarter of the blocks."""
         kernel, observer, program = self.job[:3]
         if not position.blocks or not self.job.drops:
             return position
-        running = [blocks.still_running(block, kernel.lanes) for block in position.blocks]
+        known = blocks.with_remote(program, position.blocks, "droppable")
+        running = [blocks.still_running(block, kernel.lanes) for block in known]
         needed = -(-sum(map(np.count_nonzero, running)) * kernel.lanes // program.shape.block)
         if 4 * needed > 3 * len(position.blocks):
             return position
+        known = jax.device_get(blocks.with_remote(program, position.blocks, *blocks.WHOLE))
         leaving = [
             block._replace(slots=block.slots._replace(live=block.slots.live & ~mask.repeat(kernel.lanes)))
-            for block, mask in zip(jax.device_get(position.blocks), running, strict=True)
+            for block, mask in zip(known, running, strict=True)
         ]
         frozen = observer.empty(1, self.chains)
         if position.frozen is not None:
             observer.merge(frozen, position.frozen)
         if jax.tree.leaves(frozen):
             plan = program.plan(self.origin, position.time, [position.time])
-            for chunk in workers.in_order(lambda block: self._run(block, plan), leaving, self.job.workers):
+            for chunk in self._chunks(leaving, plan, 1):
                 if observer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
                     return position  # they stay, and raise their fault if a later time is observed
         dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
-        return Position(position.time, blocks.repack(program, kernel, position.blocks, running), frozen, dropped)
+        return Position(position.time, blocks.repack(program, kernel, known, running), frozen, dropped)
 
     @usual_rules()
-    def _raise_fault(self, block: Block, t: int) -> NoReturn:
+    def _raise_fault(self, number: int, t: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
         kernel, observer, program = self.job[:3]
-        stops = self._stops(np.array([], int), t)
-        state, _ = self._run(block, program.plan(self.origin, self.position.time, stops)).carry
+        stops, parts = self._stops(np.array([], int), t), [] if self.position.time == UNSTARTED else ["carry"]
+        block = jax.device_get(blocks.with_remote(program, self.position.blocks, *parts)[number])
+        state, _ = self._run(0, block, program.plan(self.origin, self.position.time, stops)).carry
         slots = Slots(np.asarray(block.slots.index) + np.uint32(block.first), np.asarray(block.slots.live))
         faulty = kernel.faulty(state)
         if faulty is not None and (faulty & slots.live).any():

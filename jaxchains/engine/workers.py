@@ -32,9 +32,14 @@ def in_order(function: Callable[[Item], Value], items: Sequence[Item], workers: 
 
 def wait(function: Callable[[], Value]) -> Value:
     """Call `function` on another thread, so that Ctrl-C is heard while it runs."""
-    pool = futures.ThreadPoolExecutor(1)
+    return at_once([function])[0]
+
+
+def at_once(functions: Sequence[Callable[[], Value]]) -> list[Value]:
+    """The values of `functions`, each called on a thread of its own."""
+    pool = futures.ThreadPoolExecutor(max(1, len(functions)))
     try:
-        return _result(pool.submit(_as_here(function)))
+        return list(map(_result, [pool.submit(_as_here(function)) for function in functions]))
     finally:
         pool.shutdown(wait=False)
 

@@ -33,6 +33,8 @@ def simulate(
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
+    block: int | None = None,
+    checkpoint: checks.FilePath | None = None,
 ) -> Any:
     """Run independent copies of a chain, and return what was observed as a `Simulation`.
 
@@ -51,6 +53,10 @@ def simulate(
         seed: From 0 to 2^64 - 1. With none, one is drawn and recorded.
         progress: Show a bar once the run has taken two seconds.
         workers: Threads to use; by default one per core. The result does not depend on it.
+        block: The most chains to move at once, for a device that is short of memory. It is recorded, since
+            it changes how floats are rounded.
+        checkpoint: A file in which the work is saved as it goes. The same call resumes from it, and once it
+            has finished, a call with more `chains` runs only the new ones.
     """
     if not isinstance(chain, Model):
         raise TypeError(

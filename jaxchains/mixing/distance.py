@@ -45,6 +45,8 @@ def tv_curve(
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
+    block: int | None = None,
+    checkpoint: checks.FilePath | None = None,
 ) -> Curve:
     """Bound the total-variation distance from stationarity at each step, and so the mixing time.
 
@@ -64,7 +66,7 @@ def tv_curve(
         eps: The distance that counts as mixed, for choosing the start and when to stop.
         max_steps: By default 100,000, or fewer for many chains with large states.
         confidence: The probability that all the bounds hold together.
-        seed, progress, workers: As for `simulate`.
+        seed, progress, workers, block, checkpoint: As for `simulate`.
     """
     chains, seed = checks.whole("chains", chains, 2), checks.seed_or_fresh(seed)
     eps, risk = checks.fraction("eps", eps), 1 - checks.fraction("confidence", confidence)

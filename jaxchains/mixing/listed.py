@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxchains.checks import Times
+from jaxchains.engine.journal import resumable
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.mixing import histograms, schedule
 from jaxchains.mixing.histograms import Bounds
@@ -12,6 +13,8 @@ from jaxchains.mixing.method import Found, Method, Question
 
 class Listed(Method):
     """It needs no pilot, since its risk is spread over stages after any of which it may stop."""
+
+    carried = "_parts", "settled"
 
     def __init__(self, question: Question, statistic: Statistic) -> None:
         self.name, self._question, self._statistic = statistic.name, question, statistic
@@ -32,8 +35,8 @@ class Listed(Method):
             resident=times is None or len(times) * cells > schedule.MOST_CELLS,
             every_step=times is None or isinstance(times, range),
         )
-        for self._stretch in stretches:
-            end = int(self._stretch.times[-1])
+        for stretch in resumable(stretches, self):
+            self._stretch, end = stretch, int(stretch.times[-1])
             latest = self._record(self._run.advance(self._stretch.times, end, question.report))
             bounds = self._parts[-1][1]
             self.settled |= statistic.sufficient and bool(bounds.upper.min() <= eps)

@@ -5,21 +5,35 @@ import json
 import os
 import secrets
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import jax
 import numpy as np
 
 VERSION = 1
+# Flipped bits in a zip file's headers can also ask for a password, another compression or an impossible seek.
+_DAMAGE = zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, RuntimeError, OSError, zlib.error
 
 
-def write(path: str | PathLike[str], value: Any) -> None:
+class Format(NamedTuple):
+    name: str
+    noun: str
+    exact: bool  # whether NumPy's scalars and JAX's narrow floats keep their types
+
+
+RESULT = Format("jaxchains", "result", exact=False)
+CHECKPOINT = Format("jaxchains checkpoint", "checkpoint", exact=True)
+
+
+def write(path: str | PathLike[str], value: Any, form: Format = RESULT) -> None:
     arrays: dict[str, Any] = {}
-    manifest = {"format": "jaxchains", "version": VERSION, "value": _encode(value, arrays)}
+    value = jax.tree.map(_Exact.where_needed, value) if form.exact else value
+    manifest = {"format": form.name, "version": VERSION, "value": _encode(value, arrays)}
     with replacing(path) as file:
         np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
@@ -27,15 +41,23 @@ def write(path: str | PathLike[str], value: Any) -> None:
 def read(path: str | PathLike[str], kinds: Mapping[str, type]) -> Any:
     """The value that `write` saved, with records rebuilt from the classes in `kinds`."""
     with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                manifest = json.loads(arrays["manifest"].tobytes())
-                if manifest["version"] <= VERSION:
-                    return _decode(manifest["value"], arrays, kinds)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is not a whole result saved by jaxchains ({error}).") from error
+        return decoded(file, str(path), kinds, RESULT)
+
+
+def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format) -> Any:
+    try:
+        with zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            if members.testzip():  # before NumPy trusts any array's header
+                raise ValueError("a checksum is wrong")
+            manifest = json.loads(arrays["manifest"].tobytes())
+            if manifest["format"] != form.name:
+                raise ValueError(f"it is a {'checkpoint' if form.name == RESULT.name else 'result'}")
+            if manifest["version"] <= VERSION:
+                return _decode(manifest["value"], arrays, kinds)
+    except _DAMAGE as error:
+        raise ValueError(f"{name} is not a whole {form.noun} saved by jaxchains ({error}).") from error
     raise ValueError(
-        f"{path} has format version {manifest['version']}, and this jaxchains reads up to {VERSION}. Upgrade it."
+        f"{name} has format version {manifest['version']}, and this jaxchains reads up to {VERSION}. Upgrade it."
     )
 
 
@@ -45,7 +67,7 @@ def replacing(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    draft = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
             yield file
@@ -56,12 +78,37 @@ def replacing(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(target: Path) -> None:
+    """Remove what writers of this file left behind when they were killed."""
+    for draft in target.parent.glob(f"{_draft_prefix(target)}*.part"):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
 def fields_of(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
+@dataclasses.dataclass
+class _Exact:
+    """A NumPy value that would otherwise come back with another type."""
+
+    value: Any
+
+    @classmethod
+    def where_needed(cls, leaf: Any) -> Any:
+        scalar = isinstance(leaf, np.generic)
+        return cls(leaf) if scalar or (isinstance(leaf, np.ndarray) and leaf.dtype.isbuiltin == 2) else leaf
+
+
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for `value`, in which every object has one key that names its type."""
+    if isinstance(value, _Exact):
+        raw = _encode(np.frombuffer(value.value.tobytes(), np.uint8), arrays)
+        return {"bytes": [raw, value.value.dtype.name, value.value.shape]}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, int | float | str):
@@ -95,6 +142,8 @@ def _decode(value: Any, arrays: Mapping[str, np.ndarray], kinds: Mapping[str, ty
             return [_decode(item, arrays, kinds) for item in value]
         case {"array": name}:
             return arrays[name]
+        case {"bytes": [raw, dtype, shape]}:
+            return _decode(raw, arrays, kinds).view(dtype).reshape(shape)[()]
         case {"dict": pairs}:
             return dict(_decode(pairs, arrays, kinds))
         case {"tuple": items}:
