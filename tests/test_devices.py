@@ -1,0 +1,145 @@
+"""Several devices and processes, and what does not fit on a device."""
+
+import ipaddress
+import json
+import shutil
+import subprocess
+from functools import partial
+
+import jax
+import psutil
+import pytest
+
+import jaxchains as jc
+from benchmarks import scale
+from jaxchains.engine import hardware, journal, program, wave
+from tests.support import WEATHER, same
+
+RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
+FAULTY = jc.Chain(lambda key, x: jax.numpy.log(jax.random.uniform(key) - 1e-4), 0.0)
+
+
+def ruin(**options):
+    """Seven blocks, which are packed into fewer as their chains are absorbed."""
+    observe = [jc.Moments(), jc.Paths(3), jc.Final()]
+    options = {"chains": 1700, "steps": 300, "start": 1, "observe": observe, "seed": 0, "block": 256, **options}
+    return scale.digest(jc.simulate(RUIN, **options))
+
+
+def error_of(call):
+    with pytest.raises((ValueError, OSError)) as caught:
+        call()
+    return str(caught.value)
+
+
+def fault():
+    return error_of(partial(jc.simulate, FAULTY, chains=1024, steps=99, seed=2, block=256))
+
+
+def with_chunks(call):
+    """Its value, and for each chunk that it ran here the device and the number of the first chain."""
+    original, seen = program.Program.__call__, []
+
+    def watched(self, home, inputs, first, *rest):
+        chunk = original(self, home, inputs, first, *rest)
+        seen.append((jax.tree.leaves(chunk.carry)[0].device.id, first))
+        return chunk
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program.Program, "__call__", watched)
+        return call(), seen
+
+
+def on_several_devices():
+    digest, chunks = with_chunks(ruin)
+    with jax.default_device(jax.devices()[-1]):
+        _, pinned = with_chunks(partial(jc.simulate, RUIN, chains=512, steps=1, start=1, block=256))
+    print(json.dumps([digest, sorted(dict(chunks)), list(dict(pinned))]))
+
+
+@pytest.fixture
+def on_cpu():
+    """As the other processes are."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.mark.parametrize("devices", [2, 4])
+def test_every_device_is_used_and_the_result_is_that_of_one(devices, on_cpu):
+    process = scale.start("from tests.test_devices import *; on_several_devices()", devices=devices)
+    expected = ruin()
+    assert scale.answer(process) == [expected, list(range(devices)), [devices - 1]]
+
+
+def stop_after(rounds, call):
+    """Every round is saved, up to the last of so many."""
+    left = iter(range(rounds - 1))
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(journal.Journal, "tick", lambda self: (self.save(), next(left)))
+        call()
+
+
+def in_one_of_two_processes(folder):
+    index = jax.process_index()
+    wave._FIRST_CHUNK = 5 + index  # as if their clocks differed
+    digest, chunks = with_chunks(ruin)
+    own_disk = f"{folder}/{index}"
+    stop_after(5, partial(ruin, checkpoint=own_disk))
+    stop_after(5, partial(ruin, checkpoint=f"{folder}/left"))
+    timed = jc.anneal(jc.Ising.lattice((4, 4)), chains=64, seconds=1.5, betas=(0.1, 3))
+    report = {
+        "same": [digest, ruin(checkpoint=own_disk), fault()],
+        "agreed": [timed.plan, timed.states.tolist()],
+        "blocks": sorted({first // 256 for _, first in chunks} - {0}),
+        "errors": [error_of(partial(ruin, seed=index)), error_of(partial(ruin, checkpoint=f"{folder}/no/folder"))],
+        "interfaces": [name for name, interface in psutil.net_if_stats().items() if interface.isup],
+        "addresses": [socket.laddr.ip for socket in psutil.Process().net_connections()],
+    }
+    with jax.default_device(jax.local_devices()[0]):
+        report["alone"] = ruin(seed=index)
+    print(json.dumps(report))
+
+
+def test_two_processes_share_a_run(tmp_path, on_cpu):
+    if not shutil.which("unshare") or subprocess.run([*scale.ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("needs a network namespace of its own, since the collectives cannot be bound to loopback")
+    first, second = scale.in_two_processes(f"from tests.test_devices import *; in_one_of_two_processes('{tmp_path}')")
+    for report in (first, second):
+        addresses = list(map(ipaddress.ip_address, report["addresses"]))
+        assert report["interfaces"] == ["lo"] and addresses
+        assert all((getattr(one, "ipv4_mapped", None) or one).is_loopback for one in addresses)
+        assert report["same"] == [ruin(), ruin(), fault()]
+        assert "must make the same call" in report["errors"][0] and "there is no folder" in report["errors"][1]
+    assert (first["blocks"], second["blocks"]) == ([2, 4, 6], [1, 3, 5])
+    assert first["agreed"] == second["agreed"]
+    assert (first["alone"], second["alone"]) == (ruin(seed=0), ruin(seed=1))
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["0", "left"]
+    assert ruin(checkpoint=tmp_path / "left") == ruin()
+
+
+def test_free_memory_is_read_from_the_device():
+    class Device:
+        def __init__(self, stats):
+            self.memory_stats = lambda: stats
+
+    assert hardware.free_memory(Device({"bytes_limit": 100, "bytes_in_use": 30})) == 70
+    assert hardware.free_memory(Device(None)) is None
+
+
+def test_a_block_that_does_not_fit_is_refused_and_a_smaller_one_runs(as_on_gpu, monkeypatch):
+    call = partial(jc.simulate, jc.FiniteChain(WEATHER), chains=2**18, steps=3, start=0, seed=0)
+    roomy = call()
+    monkeypatch.setattr(hardware, "free_memory", lambda device: 10**6)
+    with pytest.raises(ValueError, match=r"a block of 262,144 chains would take .* 0.001 GB is free.* block=65536"):
+        call()
+    small = call(block=3000)
+    assert same(small.counts, roomy.counts)
+    assert small.settings["block"] == 3000 and "block" not in roomy.settings
+    with pytest.raises(ValueError, match=r"The states of .* Run fewer chains"):
+        jc.tv_curve(jc.FiniteChain(WEATHER), chains=2**20, block=3000)
+
+
+@pytest.mark.parametrize("block", [0, 2.5, "large"])
+def test_a_block_is_a_whole_number(block):
+    with pytest.raises((ValueError, TypeError), match="block must be a whole number"):
+        ruin(block=block)
