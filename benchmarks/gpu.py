@@ -20,9 +20,11 @@ KERNEL_TESTS = "conformance", "random", "engine", "observers", "ising", "decks",
 CHAINS, STEPS = 2**24, 1000
 
 
-def rate(work: str, run: Callable[[], object], count: float, unit: str = "G steps/s", target: str = "") -> Row:
+def rate(
+    work: str, run: Callable[[], object], count: float, unit: str = "G steps/s", target: str = "", scale: float = 1e9
+) -> Row:
     cold, [warm] = seconds(run), medians(run, repeats=3)
-    return Row(work, "", f"{count / warm / 1e9:,.1f} {unit}", target, cold, warm)
+    return Row(work, "", f"{count / warm / scale:,.1f} {unit}", target, cold, warm)
 
 
 def ensembles() -> Iterator[Row]:
@@ -51,13 +53,13 @@ def families() -> Iterator[Row]:
     for mean in (1, 2):
         process = jc.Branching(scipy.stats.poisson(mean))
         run = partial(jc.extinction, process, chains=10**8, generations=30, progress=False)
-        yield rate(f"Extinction, mean {mean}, 30 generations", run, 10**8, "G families/s")
+        yield rate(f"Extinction, mean {mean}, 30 generations", run, 10**8, "M families/s", scale=1e6)
 
 
 def spins() -> Iterator[Row]:
     problems = {path.stem: (jc.read_problem(path), 4096, "100") for path in sorted(DATA.glob("gset/G*.txt"))}
     for name, (problem, sweeps, target) in (problems | {"64 x 64 ±J lattice": (glass(64), 16384, "500")}).items():
-        chains = 2**26 >> len(problem).bit_length()
+        chains = (2**28 if target == "500" else 2**26) >> len(problem).bit_length()
         run = partial(jc.anneal, problem, chains=chains, sweeps=sweeps, progress=False)
         yield rate(f"Spin updates, {name}, {chains:,} chains", run, chains * sweeps * len(problem), "a ns", target)
 

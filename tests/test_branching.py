@@ -172,6 +172,7 @@ def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
 def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
     monkeypatch.setattr(census, "_MOST_PER_LANE", 16)
     monkeypatch.setattr(census, "_teams", lambda families, _: min(families, 2))
+    monkeypatch.setattr(families, "layout", partial(families.layout()._replace, lanes=1024))
     batch = 2 * 16 * 1024
     whole = follow(POISSON, 30, 5 * batch - 3)
     assert whole.complete and whole.chains == 5 * batch - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)

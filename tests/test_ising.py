@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 
-import dimod
 import jax
 import networkx
 import numpy as np
@@ -17,7 +16,6 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.annealing import metropolis
-from jaxchains.ocean import SimulatedAnnealingSampler
 from tests.support import fits, public
 
 STATES = np.array(list(itertools.product([-1, 1], repeat=4)))
@@ -35,6 +33,7 @@ def test_every_form_has_its_stated_cost(table):
     cut = ((STATES[:, :, None] != STATES[:, None]) * upper).sum(axis=(1, 2))
     for weights in (upper, upper + upper.T, networkx.from_numpy_array(upper + upper.T)):
         assert (jc.Ising.from_maxcut(weights).cost(STATES) == -cut).all()
+    dimod = pytest.importorskip("dimod")
     bqm = dimod.BQM(table.astype(float), "BINARY", offset=2)
     assert (jc.Ising.from_bqm(bqm).cost(STATES) == bqm.energies((x, range(4)))).all()
 
@@ -126,6 +125,7 @@ def test_the_cost_is_a_statistic_and_a_small_problem_has_a_curve():
 
 
 def test_string_labels_do_not_depend_on_hashing():
+    pytest.importorskip("dimod")
     script = """
 import json, dimod, jaxchains as jc
 pairs = dict.fromkeys({("ab", "cd"), ("cd", "ef"), ("ef", "ab")}, 1.0)
@@ -143,6 +143,9 @@ print(json.dumps(best.to_dict()))
 
 @pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
 def test_the_dimod_sampler(vartype):
+    dimod = pytest.importorskip("dimod")
+    from jaxchains.ocean import SimulatedAnnealingSampler
+
     sampler = SimulatedAnnealingSampler()
     dimod.testing.assert_sampler_api(sampler)
     bqm = dimod.generators.gnp_random_bqm(["a", 1, ("b", 2), "c", 0], 0.8, vartype, random_state=0)

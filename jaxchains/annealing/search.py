@@ -14,6 +14,7 @@ from jaxchains.annealing.pacing import Stage
 from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.schedules import Schedule
 from jaxchains.annealing.watch import Watch
+from jaxchains.engine.hardware import on_cpu
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
 from jaxchains.engine.tracing import as_arrays
@@ -22,7 +23,6 @@ from jaxchains.ensemble.observers.base import per_chain
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _WATCHED = 1024  # chains whose costs are traced
 _TRACE_POINTS = 50
-_WINDOW = 1024  # betas that the kernel holds at once
 
 
 class Trace(NamedTuple):
@@ -50,10 +50,10 @@ class Search:
         self, setup: Setup, schedule: Schedule | None = None, rungs: np.ndarray | None = None, **options: Any
     ) -> None:
         self._schedule, self._rungs, self._costs, mover = schedule, rungs, setup.costs, setup.mover
-        # A ladder is adjusted between stages.
-        self.longest_stage = _WINDOW if rungs is None else 128
+        # A ladder is adjusted between stages. After each, the states are fetched, which costs a GPU many sweeps.
+        self.longest_stage = 128 if rungs is not None else 2**10 if on_cpu() else 2**14
         self._kernel: Any = (
-            Scheduled(Remembering(mover), as_arrays(np.zeros(_WINDOW), "beta"), np.int32(0))
+            Scheduled(Remembering(mover), as_arrays(np.zeros(self.longest_stage), "beta"), np.int32(0))
             if rungs is None
             else SearchingLadder(Remembering(mover), as_arrays(rungs, "beta"), np.int32(0))
         )
@@ -90,7 +90,7 @@ class Search:
                 else np.linspace(0, stage.fraction, stage.sweeps + (stage.sweeps == 1))[-stage.sweeps :]
             )
             betas = self._schedule(along, sweeps, length)
-            window = np.pad(betas, (0, _WINDOW - stage.sweeps), mode="edge")
+            window = np.pad(betas, (0, self.longest_stage - stage.sweeps), mode="edge")
         else:
             assert self._rungs is not None
             betas, window = np.full(stage.sweeps, self._rungs[-1]), self._rungs

@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def layout() -> Layout:
     # An accelerator needs many lanes, and steps that ask nothing of the host.
-    return Layout(1024, 32, 512, 1) if on_cpu() else Layout(2**18, 4, None, 32)
+    return Layout(1024, 32, 512, 1) if on_cpu() else Layout(2**20, 2, None, 32)
 
 
 def escape_sizes(schedule: Schedule) -> np.ndarray:

@@ -11,6 +11,8 @@ from jax import lax
 
 Tree = TypeVar("Tree")
 
+_GROUP = 4  # steps that a GPU takes before the host may skip the rest
+
 
 class Shape(NamedTuple):
     """The fixed sizes of one compiled chunk."""
@@ -70,7 +72,7 @@ def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:
     fitting = max(1, (2**20 if on_cpu() else 2**28) // max(row_bytes, 1))
     if on_cpu():
         return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
-    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, min(fitting, 8), 4)
+    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, 1, 32 * _GROUP)
 
 
 def compiler_options(block_bytes: int) -> dict[str, Any]:
@@ -116,6 +118,18 @@ def repeat(times: jax.Array, most: int | None, body: Callable[[jax.Array, Tree],
         return jax.tree.map(partial(jnp.where, index < times), body(index, carry), carry), None
 
     return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+
+
+def take_steps(steps: jax.Array, most: int | None, body: Callable[[jax.Array, Tree], Tree], carry: Tree) -> Tree:
+    """As `repeat`, but a long fixed loop skips its idle groups of steps, where masking them would waste the most."""
+    if most is None or most <= _GROUP:
+        return repeat(steps, most, body, carry)
+
+    def group(carry: Tree, first: jax.Array) -> tuple[Tree, None]:
+        busy = partial(repeat, steps - first, _GROUP, lambda index, carry: body(first + index, carry))
+        return lax.cond(first < steps, busy, lambda carry: carry, carry), None
+
+    return lax.scan(group, carry, jnp.arange(0, most, _GROUP, dtype=jnp.int32))[0]
 
 
 def count(cells: jax.Array, size: int) -> jax.Array:

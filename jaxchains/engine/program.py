@@ -59,7 +59,7 @@ def _chunk(
 
     def leg(index: jax.Array, loop: PyTree) -> PyTree:
         t, state, rows = loop
-        state = hardware.repeat(stops[index] - t, shape.stride, lambda i, state: step(t + i, state), state)
+        state = hardware.take_steps(stops[index] - t, shape.stride, lambda i, state: step(t + i, state), state)
         write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False)
         return stops[index], state, jax.tree.map(write, rows, row(state[0], stops[index]))
 
