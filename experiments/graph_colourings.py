@@ -1,0 +1,39 @@
+# %% [markdown]
+# # When is a random colouring random?
+#
+# Glauber dynamics gives a random vertex a random colour, unless a neighbour has it. There is no sampler of uniform
+# colourings to compare with, so lagged pairs estimate the mixing time. On a ring of five it can be checked.
+
+# %%
+import itertools
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxchains as jc
+
+CHAINS, VERTICES, COLOURS = int(os.environ.get("CHAINS", 10**5)), 5, 5
+start = np.array([0, 1, 0, 1, 2])
+
+
+def glauber(key, colouring):
+    vertex, colour = jnp.divmod(jax.random.randint(key, (), 0, VERTICES * COLOURS), COLOURS)
+    clash = (colouring[vertex - 1] == colour) | (colouring[(vertex + 1) % VERTICES] == colour)
+    return jnp.where(clash, colouring, colouring.at[vertex].set(colour))
+
+
+curve = jc.tv_curve(jc.Chain(glauber, start), chains=CHAINS, seed=0)
+
+# %%
+proper = np.array([x for x in itertools.product(range(COLOURS), repeat=VERTICES) if (x != np.roll(x, 1)).all()])
+moves = ((proper[:, None] != proper).sum(axis=2) == 1) / (VERTICES * COLOURS)
+known = jc.FiniteChain(moves + np.diag(1 - moves.sum(axis=1)), map(tuple, proper.tolist())).mixing_time(
+    start=tuple(start)
+)
+print(
+    f"simulated: at least {curve.mixing_time()[0]}, and by estimate at most {curve.estimated_mixing_time}; known {known}"
+)
+assert curve.mixing_time()[0] <= known <= curve.estimated_mixing_time
+curve.plot()
