@@ -32,8 +32,6 @@ moves = ((proper[:, None] != proper).sum(axis=2) == 1) / (VERTICES * COLOURS)
 known = jc.FiniteChain(moves + np.diag(1 - moves.sum(axis=1)), map(tuple, proper.tolist())).mixing_time(
     start=tuple(start)
 )
-print(
-    f"simulated: at least {curve.mixing_time()[0]}, and by estimate at most {curve.estimated_mixing_time}; known {known}"
-)
+print(f"simulated {curve.mixing_time()}, by estimate at most {curve.estimated_mixing_time}; known {known}")
 assert curve.mixing_time()[0] <= known <= curve.estimated_mixing_time
 curve.plot()

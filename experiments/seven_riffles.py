@@ -12,10 +12,8 @@ import jaxchains as jc
 CHAINS = int(os.environ.get("CHAINS", 10**6))
 
 curve = jc.tv_curve(jc.models.Riffle(52), chains=CHAINS, steps=12, seed=0)
-for riffles in range(4, 11):
-    print(
-        f"{riffles}: simulated {curve.lower[riffles]:.3f} to {curve.upper[riffles]:.3f}, known {curve.exact[riffles]:.3f}"
-    )
+for t in range(4, 11):
+    print(f"{t} riffles: simulated {curve.lower[t]:.3f} to {curve.upper[t]:.3f}, known {curve.exact[t]:.3f}")
 assert curve.mixing_time(0.5) == (7, 7) and curve.mixing_time(0.25) == (8, 8)
 
 # %%

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Does the distance fade, or fall off a cliff?
 #
-# A chain of two states loses the same share of its distance at every step, so it takes 22 times as long to come
-# within 0.1 as within 0.9 of where it began. Top-to-random shuffles do both at about n log(n), ever more nearly.
+# A chain of two states loses the same share of its distance at every step, so it takes about 20 times as long to
+# lose nine tenths of it as one tenth. Top-to-random shuffles do both at about n log(n), ever more nearly.
 
 # %%
 import os
