@@ -135,7 +135,7 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         (";a;b\na;1.200;3\nb;4;5", {}, "decimals or thousands"),
         (",a,b\na,90,50\nb,10,50", {}, "transposed"),
         (",a,b,c\na,90,5,5\nb,10,8,10\nc,0,0,100", {}, "row 'b' sums to 0.28"),
-        ("from_state,to_state,probability\na,b,0.7\nb,a,1", {}, "from 'a' sum to 0.7"),
+        ("from_state,to_state,probability\na,b,0.7\nb,a,1", {}, "row 'a' sums to 0.7"),
         ("0,1,1\n1,0,1\n1,1,0", {"directed": False}, "could be"),
         ("0,2,NA\n2,0,1\n0,1,1\n1,0,1\n1,2,1", {}, "line 1 has 'NA'"),
         ("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 " + "9" * 30, {}, "Cannot read"),

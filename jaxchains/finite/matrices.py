@@ -190,13 +190,13 @@ def _from_frame(frame: Any, labels: Iterable[Any] | None) -> tuple[Any, Iterable
     """A DataFrame's values, with rows and columns matched by name wherever they share any."""
     rows, columns, values = list(frame.index), list(frame.columns), frame.to_numpy()
     named = [type(axis).__name__ != "RangeIndex" or axis.name is not None for axis in frame.axes]
-    row_keys, column_keys = (list(map(_spelling, names)) for names in (rows, columns))
-    if (order := column_order(rows, columns)) is not None:
+    row_keys, column_keys = (list(map(spelling, names)) for names in (rows, columns))
+    if len(rows) == len(columns) and (order := column_order(rows, columns)) is not None:
         values = values[:, order]
     elif all(named) and set(row_keys) & set(column_keys):
         # As from a cross-tabulation, in which some state was only entered, or only left.
         rows += [name for name, key in zip(columns, column_keys, strict=True) if key not in row_keys]
-        position = {_spelling(name): index for index, name in enumerate(rows)}
+        position = {spelling(name): index for index, name in enumerate(rows)}
         if len(position) != len(rows) or len(set(column_keys)) != len(columns):
             raise ValueError(f"The table names a state twice: its columns are {listing(columns)}.")
         values = np.zeros((len(rows),) * 2, values.dtype)
@@ -209,13 +209,15 @@ def _from_frame(frame: Any, labels: Iterable[Any] | None) -> tuple[Any, Iterable
 
 
 def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
-    """For each row the column of the same name, or None if the names differ."""
-    for spelling in (str, _spelling):
-        position = {spelling(name): index for index, name in enumerate(columns)}
-        if len(position) == len(columns) == len(rows) and set(position) == set(map(spelling, rows)):
-            return [position[spelling(name)] for name in rows]
+    """For each row the column of the same name, or None if some row has none."""
+    for key in (str, spelling):
+        position = {key(name): index for index, name in enumerate(columns)}
+        wanted = set(map(key, rows))
+        if len(position) == len(columns) and len(wanted) == len(rows) and wanted <= set(position):
+            return [position[key(name)] for name in rows]
     return None
 
 
-def _spelling(name: Any) -> str:
+def spelling(name: Any) -> str:
+    """A name without the differences that people overlook."""
     return str(int(name) if isinstance(name, float) and name.is_integer() else name).strip().casefold()

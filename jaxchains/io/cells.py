@@ -5,49 +5,22 @@ import gzip
 import io
 import re
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxchains.finite.matrices import spelling
+from jaxchains.io.grid import EXACT_INTEGERS, Grid, as_labels, require_size
+
+__all__ = ["Grid", "as_labels", "parse", "read_text"]
+
 _COMMENT = re.compile(r"^[ \t]*([#%](?![,;\t])[^,;\t\n]*).*", re.MULTILINE)
-_QUOTED = re.compile(r'"[^"\n]*"')
-MOST_CELLS = 10**9
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The rows and columns that hold anything. Blank cells are empty strings."""
-
-    cells: np.ndarray  # of str objects
-    numbers: np.ndarray  # NaN where a cell is not a number
-    lines: np.ndarray  # each row's line in the file
-
-    def __getitem__(self, index: tuple[Any, Any]) -> "Grid":
-        return Grid(self.cells[index], self.numbers[index], self.lines[index[0]])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
-
-    @property
-    def is_text(self) -> np.ndarray:
-        text = np.isnan(self.numbers)
-        text[text] = self.cells[text] != ""
-        return text
-
-    def values(self, blank: float = np.nan) -> np.ndarray:
-        """The numbers, if every cell is one that is finite and not negative."""
-        values = self.numbers.copy()
-        gaps = np.isnan(values)
-        values[gaps] = np.where(self.cells[gaps] == "", blank, np.nan)
-        if (wrong := ~np.isfinite(values) | (values < 0)).any():
-            row, column = np.argwhere(wrong)[0]
-            raise ValueError(
-                f"line {self.lines[row]} has {self.cells[row, column]!r} where a number, 0 or more, belongs."
-            )
-        return values
+_QUOTED = re.compile(r'"[^"]*"')
+_INTEGER = re.compile(r"|0|-?[1-9]\d*")
+_DECIMAL = re.compile(r"[\d.eE+-]*")
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**20, 1000
+_SAVE_AS = "Save it as CSV UTF-8: Excel's Unicode Text is UTF-16, and its plain CSV has a local encoding."
 
 
 def read_text(path: Path) -> str:
@@ -55,94 +28,101 @@ def read_text(path: Path) -> str:
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             text = file.read()
-    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"it is not UTF-8 text ({error}). Save it as CSV UTF-8.") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 text ({error}). {_SAVE_AS}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"it is not a whole gzip file ({error}).") from None
     if "\0" in text:
-        raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8.")
+        raise ValueError(f"it is not UTF-8 text, as it holds a NUL byte. {_SAVE_AS}")
     return text
 
 
 def parse(text: str, heading: str | None = None) -> Grid:
-    """Split at tabs, semicolons, commas or spaces: the first of these that most lines have.
+    """Split at tabs, semicolons, commas or spaces, and leave out comments, blank rows and titles.
 
     A line that is just `heading` stands above a single column, which is not split.
     """
-    import pandas as pd
-
-    text = _without_comments(text)
-    text = re.sub(r"\Asep=.\n", "\n", text)  # a hint that Excel writes
-    sample = [line for line in _QUOTED.sub("_", text[: 2**20]).split("\n")[:1000] if line.strip()]
+    text = _without_comments(text[5:] if re.match(r"sep=.\n", text) else text)  # less a hint for Excel
+    end = text.find("\n", _SAMPLE_CHARACTERS) + 1 or len(text)
+    head = "\n".join(text[:end].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+    sample = [line for line in _QUOTED.sub("_", head).split("\n") if line.strip()]
     if not sample:
         raise ValueError("it holds no data.")
-    marks = [mark for mark in "\t;," if 2 * sum(mark in line.strip() for line in sample) > len(sample)]
-    if marks == ["\t"] and not re.search(r"[^\s\d.eE+-]|(?:^|\t) *\t", text, re.MULTILINE):
-        marks = []  # between plain numbers a space does as well, and some lists mix the two
-    single = (
-        heading is not None
-        and not marks
-        and any(line.strip().strip('"') == heading for line in text.split("\n", 20)[:20])
-    )
-    marks = ["\t"] if single else marks
-    separator = marks[0] if marks else r"\s+"
-    width = max(len(re.split(separator, line if marks else line.strip())) for line in sample)
-    if width * text.count("\n") > MOST_CELLS:
-        raise ValueError(f"its rows are up to {width:,} cells wide, and a table has at most {MOST_CELLS:,} cells.")
-    try:
-        options = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-        frame = pd.read_csv(io.StringIO(text), sep=separator, header=None, names=range(width), **options)
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(f"its rows do not form a table ({str(error).strip()}).") from None
+    separator = _separator(sample)
+    if separator == "\t" and " " in text and not re.search(r"(?m)[^\s\d.eE+-]|(?:^|\t) *\t", text):
+        separator = " "  # between plain numbers a space does as well, and some lists mix the two
+    lone_cells = [spelling(line.strip().strip('"')) for line in head.split("\n", 20)[:20]]
+    if single := heading is not None and separator == " " and spelling(heading) in lone_cells:
+        separator = "\t"
+    width = max(len(line.split(None if separator == " " else separator)) for line in sample)
+    require_size(text.count("\n"), width)
+    grid = _in_bulk(text, head, separator, width, heading is None) if end < len(text) else None
+    grid = (grid or _as_text(text, separator, width)).without_blank_rows()
+    return grid if single else without_titles(grid)
 
-    # Each distinct cell is cleaned and read once.
-    codes, distinct = pd.factorize(frame.to_numpy().ravel())
-    names = np.array([cell.strip() for cell in distinct], object)
-    numbers = np.array([_number(cell, decimal_comma=separator == ";") for cell in names])
-    codes = codes.reshape(frame.shape)
-    if separator == ";":
-        _refuse_thousands(names[np.isfinite(numbers)])
-    filled = (names != "")[codes]
-    rows = np.flatnonzero(filled.any(axis=1))
-    if not len(rows):
-        raise ValueError("it holds no data.")
-    # Titles: lines of one text cell, above lines of several.
-    titles = (filled[rows].sum(axis=1) == 1) & np.isnan(numbers[codes[rows]]).all(axis=1)
-    rows = rows if single or titles.all() else rows[titles.argmin() :]
-    codes = codes[rows]
-    return Grid(names[codes], numbers[codes], rows + 1)
+
+def without_titles(grid: Grid) -> Grid:
+    """Less its first lines of one text cell, if lines of several follow."""
+    top = grid[:_SAMPLE_LINES, :]
+    titles = (top.is_text.sum(axis=1) == 1) & ~top.is_number.any(axis=1)
+    return grid[titles.argmin() :, :] if grid.shape[1] > 1 and titles[0] else grid
 
 
 def _without_comments(text: str) -> str:
     """Blank the lines that begin with # or %, unless that is a label which another line has in a later cell."""
-    if "#" not in text and "%" not in text:
-        return text
-    labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text)}
-    return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text)
+    end = text.find("\n", max(text.rfind("#"), text.rfind("%"), 0)) + 1 or len(text)
+    labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text[:end])}
+    return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text[:end]) + text[end:]
 
 
-def _refuse_thousands(cells: np.ndarray) -> None:
-    """Where semicolons separate, a point may mark thousands. It does not if some number shows it to be decimal."""
-    pointed = [cell for cell in cells if "." in cell]
-    if pointed and all(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell) for cell in pointed):
-        raise ValueError(
-            f"the point in {pointed[0]} could mark decimals or thousands. Save it without thousands marks."
-        )
+def _separator(sample: list[str]) -> str:
+    """The first of tab, semicolon and comma that most lines have, or most lines of figures. Otherwise a space."""
+    figures = [line for line in sample if re.search(r"\d[%\s,;]*$", line[-50:])]
+    for lines in (sample, figures if len(figures) > 1 else []):
+        for mark in "\t;,":
+            if 2 * sum(mark in line.strip() for line in lines) > len(lines):
+                return mark
+    return " "
 
 
-def _number(cell: str, decimal_comma: bool) -> float:
+def _frame(text: str, separator: str, width: int, **options: Any) -> Any:
+    import pandas as pd
+
+    options |= {"header": None, "names": range(width), "skip_blank_lines": False, "skipinitialspace": True}
     try:
-        digits = cell.removesuffix("%")
-        value = float(digits.replace(",", ".") if decimal_comma else digits)
-    except ValueError:
-        return np.nan
-    return np.nan if "_" in cell else value / 100 if cell.endswith("%") else value
+        return pd.read_csv(io.BytesIO(text.encode()), sep=r"\s+" if separator == " " else separator, **options)
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise ValueError(f"its rows do not form a table ({str(error).strip()}).") from None
 
 
-def as_labels(cells: Any) -> list[Any]:
-    """Names from a file: integers if all are written as such, and otherwise text."""
-    names = list(cells)
-    plain = [name.removesuffix(".0") for name in names]
+def _as_text(text: str, separator: str, width: int) -> Grid:
+    return Grid.of_text(_frame(text, separator, width, dtype=object, na_filter=False).to_numpy(), separator)
+
+
+def _in_bulk(text: str, head: str, separator: str, width: int, weighted: bool) -> Grid | None:
+    """A long file, whose columns of plain numbers are never made into text. None if they do not stay plain."""
     try:
-        numbers = [int(name) for name in plain]
+        top = _as_text(head.rstrip(), separator, width)
+        skipped = top.shape[0] // 2
+        # The first two columns, or any in a sequence, may hold labels such as 007 or 1.10, whose spelling matters.
+        patterns = [_DECIMAL if weighted and column > 1 else _INTEGER for column in range(width)]
+        rest = top[skipped:, :]
+        plain = np.array([all(map(one.fullmatch, cells)) for one, cells in zip(patterns, rest.written.T, strict=True)])
+        plain &= rest.is_number.any(axis=0) & ~np.isinf(rest.numbers).any(axis=0)
+        types = {column: float if plain[column] else object for column in range(width)}
+        blanks = {column: [""] for column in np.flatnonzero(plain).tolist()}
+        options = {"keep_default_na": False, "na_values": blanks, "float_precision": "round_trip"}
+        frame = _frame(text, separator, width, skiprows=skipped, dtype=types, **options)
     except ValueError:
-        return names
-    return numbers if list(map(str, numbers)) == plain else names
+        return None
+    figures = frame.loc[:, plain].to_numpy(float)
+    if (abs(figures) >= EXACT_INTEGERS).any():
+        return None
+    words = Grid.of_text(frame.loc[:, ~plain].to_numpy(object), separator)
+    shape = (skipped + len(frame), width)
+    written, numbers = np.empty(shape, object, order="F"), np.empty(shape, order="F")
+    written[:skipped], numbers[:skipped] = top.written[:skipped], top.numbers[:skipped]
+    numbers[skipped:, plain], numbers[skipped:, ~plain] = figures, words.numbers
+    written[skipped:][np.isnan(numbers[skipped:]) & plain] = ""
+    written[skipped:, ~plain] = words.written
+    return Grid(written, numbers, np.arange(1, shape[0] + 1), top.spaced)

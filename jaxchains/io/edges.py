@@ -1,4 +1,4 @@
-"""Lists of edges: from, to, and perhaps a weight."""
+"""Lists of edges, or tables in long form: from, to, and perhaps a weight."""
 
 import re
 from typing import Any
@@ -6,57 +6,58 @@ from typing import Any
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.finite import matrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
-from jaxchains.io.cells import Grid, as_labels
+from jaxchains.io import margins, rounding
+from jaxchains.io.grid import Grid
 
-_SOURCES = {"from", "source", "src", "origin", "node1", "fromnodeid"}
-_TARGETS = {"to", "target", "dst", "destination", "node2", "tonodeid"}
-_BOOKKEEPING = {"", "id", "index", "rownames", "time", "timestamp", "date"}
+_SOURCES = {"from", "source", "src", "origin", "current", "previous", "node1", "fromnodeid"}
+_TARGETS = {"to", "target", "dst", "dest", "destination", "next", "node2", "tonodeid"}
+_ROW_NAMES = {"", "id", "index", "rownames", "row", "unnamed"}
+_BOOKKEEPING = {*_ROW_NAMES, "time", "timestamp", "date"}
 _PROBABILITIES = {"probability", "prob", "p"}
-_WEIGHTS = {"weight", "w", "count", "counts", "n", "freq", "frequency", "value", *_PROBABILITIES}
+_COUNTS = {"count", "counts", "n", "freq", "frequency"}
+_WEIGHTS = {"weight", "w", "value", *_COUNTS, *_PROBABILITIES}
+
+
+def is_headed(grid: Grid) -> bool:
+    """Whether some header has the usual words for the two ends of an edge."""
+    return _usual_header(grid) is not None
 
 
 def fits(grid: Grid) -> bool:
     """Whether the grid has the shape of an edge list."""
-    used = _used_columns(grid)
-    return used.shape[1] in (2, 3) and not (used.numbers[1:, :2] % 1 > 0).any() and (used.cells[:, :2] != "").all()
+    rows = grid[1:1000, :].without_blank_columns()
+    rows = rows[:, 1:] if rows.shape[1] == 4 and margins.is_rising(rows.numbers[:, 0]) else rows
+    ends = rows[:, :2]
+    return is_headed(grid) or (rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.1)
 
 
-def weights(grid: Grid, directed: bool | None) -> tuple[Matrix, list[Any]]:
+def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix, list[Any]]:
     """The graph's matrix of weights, and the names of its nodes."""
-    import pandas as pd
-
-    grid = _used_columns(grid)
-    if grid.shape[1] not in (2, 3):
-        raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {grid.shape[1]}.")
-    heading = list(grid.cells[0]) if _has_header(grid) else None
-    if heading:
-        grid = grid[1:, :]
-        if len(heading) == 3 and not _words(heading[2]) & _WEIGHTS:
-            checks.notify(f"The column {heading[2]!r} is taken as the weights. If it is not, remove it.")
-    if not grid.shape[0]:
-        raise ValueError("it holds no edge.")
-    if (blank := (grid.cells[:, :2] == "").any(axis=1)).any():
-        raise ValueError(f"line {grid.lines[blank.argmax()]} does not name both ends of its edge.")
-    codes, seen = pd.factorize(grid.cells[:, :2].ravel())
-    merged, distinct = pd.factorize(pd.Series(as_labels(seen)))  # 1 and 1.0 are one node
-    codes, names = merged[codes], distinct.tolist()
-    if not heading and isinstance(names[0], str) and len(codes) > 4 and not np.isin(codes[:2], codes[2:]).any():
-        checks.notify(
-            f"The first line, {', '.join(grid.cells[0])}, is taken as an edge. If it is a header, write from,to."
-        )
-    order = sorted(range(len(names)), key=names.__getitem__)
-    sources, targets = np.argsort(order)[codes].reshape(-1, 2).T
-    weighted = grid.shape[1] == 3
-    values = grid[:, 2:].values()[:, 0] if weighted else np.ones(len(sources))
-    if heading and weighted and _words(heading[2]) & _PROBABILITIES:
-        sums = np.bincount(sources, values)
-        if (wrong := (sums > 0) & (abs(sums / (100 if sums.max() > 50 else 1) - 1) > 0.0201)).any():
-            raise ValueError(
-                f"the probabilities from {names[order[wrong.argmax()]]!r} sum to {sums[wrong][0]:g}, not 1."
-            )
-    return oriented(sources, targets, values if weighted else None, len(names), directed), [names[i] for i in order]
+    headings, rows = _columns(*_split(grid))
+    if (blank := rows[:, :2].is_blank.any(axis=1)).any():
+        raise ValueError(f"line {rows.lines[blank.argmax()]} does not name both ends of its edge.")
+    ends, names = rows[:, :2].states()
+    if kind is None and directed is None and not is_headed(grid):
+        _refuse_numbered_rows(headings, rows)
+    if not any(headings):
+        _doubt_first_line(rows, ends, names)
+    if rows.shape[1] == 2:
+        counts = np.ones(len(ends)) if kind == "counts" else None
+        return oriented(ends[:, 0], ends[:, 1], counts, len(names), directed), names
+    meaning = _words(headings[2])
+    if headings[2] and not meaning & _WEIGHTS:
+        checks.notify(f"The column {headings[2]!r} is taken as the weights. If it is not, remove it.")
+    # A blank count is none, but a blank weight might mean 1.
+    values = rows[:, 2:].values(blank=0 if meaning & (_COUNTS | _PROBABILITIES) else np.nan, dash=0)[:, 0]
+    graph = oriented(ends[:, 0], ends[:, 1], values, len(names), directed)
+    like_probabilities = directed is not False and (values % 1).any() and rounding.is_stochastic(graph, share=0.6)
+    if kind == "matrix" or (kind is None and (meaning & _PROBABILITIES or like_probabilities)):
+        rounding.check_probabilities(graph, names)
+    return graph, names
 
 
 def oriented(
@@ -64,50 +65,120 @@ def oriented(
 ) -> Matrix:
     """The matrix of some edges, directed or not as declared or as their listing shows."""
     listed = counts_of_pairs(sources, targets, np.ones(len(sources)) if values is None else values, nodes)
-    if values is None:
-        listed = (listed > 0).astype(float)  # an unweighted edge is there or not, however often it is listed
-    both_ways = abs(listed - listed.T).max() == 0
+    if values is None and (repeats := len(sources) - np.count_nonzero(entries := matrices.entries(listed))):
+        np.minimum(entries, 1, out=entries)
+        checks.notify(f'An edge counts once, so {repeats:,} repeats were left out. To count them, pass kind="counts".')
+    if directed or (directed is None and values is not None):
+        return listed
+    back = matrices.like(listed, listed.T)
+    both_ways = not (listed != back).sum()
     if directed is None:
-        directed = values is not None or not (both_ways or (sources <= targets).all())
-        if not directed:
-            evidence = "every edge is listed both ways" if both_ways else "every edge is listed with from < to"
-            checks.notify(f"Read as an undirected graph, since {evidence}. If it is not, pass directed=True.")
-    if directed or both_ways:
+        if not (both_ways or (sources <= targets).all()):
+            return listed
+        evidence = "every edge is listed both ways" if both_ways else "every edge is listed with from < to"
+        checks.notify(f"Read as an undirected graph, since {evidence}. If it is not, pass directed=True.")
+    if both_ways:
         return listed
     # An edge listed both ways, or a self-loop, still counts once.
-    mirrored = listed.T * (listed > 0)
-    if (conflict := abs(mirrored - listed * (listed.T > 0))).max() > 0:
+    mirrored = back * (listed > 0)
+    if conflicts := (mirrored != mirrored.T).sum():
+        raise ValueError(f"it is declared undirected, but {conflicts // 2:,} edge(s) have a different weight each way.")
+    return listed + (back - mirrored)
+
+
+def dead_end(graph: Matrix, names: list[Any]) -> str:
+    """What to say of a list in which some node is only entered."""
+    left, entered = graph.sum(axis=1) > 0, graph.sum(axis=0) > 0
+    stuck = [names[node] for node in np.flatnonzero(~left)]
+    return (
+        f"No move out of {listing(stuck)} is listed. If edges go both ways, pass directed=False. If the chain stays "
+        f"there, pass absorbing={stuck if len(stuck) <= 3 else True}."
+    ) + " If the file is an observed sequence, pass column=." * (2 * (left & entered).sum() < entered.sum())
+
+
+def _split(grid: Grid) -> tuple[list[str], Grid]:
+    """The headings, blank if there are none, and the rows under them."""
+    header = _usual_header(grid)
+    grid = margins.aligned(grid[header or 0 :, :].without_blank_columns())
+    if header is None and not _has_header(grid[:1000, :]):
+        return [""] * grid.shape[1], grid
+    if grid.shape[0] == 1:
+        raise ValueError("it holds no edge.")
+    return grid.row(0), grid[1:, :]
+
+
+def _usual_header(grid: Grid) -> int | None:
+    for row in range(min(margins.DEEPEST_HEADER, grid.shape[0]) if grid.shape[1] < 100 else 0):
+        headings = grid.row(row)
+        sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
+        # "From, To A, To B" heads a square table, and a title may have both words too.
+        if sources and 0 < len(targets) <= len(sources) and sources[0] != targets[0]:
+            below = grid[row + 1 : row + 1000, :]
+            names_nodes = np.isin([headings[sources[0]], headings[targets[0]]], below.written[below.is_text]).any()
+            if not (names_nodes or grid[[row], :].is_number.any()):
+                return row
+    return None
+
+
+def _has_header(top: Grid) -> bool:
+    """Text above a column of numbers is a header, whatever it says. So is the 0, 1, 2 that pandas writes."""
+    if top.shape[0] == 1:
+        return False
+    first, rest = top[:1, :], top[1:, :]
+    if first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0]):
+        return True
+    if margins.is_numbering(first.numbers[0]) and rest.is_text[:, :2].all():
+        return True
+    return bool(first.is_text[0, :2].all() and (first.is_word[0] & rest.is_number.all(axis=0)).any())
+
+
+def _columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
+    """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
+    used, top = list(range(len(headings))), rows[:1000, :]
+    sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
+    if sources and targets and sources[0] != targets[0]:
+        ends = [sources[0], targets[0]]
+        others = [column for column in used if column not in ends and top.is_number[:, column].any()]
+        named = [column for column in _headed(headings, _WEIGHTS) if column not in ends]
+        if len(named) > 1:
+            checks.notify(f"The weights are {headings[named[0]]!r}. To use {headings[named[1]]!r}, put it first.")
+        row_names = [0] if margins.is_numbering(rows.numbers[:, 0]) else []
+        bookkeeping = [column for column in _headed(headings, _BOOKKEEPING) if headings[column] or column < max(ends)]
+        used = ends + (named[:1] or [column for column in others if column not in bookkeeping + row_names])
+    elif len(used) > 2 and margins.is_rising(rows.numbers[:, 0]):
+        headed = any(headings) and _words(headings[0]) & _ROW_NAMES
+        used = used[1:] if headed or len(used) == 4 or top.is_word[:, 2].all() else used
+    if len(used) not in (2, 3):
+        found = f" ({listing([headings[column] for column in used])})" * any(headings)
+        raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {len(used)}{found}.")
+    return [headings[column] for column in used], rows if used == list(range(len(headings))) else rows[:, used]
+
+
+def _refuse_numbered_rows(headings: list[str], rows: Grid) -> None:
+    """A first column that counts up, beside columns of few states, is more likely to number the rows."""
+    if len(rows.lines) < 4 or not (np.diff(rows.numbers[:, 0]) == 1).all():
+        return
+    if 1 < len(rows[:, 1:].states()[1]) <= len(rows.lines) / 2 or (any(headings) and rows.shape[1] == 2):
+        column = f"pass column={headings[1]!r}" if headings[1] else "add a header and pass column="
+        remedy = f"For an observed sequence, {column}" if rows.shape[1] == 2 else "If not, head them id,from,to"
         raise ValueError(
-            f"it is declared undirected, but {(conflict > 0).sum() // 2:,} edge(s) have a different weight each way."
+            f'its first column could hold row numbers or the starts of edges. For edges, pass kind="edges". {remedy}.'
         )
-    return listed + listed.T - mirrored
 
 
-def is_headed(grid: Grid) -> bool:
-    """Whether the first row has the usual words for the two ends of an edge."""
-    sources, targets = _headed(grid, _SOURCES), _headed(grid, _TARGETS)
-    return bool(sources and targets and sources[0] != targets[0])
+def _doubt_first_line(rows: Grid, ends: np.ndarray, names: list[Any]) -> None:
+    first = rows.row(0)
+    if isinstance(names[0], str) and len(ends) > 2 and not np.isin(ends[0], ends[1:]).any():
+        checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it is a header, write from,to.")
+    elif len(ends) > 4 and rows.numbers[0, 1] == len(ends) - 1 and 0 <= rows.numbers[0, 0] - len(names) + 1 <= 1:
+        checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it gives the sizes, remove it.")
 
 
-def _headed(grid: Grid, words: set[str]) -> list[int]:
-    return [column for column, cell in enumerate(grid.cells[0]) if _words(cell) & words]
+def _headed(headings: list[str], words: set[str]) -> list[int]:
+    return [column for column, heading in enumerate(headings) if _words(heading) & words]
 
 
 def _words(heading: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", heading.lower())) or {""}
-
-
-def _used_columns(grid: Grid) -> Grid:
-    """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
-    used = np.flatnonzero((grid.cells != "").any(axis=0)).tolist()
-    if is_headed(grid):
-        ends, weights = _headed(grid, _SOURCES)[:1] + _headed(grid, _TARGETS)[:1], _headed(grid, _WEIGHTS)
-        others = set(used) - {*ends, *_headed(grid, _BOOKKEEPING)}
-        used = ends + (weights if len(weights) == 1 else sorted(others))
-    return grid if used == list(range(grid.shape[1])) else grid[:, used]
-
-
-def _has_header(grid: Grid) -> bool:
-    """A row of text above a column of numbers is a header, whatever it says."""
-    text = grid.is_text
-    return bool(grid.shape[0] > 1 and text[0, :2].all() and (text[0] & ~text[1:].any(axis=0)).any()) or is_headed(grid)
+    """The words of a heading such as from_state or FromState."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
+    return set(re.findall(r"[^\W_]+", parted.lower())) or {""}

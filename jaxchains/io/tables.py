@@ -1,89 +1,225 @@
-"""A square table, with or without a header and a column of labels."""
+"""A square table, with or without a header, a column of labels and totals."""
 
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from jaxchains import checks
-from jaxchains.finite.matrices import BY_POSITION, column_order
-from jaxchains.io.cells import Grid, as_labels
+from jaxchains.finite.matrices import BY_POSITION, column_order, spelling
+from jaxchains.io import margins
+from jaxchains.io.grid import Grid, as_labels
+from jaxchains.io.rounding import ROUNDING, is_stochastic
+
+_LABEL_COLUMNS = 3
+# These head totals, unless the numbers say otherwise: Sum may be summer.
+_PERHAPS_TOTAL = re.compile(r"$|tot|sum|som|all|overall|margin|(ins)?gesamt", re.IGNORECASE)
 
 
-def square(grid: Grid) -> tuple[np.ndarray, list[Any] | None] | None:
-    """The numbers and labels, or None if the grid has not the shape of such a table."""
-    grid = _with_corner(_without_margins(grid))
-    if (layout := _layout(grid)) is None:
-        return None
-    header, labelled = layout
-    body = grid[int(header) :, int(labelled) :]
-    if len(body.lines) > 1 and body.is_text.all(axis=0).any():
-        return None
-    values = body.values(blank=0)
-    if not (header or labelled):
-        return values, None
-    across, down = list(grid.cells[0, int(labelled) :]), list(grid.cells[int(header) :, 0])
-    names = down if labelled else across
-    if "" in names:
-        raise ValueError(f"{'row' if labelled else 'column'} {names.index('') + 1} of the table has no name.")
-    if header and labelled:
-        if (order := column_order(down, across)) is not None:
-            values = values[:, order]
-        elif all(name.isdigit() for name in down) and "" not in across:
-            names = across  # the rows are merely numbered
-        else:
-            if moved := [name for name, above in zip(down, across, strict=True) if name != above and name in across]:
-                raise ValueError(
-                    f"{moved[0]!r} has different places among the rows and the columns, whose names differ."
-                )
-            checks.notify(BY_POSITION)
-    return values, as_labels(names)
+@dataclass
+class Table:
+    """Numbers, with the names of their rows and columns where the file has them."""
+
+    values: np.ndarray
+    down: list[str] | None
+    across: list[str] | None
+    lines: np.ndarray
+    # Held back until it is settled that the file is a table.
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[Any] | None:
+        names = self.down or self.across
+        return None if names is None else as_labels(names)
+
+    def keep(self, rows: Any, columns: Any) -> None:
+        self.values, self.lines = self.values[rows][:, columns], self.lines[rows]
+        self.down = self.down and list(np.array(self.down, object)[rows])
+        self.across = self.across and list(np.array(self.across, object)[columns])
+
+
+def square(grid: Grid) -> Table:
+    """The table that a grid holds, with its columns in the order of its rows."""
+    table = _split(_from_header(grid))
+    _drop_totals(table)
+    for kind, names in (("row", table.down), ("column", table.across)):
+        if names and "" in names:
+            where = f"line {table.lines[names.index('')]}" if kind == "row" else f"column {names.index('') + 1}"
+            raise ValueError(f"{where} of the table has numbers and no name.")
+    if not (table.down and table.across and _match_by_name(table, table.down, table.across)):
+        _match_by_position(table)
+    _absorb_further_columns(table)
+    return table
 
 
 def names_its_states_twice(grid: Grid) -> bool:
-    """Whether the first row and the first column list the same distinct names."""
-    across, down = list(grid.cells[0, 1:]), list(grid.cells[1:, 0])
-    return 1 < len(across) == len(down) == len(set(down)) and set(across) == set(down)
+    """Whether some header names states that a column of labels names too."""
+    return _named_header(grid.without_blank_columns()) is not None
 
 
-def _layout(grid: Grid) -> tuple[bool, bool] | None:
+def _named_header(grid: Grid) -> int | None:
+    """The row that shares most names with a column below and to the left of it, if it shares two."""
+    top = grid[: grid.shape[1] + margins.DEEPEST_HEADER, :]
+    labels = [list(map(spelling, top.column(column))) for column in range(min(_LABEL_COLUMNS, top.shape[1] - 1))]
+    best, header = 1, None
+    for row in range(min(margins.DEEPEST_HEADER, top.shape[0] - 1)):
+        line = top[[row], :]
+        for column, down in enumerate(labels):
+            # Numbers are names only in the first row, beside a corner that is not one.
+            numbered = row == 0 and not line.is_number[0, column] and _are_numbered_alike(grid[:, column:])
+            names = line.cells[0, column + 1 :][(~line.is_blank if numbered else line.is_text)[0, column + 1 :]]
+            if (shared := len(set(map(spelling, names)) & set(down[row + 1 :]))) > best:
+                best, header = shared, row
+    return header
+
+
+def _are_numbered_alike(grid: Grid) -> bool:
+    if grid.shape[0] > grid.shape[1] + 1:
+        return False
+    down = [name for name in grid.column(0)[1:] if not _PERHAPS_TOTAL.match(name)]
+    return column_order(down, grid.row(0)[1:]) is not None and not is_stochastic(np.nan_to_num(grid.numbers))
+
+
+def _from_header(grid: Grid) -> Grid:
+    """From the header down, if there is one, and without blank columns or a total one."""
+    if grid.shape[0] == grid.shape[1] and not grid.is_word.any() and not grid.spaced:
+        return grid  # a blank column that makes the table square holds zeros
+    grid = grid.without_blank_columns()
+    if (header := _named_header(grid)) is None:
+        top = grid[: margins.DEEPEST_HEADER, :]
+        figures = (top.is_number | top.is_dash).any(axis=1)
+        header = max(range(figures.argmax()), key=lambda row: (len(set(top.row(row)) - {""}), row), default=0)
+    grid = grid[header:, :].without_blank_columns()
+    if grid.shape[0] == grid.shape[1] and grid.is_blank[0, -1] and not grid.is_blank[0, 0]:
+        shifted = grid.with_corner()
+        grid = shifted if grid.is_word[0, 1:-1].any() or _are_numbered_alike(shifted) else grid
+    return grid[:, :-1] if grid.shape[1] > 1 and margins.TOTAL.fullmatch(grid.row(0)[-1]) else grid
+
+
+def _split(grid: Grid) -> Table:
+    """Tell the header and the labels from the numbers."""
+    while grid.shape[1] > 2 and _stands_before_labels(grid):
+        grid = grid[:, 1:]
+    header, labelled = _layout(grid)
+    across = grid.row(0)[labelled:] if header else None
+    rows = _without_subtitles(grid[1:, :], across, labelled) if across else grid
+    body = rows[:, int(labelled) :]
+    if grid.spaced and (short := body.is_blank.any(axis=1)).any():
+        raise ValueError(
+            f"line {body.lines[short.argmax()]} has fewer cells than another, and spaces do not show which are "
+            "missing. Write each zero and quote labels of several words, or separate the cells with commas."
+        )
+    return Table(body.values(blank=0, dash=0), rows.column(0) if labelled else None, across, body.lines)
+
+
+def _stands_before_labels(grid: Grid) -> bool:
+    """Whether the first column holds row numbers, a caption or codes, and the labels come after it."""
+    first, second = grid[1:, :1], grid[1:, 1:2]
+    if not (2 * second.is_word.sum() > (~second.is_blank).sum() or _are_numbered_alike(grid[:, 1:])):
+        return False
+    if first.is_number.any():
+        return margins.is_rising(first.numbers[first.is_number]) and not _are_numbered_alike(grid)
+    return grid.shape[1] > grid.shape[0] and column_order(second.column(0), grid.row(0)[2:]) is not None
+
+
+def _layout(grid: Grid) -> tuple[bool, bool]:
     """Whether there is a header, and whether there is a column of labels."""
-    (rows, columns), text = grid.shape, grid.is_text
-    if min(rows, columns) == 1 and text.any():
-        return None
-    if rows == columns + 1:
-        return (True, False) if _are_names(grid[:1, :]) else None
-    if columns == rows + 1:
-        return (False, True) if _are_names(grid[:, :1]) else None
-    if rows != columns:
-        return None
-    numbered = names_its_states_twice(grid) and np.isnan(grid.numbers[0, 0]) and not _sums_to_one(grid)
-    named = rows > 1 and bool(numbered or text[0, 1:].all() or text[1:, 0].all())
-    return named, named
+    rows, columns = grid.shape
+    if min(rows, columns) == 1:
+        return False, False
+    if not grid.is_number[0, 0] and min(rows, columns) > 2 and _are_numbered_alike(grid):
+        return True, True
+    top, left = grid[:1, 1:], grid[1:, :1]
+    header, labelled = (bool(line.is_word.any() and not line.is_fraction.any()) for line in (top, left))
+    blank_corner = bool(grid.is_blank[0, 0])
+    if header:
+        return True, labelled or blank_corner or (columns >= rows and margins.is_rising(left.numbers[:, 0]))
+    if labelled:
+        return blank_corner or (columns <= rows and margins.is_rising(top.numbers[0])), True
+    if rows == columns + 1 and margins.is_rising(grid.numbers[0]):
+        return True, False
+    return False, columns == rows + 1 and margins.is_rising(grid.numbers[:, 0])
 
 
-def _with_corner(grid: Grid) -> Grid:
-    """With a blank cell above the labels, where the header has none, as R writes it."""
-    if grid.shape[0] != grid.shape[1] or grid.cells[0, -1] or not grid.cells[0, 0]:
-        return grid
-    shifted = Grid(grid.cells.copy(), grid.numbers.copy(), grid.lines)
-    shifted.cells[0], shifted.numbers[0] = np.roll(grid.cells[0], 1), np.roll(grid.numbers[0], 1)
-    is_header = grid.is_text[0, :-1].all() or (names_its_states_twice(shifted) and not _sums_to_one(grid))
-    return shifted if is_header else grid
+def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
+    """Less the rows with no figures, such as units. One with only a label may be a state that was never left."""
+    keep = (rows.is_number | rows.is_dash).any(axis=1)
+    if labelled:
+        down, known = rows.column(0), set(map(spelling, across))
+        named = np.array([spelling(name) in known for name in down])
+        keep |= named if named[keep].all() or len(down) > len(across) else ~rows.is_blank[:, 0]
+    # Words further down, or among the last figures, are a fault to report.
+    keep |= np.logical_or.accumulate(keep) & rows.is_word[:, int(labelled) :].any(axis=1)
+    if not keep.any():
+        raise ValueError("it has a header and no numbers under it.")
+    return rows if keep.all() else rows[keep, :]
 
 
-def _without_margins(grid: Grid) -> Grid:
-    """Less its blank columns. One that makes the table square holds zeros, and stays."""
-    filled = np.flatnonzero((grid.cells != "").any(axis=0))
-    if grid.shape[0] == grid.shape[1] and not grid.is_text.any():
-        return grid
-    return grid[:, filled]
+def _drop_totals(table: Table) -> None:
+    """Drop a last row or column that adds up the others, unless it could be a state."""
+    values, (rows, columns) = table.values, table.values.shape
+    if min(rows, columns) < 2 or (columns >= rows and is_stochastic(values)):
+        return
+    row = rows > 2 and _adds_up(values[:, :-1].T)
+    column = columns > 2 and _adds_up(values[:-1] if row else values)
+    names = table.across or table.down
+    if row and column and not (names and _PERHAPS_TOTAL.match(names[-1])):
+        table.notices.append("The last row and column add up the others. If they are not a state, head them Total.")
+    elif row and column:
+        table.keep(slice(-1), slice(-1))
+    elif (row and rows > columns) or (column and columns > rows):
+        table.notices.append(f"The last {'row' if row else 'column'} adds up the others, and is left out as totals.")
+        table.keep(slice(rows - row), slice(columns - column))
 
 
-def _sums_to_one(grid: Grid) -> bool:
-    return bool((abs(np.nansum(grid.numbers, axis=1) - 1) < 0.02).all())
+def _adds_up(values: np.ndarray) -> bool:
+    totals, sums = values[:, -1], values[:, :-1].sum(axis=1)
+    rounded = (values % 1).any() or (totals == 100).all()
+    return bool(totals.any() and (abs(sums - totals) <= ROUNDING * rounded * totals).all())
 
 
-def _are_names(line: Grid) -> bool:
-    """Whether a first row or column names the states: it has text, or whole numbers in rising order."""
-    numbers = line.numbers.ravel()
-    return bool(line.is_text.any() or ((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all()))
+def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
+    if (order := column_order(down, across)) is None:
+        return False
+    table.keep(slice(None), order + sorted(set(range(len(across))) - set(order)))
+    return True
+
+
+def _match_by_position(table: Table) -> None:
+    (rows, columns), down, across = table.values.shape, table.down, table.across
+    if rows != columns and not (across and 1 < rows == columns - 1 and is_stochastic(table.values)):
+        raise ValueError(_why_not_square(table))
+    if not (down and across):
+        return
+    if all(name.isdigit() for name in down) and margins.is_numbering(np.array(down, float)):
+        table.down = None  # the rows are merely numbered
+        return
+    known = set(map(spelling, across))
+    differing = [(name, above) for name, above in zip(down, across, strict=False) if spelling(name) != spelling(above)]
+    if moved := [name for name, _ in differing if spelling(name) in known]:
+        raise ValueError(f"{moved[0]!r} has different places among the rows and the columns, whose names differ.")
+    if differing:
+        table.notices.append(f"{BY_POSITION} So the column {differing[0][1]!r} is the state {differing[0][0]!r}.")
+
+
+def _why_not_square(table: Table) -> str:
+    (rows, columns), known = table.values.shape, set(map(spelling, table.across or []))
+    names = list(map(spelling, table.down or []))
+    if table.down and rows > columns and known <= set(names):
+        row = next((row for row, name in enumerate(names) if name not in known or name in names[:row]), None)
+        if known and row is not None:
+            return f"line {table.lines[row]}, {table.down[row]!r}, is a row with no column of its own."
+    return (
+        f"its {rows:,} rows of {columns:,} numbers, from line {table.lines[0]}, are neither a square table nor a list "
+        "of edges (from, to, weight). For an observed sequence, pass column=."
+    )
+
+
+def _absorb_further_columns(table: Table) -> None:
+    rows, columns = table.values.shape
+    if table.across and columns > rows:
+        further = table.across[rows:]
+        # Each stays put with a whole row's weight, whether that is 1 or 100.
+        table.values = np.vstack([table.values, np.eye(columns)[rows:] * table.values.sum(axis=1).max()])
+        table.down = table.down and table.down + further
+        table.notices.append(f"Taken as absorbing, having a column and no row: {', '.join(map(repr, further))}.")

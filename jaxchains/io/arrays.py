@@ -1,0 +1,56 @@
+"""Files that declare an array's shape: Matrix Market and NumPy's .npy."""
+
+import io
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from jaxchains.finite.matrices import Matrix
+from jaxchains.io.grid import EXACT_INTEGERS, Grid, require_size
+
+MOST_STATES = 10**8
+_MOST_UNMENTIONED = 10**6
+
+
+def is_matrix_market(text: str) -> bool:
+    return text[:1000].lstrip().lower().startswith("%%matrixmarket")
+
+
+def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
+    """The matrix, whether it is only a pattern, and whether it is declared symmetric."""
+    from scipy.io import mminfo, mmread
+
+    data = text.strip().encode() + b"\n"
+    rows, columns, stored, _, field, symmetry = mminfo(io.BytesIO(data))
+    # Checked before any memory is set aside for what the header declares.
+    if max(rows, columns) > min(MOST_STATES, 2 * stored + _MOST_UNMENTIONED) or stored > 2 * len(data):
+        raise ValueError(
+            f"it declares {rows:,} x {columns:,} with {stored:,} entries, in {len(data):,} bytes. The limit is "
+            f"{MOST_STATES:,} states, of which {_MOST_UNMENTIONED:,} may have no entry."
+        )
+    if field == "complex":
+        raise ValueError("its entries are complex numbers.")
+    return mmread(io.BytesIO(data), spmatrix=False), field == "pattern", symmetry == "symmetric"
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """An array of one or two axes. It is mapped, so a header that declares more than there is costs nothing."""
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, TokenError) as error:
+        raise ValueError(f"it is not a .npy array of numbers or text, with as many as it declares ({error}).") from None
+    if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufUS":
+        raise ValueError(
+            f"it holds {array.dtype} of shape {array.shape}, not a matrix, a list of edges or a sequence of states."
+        )
+    require_size(len(array), array.size // len(array))
+    return np.array(array).reshape(len(array), -1)
+
+
+def as_grid(array: np.ndarray) -> Grid:
+    if array.dtype.kind in "US" or (abs(numbers := array.astype(float)) >= EXACT_INTEGERS).any():
+        return Grid.of_text(array.astype(str).astype(object)).without_blank_rows()
+    written = np.empty(array.shape, object)
+    written[np.isnan(numbers)] = "NaN"
+    return Grid(written, numbers, np.arange(1, len(array) + 1))

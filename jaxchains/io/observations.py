@@ -1,0 +1,92 @@
+"""An observed sequence of states."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.finite.matrices import Matrix, spelling
+from jaxchains.finite.sequences import counts_of_pairs
+from jaxchains.io import margins
+from jaxchains.io.grid import Grid
+
+_MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "?"]
+_SUBJECT = re.compile(r"(.*[ ._])?(id|subject|patient|person|individual|customer|user|session|run|chain|ptnum)")
+
+
+def fits(grid: Grid) -> bool:
+    """Whether the grid is one row or column, which cannot be a table."""
+    return min(grid.shape) == 1 and max(grid.shape) > 3
+
+
+def from_line(grid: Grid) -> tuple[Matrix, list[Any]]:
+    """The transition counts and states of a grid's only row or column."""
+    if grid.shape[0] == 1:
+        grid = Grid(grid.written.T, grid.numbers.T, np.arange(grid.shape[1]))
+    if grid.is_fraction.any():
+        raise ValueError("it is one row or column of fractions. If they are states, head them and pass column=.")
+    first = grid.row(0)[0]
+    if not grid.is_number[0, 0] and not (grid.written[1:] == first).any():
+        checks.notify(f"Read as an observed sequence under the heading {first!r}. If that is a state, add a heading.")
+        return _transitions(grid[1:, :])
+    checks.notify("Read as an observed sequence with no heading. If it has one, pass column=.")
+    return _transitions(grid)
+
+
+def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[Any]]:
+    """The transition counts and states under a heading, counted apart for each value in the column `by`."""
+    top = grid[: margins.DEEPEST_HEADER, :].cells
+    header = next((row for row, cells in enumerate(top) if spelling(column) in map(spelling, cells)), 0)
+    grid = margins.aligned(grid[header:, :].without_blank_columns())
+    headings, rows = grid.row(0), grid[1:, :]
+    position = _position(headings, column)
+    if not rows.shape[0]:
+        raise ValueError(f"it has nothing under the heading {column!r}.")
+    if by is not None:
+        return _transitions(rows[:, [position]], rows[:, [_position(headings, by)]].states()[0][:, 0])
+    for other, heading in enumerate(headings):
+        if other != position and _SUBJECT.fullmatch(spelling(heading)):
+            subjects = len(rows[:, [other]].states()[1])
+            if 1 < subjects < rows.shape[0]:
+                raise ValueError(
+                    f"it could be one sequence, or one for each of the {subjects:,} values of {heading!r}. "
+                    f"Pass by={heading!r}, or remove that column."
+                )
+    return _transitions(rows[:, position : position + 1])
+
+
+def _position(headings: list[str], name: str) -> int:
+    for key in (str, spelling):
+        if len(found := [index for index, heading in enumerate(headings) if key(heading) == key(name)]) == 1:
+            return found[0]
+    if found:
+        raise ValueError(f"it has {len(found)} columns headed {name!r}.")
+    raise ValueError(f"it has no column {name!r}. Its first row is {listing(headings, 12)}.")
+
+
+def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matrix, list[Any]]:
+    """A missing value or a blank line is a gap in the record, across which nothing is counted."""
+    import pandas as pd
+
+    known = column.is_number[:, 0]
+    known[~known] = ~pd.Index(column.written[~known, 0], object).isin(_MISSING)
+    if known.sum() < 2:
+        raise ValueError("it holds no transition: one needs two states in a row.")
+    states = np.full(len(known), -1)
+    codes, labels = (column if known.all() else column[known, :]).states()
+    states[known] = codes[:, 0]
+    if subjects is None:
+        lines, joined = column.lines, np.diff(column.lines) == 1
+    else:
+        order = np.argsort(subjects, kind="stable")
+        states, lines, joined = states[order], column.lines[order], np.diff(subjects[order]) == 0
+    paired = joined & (states[:-1] >= 0) & (states[1:] >= 0)
+    if not paired.any():
+        raise ValueError("it holds no transition: one needs two states in a row, with no blank line between.")
+    if (lost := ~paired if subjects is None else joined & ~paired).any():
+        checks.notify(
+            f"No transition is counted across blank or missing values, the first near line {lines[lost.argmax()]}."
+        )
+    return counts_of_pairs(states[:-1][paired], states[1:][paired], np.ones(paired.sum()), len(labels)), labels
