@@ -42,7 +42,7 @@ def table(path: Path) -> Row:
     rows = np.random.default_rng(0).dirichlet(np.ones(2000), 2000).tolist()
     lines = [",".join([name, *map(repr, row)]) for name, row in zip(names, rows, strict=True)]
     path.write_text("\n".join([",".join(["", *names]), *lines]))
-    return race("2,000 x 2,000 table", path, lambda: pd.read_csv(path, index_col=0, float_precision="round_trip"))
+    return race("2,000 x 2,000 table", path, lambda: pd.read_csv(path, index_col=0))
 
 
 def sequence(path: Path) -> Row:

@@ -1,18 +1,23 @@
 """`read_chain`."""
 
 import gzip
+import io
+import re
 import warnings
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.finite.matrices import as_dense
+from jaxchains.io import cells, workbooks
 from tests.support import WEATHER, public, random_matrix
 
 PATH = [[0, 1, 0], [0.5, 0, 0.5], [0, 1, 0]]
@@ -54,10 +59,246 @@ def read(tmp_path_factory):
         ("id,Weight,To,From\n1,9,a,a\n2,1,b,a\n3,2,a,b\n4,2,b,b", ["a", "b"]),
         ("Rain in May,,,\n\n,dry,,wet\ndry,0.9,,0.1\nwet,0.5,,0.5", ["dry", "wet"]),
         ("%%MatrixMarket matrix array real general\n2 2\n0.9\n0.5\n0.1\n0.5\n", [0, 1]),
+        ("sep=;\r;DRY ;Wet\rdry;90 %;10 %\rwet;50 %;50 %", ["dry", "wet"]),
+        ("\tdry\twet\ndry\t0,9\t0,1\nwet\t0,5\t0,5", ["dry", "wet"]),
+        (',dry,wet\ndry,"0,9","0,1"\nwet,"0,5","0,5"', ["dry", "wet"]),
+        (",hiver,e\u0301te\u0301\nété,0.1,0.9\nhiver,0.5,0.5", ["été", "hiver"]),
+        ("Rain\nin May\nby day\nat sea\n0.9,0.1\n0.5,0.5", [0, 1]),
+        ("Year,2020\n,To,\nFrom,dry,wet\n,(%),(%)\ndry,90,10\nwet,50,50", ["dry", "wet"]),
+        (",,To,\n,,dry,wet\nFrom,dry,0.9,0.1\n,wet,0.5,0.5", ["dry", "wet"]),
+        ("to,dry,wet\nfrom,,\ndry,0.9,0.1\nwet,0.5,0.5", ["dry", "wet"]),
+        ("to dry wet\nfrom\ndry 0.9 0.1\nwet 0.5 0.5", ["dry", "wet"]),
+        ('"","state","dry","wet"\n"1","dry",0.9,0.1\n"2","wet",0.5,0.5', ["dry", "wet"]),
+        ('"","V1","V2"\n"1",0.9,0.1\n"2",0.5,0.5', ["V1", "V2"]),
+        ('"1" "2"\n"1" 0.9 0.1\n"2" 0.5 0.5', [1, 2]),
+        (",state,5,7\n0,5,0.9,0.1\n1,7,0.5,0.5", [5, 7]),
+        ("code,name,D,W\nD,dry,0.9,0.1\nW,wet,0.5,0.5", ["D", "W"]),
+        (",dry,wet,Total\ndry,90%,10%,100%\nwet,50%,50%,100%", ["dry", "wet"]),
+        ("Row Labels,dry,wet,Grand Total\ndry,9,1,10\nwet,2,2,4\nGrand Total,11,3,14", ["dry", "wet"]),
+        ("from,1,2,All\n1,9,1,10\n2,2,2,4\nAll,11,3,14", [1, 2]),
+        (";Sum;Win;Summe\nSum;9;1;10\nWin;2;2;4\nSumme;11;3;14", ["Sum", "Win"]),
+        (",+,-\n+,0.9,0.1\n-,0.5,0.5", ["+", "-"]),
+        (",source,target\nsource,9,1\ntarget,2,2", ["source", "target"]),
+        ("from,to,n\na,a,9\na,b,1\nb,a,2\nb,b,2\nTotal,,14", ["a", "b"]),
+        (",FromState,ToState,count\n0,1,1,9\n1,1,2,1\n2,2,1,2\n3,2,2,2", [1, 2]),
+        ('"","Var1","Var2","Freq"\n"1","a","a",9\n"2","b","a",2\n"3","a","b",1\n"4","b","b",2', ["a", "b"]),
+        (",,0\na,a,9\na,b,1\nb,a,2\nb,b,2", ["a", "b"]),
+        (" a b\na 9 1\nb 2 2", ["a", "b"]),
+        ("none,1\n0.9,0.1\n0.5,0.5", ["none", "1"]),
+        ("from,to,n\nA: x,A: x,9\nA: x,B: y,1\nB: y,A: x,2\nB: y,B: y,2", ["A: x", "B: y"]),
+        ("1 a a 9\n2 a b 1\n3 b a 2\n4 b b 2", ["a", "b"]),
+        ("from;to;p\na;a;90%\na;b;10%\nb;a;0,5\nb;b;0,5", ["a", "b"]),
+        ("0.0e+00 0.0e+00 9\n0.0e+00 1.0e+00 1\n1.0e+00 0.0e+00 2\n1.0e+00 1.0e+00 2", [0, 1]),
     ],
 )
 def test_ways_to_write_one_matrix(read, content, labels):
     assert read(content) == (WEATHER, labels, "")
+
+
+@pytest.mark.parametrize(
+    ("content", "notice"),
+    [
+        (",a,b\na,0.9,0.1\nb,0.5,0.5\n\nSource: Smith, 2001\n* rounded", "line 5, 'Source: Smith 2001'; line 6"),
+        ("The weather in May 2020\na b\na 0.9 0.1\nb 0.5 0.5\nFrom the met office", "line 1, 'The weather"),
+        ("Exported:,2020-05-01\nfrom,to,n\na,a,9\na,b,1\nb,a,1\nb,b,1\nAll figures in days", "line 1.*line 7"),
+        (",A.,B.\na,0.9,0.1\nb,0.5,0.5", "column 'A.' is the state 'a'"),
+        (",a,b,Zusammen\na,9,1,10\nb,2,2,4", "last column adds up"),
+        (",a,b,\na,0.9,0.1,1\nb,0.5,0.5,1", "last column adds up"),
+        ("a,b\n.9,.1\n.5,.5\n1.4,.6", "last row adds up"),
+        ("father,son,sons\na,a,9\na,b,1\nb,a,2\nb,b,2", "'sons' is taken as the weights"),
+        ('"from" "to" "n"\n"1" "a" "a" 9\n"2" "a" "b" 1\n"3" "b" "a" 1\n"4" "b" "b" 1', "row numbers"),
+        ("from,to,n,p\na,a,9,.9\na,b,1,.1\nb,a,1,.5\nb,b,1,.5", "weights are 'n'"),
+    ],
+)
+def test_what_is_left_out_or_assumed_is_noticed(read, content, notice):
+    matrix, labels, notices = read(content)
+    assert (matrix, labels) == (WEATHER, ["a", "b"]) and re.search(notice, notices)
+
+
+@pytest.mark.parametrize("zero", ["", "-", "\N{EN DASH}", ".", "0%"])
+def test_blanks_and_dashes_are_zeros(read, zero):
+    assert read(",a,b,c\na,_,1,_\nb,.5,_,.5\nc,_,1,_".replace("_", zero))[0] == PATH
+    assert read("_;1;_\n0,5;_;0,5\n_;1;_".replace("_", zero))[0] == PATH
+    assert read("from,to,n\na,a,_\na,b,1\nb,a,2\nb,c,2\nc,b,1".replace("_", zero))[0] == PATH
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b,D\na,0.5,0.25,0.25\nb,0.25,0.25,0.5",
+        ",D,b,a\na,25,25,50\nb,50,25,25",
+        ",a,b,D\na,2,1,1\nb,3,3,6",
+        "a,b,D\n0.5,0.25,0.25\n0.25,0.25,0.5",
+        ",A1,B1,D\na,50%,25%,25%\nb,25%,25%,50%",
+    ],
+)
+def test_a_column_with_no_row_absorbs(read, content):
+    matrix, labels, notice = read(content)
+    assert (matrix, labels) == ([[0.5, 0.25, 0.25], [0.25, 0.25, 0.5], [0, 0, 1]], ["a", "b", "D"])
+    assert "no row: 'D'" in notice
+
+
+@pytest.mark.parametrize("content", ["1;5;;\n2;;;1\n3;7;;", "a,1,,\nb,,,1\nc,1,,", "1\t\t\n\t\t1\n1\t\t"])
+def test_a_blank_column_may_be_a_state(read, content):
+    assert read(content, kind="counts")[0] == [[1, 0, 0], [0, 0, 1], [1, 0, 0]]
+
+
+def test_a_state_that_looks_like_totals_is_kept(read):
+    assert read(",a,b,Sum\na,.25,.25,.5\nb,.25,.25,.5\nSum,.5,.5,0")[1:] == (["a", "b", "Sum"], "")
+    assert read(",a,b,D\na,.3,.2,.5\nb,.1,.4,.5")[1] == ["a", "b", "D"]
+    assert "head them Total" in read(",a,b,c\na,1,1,2\nb,1,1,2\nc,2,2,4")[2]
+
+
+@pytest.mark.parametrize("last", ["b,0,0", "b,,", "b,-,-", "b"])
+def test_a_row_of_zeros_must_be_declared_absorbing(read, last):
+    with pytest.raises(ValueError, match=r"absorbing=\['b'\]"):
+        read(f",a,b\na,0.9,0.1\n{last}")
+    assert read(f",a,b\na,0.9,0.1\n{last}", absorbing="b") == ([[0.9, 0.1], [0, 1]], ["a", "b"], "")
+
+
+def test_rows_win_when_columns_fit_too(read):
+    assert read("0.2,0.8,0\n0,0.2,0.8\n0.8,0,0.2")[0][0] == [0.2, 0.8, 0]
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_a_table_in_any_dress_is_the_same_chain(read, data):
+    def choose(*options):
+        return data.draw(st.sampled_from(options))
+
+    states = choose(2, 3, 4, 7)
+    rng = np.random.default_rng(choose(*range(20)))
+    counts = rng.multinomial(1000, rng.dirichlet(np.full(states, 0.4), states))
+    names = choose(list("abcdefg"), list(range(1, 8)), ["0", "1-5", "6+", "très sec", "NA", "x y", "Total loss"])[
+        :states
+    ]
+    separator, scale, zero = choose(*",;\t"), choose(1, 10, 1000), choose("0", "", "-")
+    suffix, point = choose("", "%") if scale == 10 else "", choose(".", "." if separator == "," else ",")
+
+    def figure(count):
+        return f"{count / scale:g}{suffix}".replace(".", point) if count else zero
+
+    order = rng.permutation(states) if choose(False, True) else np.arange(states)
+    rows = [[choose("", "From/to"), *(names[column] for column in order)]]
+    rows += [[name, *map(figure, row[order])] for name, row in zip(names, counts, strict=True)]
+    if choose(False, True):
+        rows = [[*row, figure(1000) if index else "Total"] for index, row in enumerate(rows)]
+    if choose(False, True):
+        rows = [[index or "", *row] for index, row in enumerate(rows)]
+    if choose(False, True):
+        rows += [["Total", *[""] * (len(rows[0]) - states - 1), *map(figure, counts.sum(axis=0))]]
+    rows = choose([], [["Table 1"], []], [["Source: us"]]) + rows + choose([], [[], ["Rounded."]], [["Note: 5 days"]])
+    margin = choose([], [""])
+    text = choose("\n", "\r\n").join(separator.join(map(str, margin + row + margin)) for row in rows)
+    matrix, labels, _ = read(choose("", "\ufeff") + text)
+    assert labels == names, text
+    np.testing.assert_allclose(matrix, counts / 1000, atol=1e-13)
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        page = book.create_sheet(name)
+        for row in rows:
+            page.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_workbook(read):
+    rain = [["Rain in May"], [], [None, None, 1, 2], [None, 1, 0.9, 0.1], [None, 2, "50%", 0.5]]
+    assert read(workbook(rain=rain), "book.XLSX") == (WEATHER, [1, 2], "")
+    both = workbook(rain=rain, log=[["sky"], ["a"], ["b"], ["a"]])
+    assert "'log'), pass sheet=" in read(both, "book.xlsx")[2]
+    assert read(both, "book.xlsx", sheet="log", column="sky") == ([[0, 1], [1, 0]], ["a", "b"], "")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (workbook(one=[[], [9, "=10-A2"], [1, 1]]), {"kind": "counts"}, "line 2 has '=10-A2'"),
+        (workbook(one=[[1]]), {"sheet": "two"}, "no sheet 'two'.*'one'"),
+        (workbook(), {}, "no data"),
+        (workbook(one=[[1]])[:-100], {}, "not a whole .xlsx"),
+    ],
+    ids=["formula", "sheet", "empty", "cut"],
+)
+def test_a_workbook_that_is_wrong_names_the_cause(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, "book.xlsx", **options)
+
+
+def test_a_workbook_may_not_declare_any_size(read):
+    file = io.BytesIO(workbook(one=[[1]]))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("more", "")
+        archive.getinfo("more").file_size = workbooks.MOST_BYTES
+    with pytest.raises(ValueError, match=r"declares.*limit"):
+        read(file.getvalue(), "book.xlsx")
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def test_a_numpy_array(read):
+    assert read(npy(np.asfortranarray(WEATHER)), "a.npy") == (WEATHER, [0, 1], "")
+    assert read(npy(np.array(PATH) > 0), "a.npy")[0] == PATH
+    assert read(npy([[5, 6], [6, 7], [6, 5], [7, 6]]), "a.npy")[:2] == (PATH, [5, 6, 7])
+    assert read(npy([5, 6, 7, 6, 5]), "a.npy")[:2] == (PATH, [5, 6, 7])
+    assert read(npy(list("abcba")), "a.npy")[:2] == (PATH, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (npy(np.ones((2, 2, 2))), "shape"),
+        (npy(np.array([{}])), "numbers or text"),
+        (npy([[np.nan, 1], [1, 0]]), "row 0, column 0 is nan"),
+        (npy([0.1, 0.2, 0.3, 0.4]), "fractions"),
+        (npy(WEATHER).replace(b"(2, 2), }" + b" " * 10, b"(999999, 999999), }"), "declares"),
+        (b"0.9,0.1\n0.5,0.5", "not a .npy"),
+    ],
+    ids=["axes", "objects", "nan", "vector", "huge", "text"],
+)
+def test_an_array_that_is_wrong_names_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("first", "row", "last", "options"),
+    [
+        ("# edges", "{0} {1}", "\n1 2", {}),
+        ("from,to,weight", "n{0},n{1},1e-2{0}", "n1,n2,0.000000000000000000012345", {}),
+        ("", "{0}\t{1}", "01\tx\nx\t1", {}),
+        ("", "{0},{1}", f"{2**60},{2**60 + 1}\n{2**60 + 1},1", {}),
+        ("from;to;n", "{0};{1};{2}", "1;2;\n2;1;0,5\nTotal;;9", {}),
+        ("day,sky", "{2},{0}", "1,\n2,1\n\n3,2", {"column": "sky"}),
+        ("sky", "1.{0}0", "1.1\n1.10", {"column": "sky"}),
+        ("sky,day", "0{0},{2}", "1,7\n01,8", {"column": "sky"}),
+    ],
+)
+def test_a_long_file_is_read_as_a_short_one_is(read, monkeypatch, first, row, last, options):
+    ends = np.random.default_rng(0).integers(1, 4, (60, 2))
+    content = "\n".join([first, *(row.format(*pair, index) for index, pair in enumerate(ends)), last])
+    short = read(content, **options)
+    monkeypatch.setattr(cells, "_SAMPLE_CHARACTERS", 100)
+    assert read(content, **options) == short
+
+
+def test_a_long_table_keeps_every_digit(tmp_path):
+    matrix = random_matrix(300, concentration=0.05)
+    pd.DataFrame(matrix).to_csv(tmp_path / "long.csv", float_format="%.40f")
+    np.testing.assert_allclose(jc.read_chain(tmp_path / "long.csv").matrix, matrix, rtol=1e-14, atol=1e-40)
+
+
+def test_labels_stay_text(read):
+    names = ["=1+1", "<b>x</b>", "$a^$", "007", "1.10", "TRUE", "1-5"]
+    frame = pd.DataFrame(np.eye(7), names, names)
+    assert read(frame.to_csv())[1] == names
+    assert sorted(read(frame.stack().to_csv())[1]) == sorted(names)
 
 
 def test_gzip(read):
@@ -111,6 +352,35 @@ def test_headers_and_other_columns_of_a_list(read):
     assert "taken as an edge" in read("user,friend\na,b\nb,c\nc,a", directed=False)[2]
 
 
+def test_repeated_pairs_are_counted_on_request(read):
+    content = "from,to\n1,1\n1,1\n1,1\n1,2\n2,1"
+    assert 'kind="counts"' in read(content)[2]
+    assert read(content, kind="counts") == ([[0.75, 0.25], [1, 0]], [1, 2], "")
+    assert read("from,to,p\na,a,0.9\na,b,0.1\nb,a,0.2\nb,b,0.2", kind="counts")[0] == WEATHER
+
+
+def test_doubtful_states_are_noticed(read):
+    assert "'A' and 'a'" in read("from,to\na,b\nb,A\nA,a")[2]
+    assert "'#N/A' is taken as a state" in read("from,to\na,b\nb,a\n#N/A,a")[2]
+    assert "If it is a header" in read("0,1,2\n0,1,5\n1,0,1\n1,1,1\n0,0,2")[2]
+    assert "gives the sizes" in read("4 5\n1 2\n2 3\n3 4\n1 4\n1 3")[2]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("a\nb\nc\nb\na", {}),
+        ("a,b,c,b,a", {}),
+        ("sky\na\nb\nc\nb\na", {}),
+        ("Log\nSite:,Alofi\nday,SKY \n1,a\n2,b\n3,c\n4,b\n5,a\nTotal,5\nSource: us", {"column": "sky"}),
+        ('"sky" "wind"\n"1" "a" 5\n"2" "b" 6\n"3" "c" 5\n"4" "b" 6\n"5" "a" 5', {"column": "sky"}),
+        ("id,sky\n1,a\n2,c\n1,b\n2,b\n1,c\n2,a", {"column": "sky", "by": "id"}),
+    ],
+)
+def test_ways_to_write_one_sequence(read, content, options):
+    assert read(content, **options)[:2] == (PATH, ["a", "b", "c"])
+
+
 def test_a_sequence_alone_in_its_file(read):
     assert read("state\n1\n2\n1", column="state")[1] == [1, 2]
     assert read("the sky\nlight rain\nsun\nlight rain", column="the sky")[1] == ["light rain", "sun"]
@@ -140,6 +410,28 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         ("0,2,NA\n2,0,1\n0,1,1\n1,0,1\n1,2,1", {}, "line 1 has 'NA'"),
         ("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 " + "9" * 30, {}, "Cannot read"),
         ("3,1\n0,0", {"kind": "matrix"}, "sums to 4"),
+        ("a b c\na 0.5 0.5\nb 0.2 0.3 0.5\nc     0.5 0.5", {}, "line 2 has fewer cells"),
+        (",a,b\na,9,1\nb,5,5\nmean,7,3", {}, "line 4, 'mean', is a row with no column"),
+        (",a,b\na,9,1\nb,5,5\n,a,b\na,8,2\nb,5,5", {}, "line 4"),
+        (",a,b\na,0.9,0.1\nb,NA,NA", {}, "line 3 has 'NA'"),
+        (",a,b\na,NA,NA\nb,0.5,0.5", {}, "line 2 has 'NA'"),
+        (",b,x\na,0.9,0.1\nb,0.5,0.5", {}, "'b' has different places"),
+        (',a,b\na,"1,200",3\nb,4,5', {}, "line 2 has '1,200'.*decimals or thousands"),
+        ("x,y,z\na,b,0.5\na,c,0.3\nb,a,1\nc,a,1", {}, "row 'a' sums to 0.8"),
+        ("x,y,z\na,b,1\nb,a,?\nb,b,1\na,a,1", {}, r"line 3 has '\?'"),
+        ("x,y,z,t\na,b,1,1\nb,a,1,1\nb,b,1,1\na,a,1,1\na,b,1,2", {}, "2 or 3 columns.*'t'"),
+        ("from,to,weight\na,b,1\nb,a,", {}, "line 3 has ''"),
+        ("a b\nb c\na c\nc d\nb a", {}, "No move out of 'd'.*directed=False"),
+        ("day,state\n1,2\n2,1\n3,1\n4,2", {}, "kind=\"edges\".*column='state'"),
+        ("date,sky\nMay 1,a\nMay 2,b\nMay 3,a", {}, "column="),
+        ("id,sky\n1,a\n1,b\n2,b\n2,a", {"column": "sky"}, "one sequence, or.*by='id'"),
+        ("sky,sky\na,b\nb,a", {"column": "sky"}, "2 columns headed"),
+        ("1,0\n0,1".encode("utf-16"), {}, "not UTF-8.*UTF-16"),
+        ("1", {"name": "old.xls"}, "Save it as"),
+        ("1", {"name": "chain.gz"}, "gzip"),
+        ("1", {"sheet": "one"}, "sheet= is for"),
+        ("1", {"by": "id"}, "needs column="),
+        ("%%MatrixMarket matrix coordinate real general\n99999999 99999999 1\n1 1 1\n", {}, "limit"),
         ("1", {"kind": "graph"}, "kind must be one of"),
         ("a,b\n1,2", {"column": "c"}, "no column 'c'"),
         ("é,b\n1,0\n0,1".encode("latin-1"), {}, "UTF-8"),
@@ -159,6 +451,9 @@ def test_a_file_that_is_wrong_or_ambiguous_names_the_cause(read, content, option
     ("name", "options", "states", "moves"),
     [
         ("chains/jlt.csv", {}, 8, None),
+        ("chains/credit_percent_signs.csv", {}, 8, 57),
+        ("chains/mobility_glass_long.csv", {}, 5, 25),
+        ("chains/msm_ala2_tProb.mtx", {}, 100, 3836),
         ("chains/blanden.csv", {}, 4, 16),
         ("chains/barrier_island_blank_zeros.csv", {}, 9, None),
         ("chains/tm_abs.csv", {"absorbing": "D"}, 8, None),
@@ -172,3 +467,52 @@ def test_a_file_that_is_wrong_or_ambiguous_names_the_cause(read, content, option
 def test_public_files(name, options, states, moves):
     chain = jc.read_chain(public(name), **options)
     assert len(chain) == states and moves in (None, (chain.matrix > 0).sum())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "move", "probability", "notice"),
+    [
+        ("chains/jlt.csv", {}, (0, 1), 0.0963, "rescaled"),
+        ("chains/credit_percent_signs.csv", {}, ("CCC/C", "D"), 31.215 / 99.999, "no row: 'D'"),
+        ("chains/barrier_island_blank_zeros.csv", {}, ("Marsh", "Back bay"), 0.1, "same order"),
+        ("chains/blanden.csv", {}, ("2nd", "Top"), 0.22 / 1.01, "off by 0.01"),
+        ("chains/mobility_glass_long.csv", {}, ("Professional", "Managerial"), 45 / 129, "^$"),
+        ("chains/tm_abs.csv", {"absorbing": "D"}, ("C", "D"), 19 / 110, "^$"),
+        ("chains/alofi_rain.csv", {"column": "rain"}, ("0", "1-5"), 126 / 548, "^$"),
+        ("graphs/karate.mtx", {}, (0, 1), 1 / 16, "^$"),
+    ],
+)
+def test_a_move_in_a_public_file(read, name, options, move, probability, notice):
+    matrix, labels, notices = read(public(name).read_bytes(), **options)
+    assert matrix[labels.index(move[0])][labels.index(move[1])] == pytest.approx(probability)
+    assert re.search(notice, notices)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("tm_abs.csv", r"'D'.*absorbing=\['D'\]"),
+        ("sp_with_stdev_rows.csv", "line 3 "),
+        ("msm_ala2_tCounts.mtx", 'kind="counts"'),
+        ("alofi_rain.csv", "column="),
+    ],
+)
+def test_a_public_file_that_is_refused(read, name, message):
+    with pytest.raises(ValueError, match=message):
+        read(public(f"chains/{name}").read_bytes())
+
+
+@pytest.mark.parametrize(("name", "loops", "components"), [("facebook_combined.txt", 0, 1), ("CA-GrQc.txt", 12, 355)])
+def test_the_structure_of_a_public_graph(name, loops, components):
+    with pytest.warns(jc.Notice, match="undirected"):
+        chain = jc.read_chain(public(f"graphs/{name}"))
+    assert (np.count_nonzero(chain.matrix.diagonal()), len(chain.recurrent_classes)) == (loops, components)
+
+
+@pytest.mark.parametrize("name", ["G1", "G11", "G14", "G22", "G55"])
+def test_a_public_max_cut_file_costs_minus_the_cut(name):
+    path = public(f"gset/{name}.txt")
+    problem = jc.read_problem(path)
+    spins = np.random.default_rng(0).choice([-1, 1], len(problem))
+    first, second, weight = np.loadtxt(path, int, skiprows=1).T
+    assert problem.cost(spins) == -weight[spins[first - 1] != spins[second - 1]].sum()

@@ -45,7 +45,8 @@ def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Mat
 
 def counts_of_pairs(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, states: int) -> Matrix:
     """The summed weights of (source, target) pairs: dense for few states, and otherwise sparse."""
+    if states <= 256:
+        return np.bincount(sources * states + targets, weights, states**2).reshape(states, states)
     from scipy.sparse import csr_array
 
-    counts = csr_array((weights, (sources, targets)), shape=(states, states))
-    return counts.toarray() if states <= 256 else counts
+    return csr_array((weights, (sources, targets)), shape=(states, states))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxchains.finite.matrices import spelling
-from jaxchains.io.grid import EXACT_INTEGERS, Grid, as_labels, require_size
+from jaxchains.io.grid import EXACT_INTEGERS, SPREADSHEET_ERRORS, Grid, as_labels, require_size
 
 __all__ = ["Grid", "as_labels", "parse", "read_text"]
 
@@ -70,17 +70,22 @@ def without_titles(grid: Grid) -> Grid:
 
 def _without_comments(text: str) -> str:
     """Blank the lines that begin with # or %, unless that is a label which another line has in a later cell."""
-    end = text.find("\n", max(text.rfind("#"), text.rfind("%"), 0)) + 1 or len(text)
+    if (last := max(text.rfind("#"), text.rfind("%"))) < 0:
+        return text
+    end = text.find("\n", last) + 1 or len(text)
     labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text[:end])}
+    labels.update(SPREADSHEET_ERRORS)
     return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text[:end]) + text[end:]
 
 
 def _separator(sample: list[str]) -> str:
     """The first of tab, semicolon and comma that most lines have, or most lines of figures. Otherwise a space."""
+    # Tabs at the ends of a line mark blank cells, unless spaces do the separating.
+    sample = [line.strip() if " " in line.strip() else line for line in sample]
     figures = [line for line in sample if re.search(r"\d[%\s,;]*$", line[-50:])]
     for lines in (sample, figures if len(figures) > 1 else []):
         for mark in "\t;,":
-            if 2 * sum(mark in line.strip() for line in lines) > len(lines):
+            if 2 * sum(mark in line for line in lines) > len(lines):
                 return mark
     return " "
 
@@ -89,6 +94,8 @@ def _frame(text: str, separator: str, width: int, **options: Any) -> Any:
     import pandas as pd
 
     options |= {"header": None, "names": range(width), "skip_blank_lines": False, "skipinitialspace": True}
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"  # or digits after the 17th place are lost
     try:
         return pd.read_csv(io.BytesIO(text.encode()), sep=r"\s+" if separator == " " else separator, **options)
     except (pd.errors.ParserError, csv.Error) as error:
@@ -111,8 +118,7 @@ def _in_bulk(text: str, head: str, separator: str, width: int, weighted: bool) -
         plain &= rest.is_number.any(axis=0) & ~np.isinf(rest.numbers).any(axis=0)
         types = {column: float if plain[column] else object for column in range(width)}
         blanks = {column: [""] for column in np.flatnonzero(plain).tolist()}
-        options = {"keep_default_na": False, "na_values": blanks, "float_precision": "round_trip"}
-        frame = _frame(text, separator, width, skiprows=skipped, dtype=types, **options)
+        frame = _frame(text, separator, width, skiprows=skipped, dtype=types, keep_default_na=False, na_values=blanks)
     except ValueError:
         return None
     figures = frame.loc[:, plain].to_numpy(float)

@@ -1,5 +1,6 @@
 """The reader `read_chain`."""
 
+import unicodedata
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,6 +104,8 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
     try:
         table = tables.square(grid)
     except ValueError:
+        if kind is not None and grid.shape[0] == grid.shape[1] and not grid.is_word[:, :2].all():
+            raise
         return None
     if kind is not None or rounding.is_stochastic(table.values):
         return table
@@ -147,7 +150,8 @@ def _chain(weights: Matrix, labels: list[Any] | None, absorbing: Any) -> FiniteC
 
 def _notice_twins(labels: list[Any]) -> None:
     first: dict[str, str] = {}
-    for label in labels:
-        if isinstance(label, str) and (twin := first.setdefault(label.casefold(), label)) != label:
-            checks.notify(f"{twin!r} and {label!r} differ only in case, and are taken as two states.")
+    for label in labels if labels and isinstance(labels[0], str) else []:
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if (twin := first.setdefault(plain, label)) != label:
+            checks.notify(f"{twin!r} and {label!r} are spelled almost alike, and are taken as two states.")
             return

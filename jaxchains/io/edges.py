@@ -11,7 +11,7 @@ from jaxchains.finite import matrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io import margins, rounding
-from jaxchains.io.grid import Grid
+from jaxchains.io.grid import MISSING, Grid
 
 _SOURCES = {"from", "source", "src", "origin", "current", "previous", "node1", "fromnodeid"}
 _TARGETS = {"to", "target", "dst", "dest", "destination", "next", "node2", "tonodeid"}
@@ -20,11 +20,12 @@ _BOOKKEEPING = {*_ROW_NAMES, "time", "timestamp", "date"}
 _PROBABILITIES = {"probability", "prob", "p"}
 _COUNTS = {"count", "counts", "n", "freq", "frequency"}
 _WEIGHTS = {"weight", "w", "value", *_COUNTS, *_PROBABILITIES}
+_STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataFrame's stack()
 
 
 def is_headed(grid: Grid) -> bool:
     """Whether some header has the usual words for the two ends of an edge."""
-    return _usual_header(grid) is not None
+    return _usual_header(grid) is not None or grid.row(0) in _STACKED
 
 
 def fits(grid: Grid) -> bool:
@@ -32,7 +33,9 @@ def fits(grid: Grid) -> bool:
     rows = grid[1:1000, :].without_blank_columns()
     rows = rows[:, 1:] if rows.shape[1] == 4 and margins.is_rising(rows.numbers[:, 0]) else rows
     ends = rows[:, :2]
-    return is_headed(grid) or (rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.1)
+    if is_headed(grid) or (rows.shape[0] > rows.shape[1] > 1 and ends.is_word.all()):
+        return True
+    return rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.1
 
 
 def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix, list[Any]]:
@@ -41,15 +44,21 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
     if (blank := rows[:, :2].is_blank.any(axis=1)).any():
         raise ValueError(f"line {rows.lines[blank.argmax()]} does not name both ends of its edge.")
     ends, names = rows[:, :2].states()
-    if kind is None and directed is None and not is_headed(grid):
-        _refuse_numbered_rows(headings, rows)
+    if kind is None and directed is None and not is_headed(grid) and _is_like_a_log(rows, ends, any(headings)):
+        column = f"pass column={headings[1]!r}" if headings[1] else "pass its heading as column="
+        remedy = f"For an observed sequence, {column}" if rows.shape[1] == 2 else "If not, head them id,from,to"
+        raise ValueError(
+            f'its first column could name the rows or the starts of edges. For edges, pass kind="edges". {remedy}.'
+        )
+    if missing := sorted(MISSING.intersection(names)):
+        checks.notify(f"{missing[0]!r} is taken as a state. If it marks a missing value, remove its lines.")
     if not any(headings):
         _doubt_first_line(rows, ends, names)
     if rows.shape[1] == 2:
         counts = np.ones(len(ends)) if kind == "counts" else None
         return oriented(ends[:, 0], ends[:, 1], counts, len(names), directed), names
     meaning = _words(headings[2])
-    if headings[2] and not meaning & _WEIGHTS:
+    if headings[2] not in ("", "0") and not meaning & _WEIGHTS:
         checks.notify(f"The column {headings[2]!r} is taken as the weights. If it is not, remove it.")
     # A blank count is none, but a blank weight might mean 1.
     values = rows[:, 2:].values(blank=0 if meaning & (_COUNTS | _PROBABILITIES) else np.nan, dash=0)[:, 0]
@@ -70,8 +79,8 @@ def oriented(
         checks.notify(f'An edge counts once, so {repeats:,} repeats were left out. To count them, pass kind="counts".')
     if directed or (directed is None and values is not None):
         return listed
-    back = matrices.like(listed, listed.T)
-    both_ways = not (listed != back).sum()
+    # Most directed graphs show it in their degrees, which are quicker to compare than their edges.
+    both_ways = np.allclose(listed.sum(axis=0), listed.sum(axis=1)) and not (listed != listed.T).sum()
     if directed is None:
         if not (both_ways or (sources <= targets).all()):
             return listed
@@ -80,6 +89,7 @@ def oriented(
     if both_ways:
         return listed
     # An edge listed both ways, or a self-loop, still counts once.
+    back = matrices.like(listed, listed.T)
     mirrored = back * (listed > 0)
     if conflicts := (mirrored != mirrored.T).sum():
         raise ValueError(f"it is declared undirected, but {conflicts // 2:,} edge(s) have a different weight each way.")
@@ -90,10 +100,12 @@ def dead_end(graph: Matrix, names: list[Any]) -> str:
     """What to say of a list in which some node is only entered."""
     left, entered = graph.sum(axis=1) > 0, graph.sum(axis=0) > 0
     stuck = [names[node] for node in np.flatnonzero(~left)]
+    disjoint = 2 * np.count_nonzero(left & entered) < np.count_nonzero(entered)
     return (
         f"No move out of {listing(stuck)} is listed. If edges go both ways, pass directed=False. If the chain stays "
         f"there, pass absorbing={stuck if len(stuck) <= 3 else True}."
-    ) + " If the file is an observed sequence, pass column=." * (2 * (left & entered).sum() < entered.sum())
+        + (" If the file is an observed sequence, pass column=." if disjoint else "")
+    )
 
 
 def _split(grid: Grid) -> tuple[list[str], Grid]:
@@ -121,15 +133,18 @@ def _usual_header(grid: Grid) -> int | None:
 
 
 def _has_header(top: Grid) -> bool:
-    """Text above a column of numbers is a header, whatever it says. So is the 0, 1, 2 that pandas writes."""
+    """Text above a column of numbers is a header, whatever it says. So are the headings that pandas makes up."""
     if top.shape[0] == 1:
         return False
     first, rest = top[:1, :], top[1:, :]
     if first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0]):
         return True
+    if top.row(0) in _STACKED:
+        return True
     if margins.is_numbering(first.numbers[0]) and rest.is_text[:, :2].all():
         return True
-    return bool(first.is_text[0, :2].all() and (first.is_word[0] & rest.is_number.all(axis=0)).any())
+    numeric = np.append(rest.is_number[:, :2].all(axis=0), rest.is_number[:, 2:].any(axis=0))
+    return bool(first.is_text[0, :2].all() and (first.is_word[0] & numeric).any())
 
 
 def _columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
@@ -154,21 +169,20 @@ def _columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
     return [headings[column] for column in used], rows if used == list(range(len(headings))) else rows[:, used]
 
 
-def _refuse_numbered_rows(headings: list[str], rows: Grid) -> None:
-    """A first column that counts up, beside columns of few states, is more likely to number the rows."""
-    if len(rows.lines) < 4 or not (np.diff(rows.numbers[:, 0]) == 1).all():
-        return
-    if 1 < len(rows[:, 1:].states()[1]) <= len(rows.lines) / 2 or (any(headings) and rows.shape[1] == 2):
-        column = f"pass column={headings[1]!r}" if headings[1] else "add a header and pass column="
-        remedy = f"For an observed sequence, {column}" if rows.shape[1] == 2 else "If not, head them id,from,to"
-        raise ValueError(
-            f'its first column could hold row numbers or the starts of edges. For edges, pass kind="edges". {remedy}.'
-        )
+def _is_like_a_log(rows: Grid, ends: np.ndarray, headed: bool) -> bool:
+    """Whether the first column could be row numbers or dates, beside states that recur."""
+    if len(ends) < 4 or np.bincount(ends[:, 0]).max() > 1:
+        return False
+    states = len(np.unique(ends[:, 1]))
+    if not (np.diff(rows.numbers[:, 0]) == 1).all():
+        return 1 < states < len(ends) and not np.isin(ends[:, 1], ends[:, 0]).any()
+    return 1 < states <= len(ends) / 2 or (headed and rows.shape[1] == 2)
 
 
 def _doubt_first_line(rows: Grid, ends: np.ndarray, names: list[Any]) -> None:
     first = rows.row(0)
-    if isinstance(names[0], str) and len(ends) > 2 and not np.isin(ends[0], ends[1:]).any():
+    strangers = isinstance(names[0], str) and len(ends) > 2 and not np.isin(ends[0], ends[1:]).any()
+    if strangers or first == ["0", "1", "2"]:
         checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it is a header, write from,to.")
     elif len(ends) > 4 and rows.numbers[0, 1] == len(ends) - 1 and 0 <= rows.numbers[0, 0] - len(names) + 1 <= 1:
         checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it gives the sizes, remove it.")

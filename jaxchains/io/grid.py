@@ -10,6 +10,8 @@ import numpy as np
 
 MOST_CELLS = 10**9
 EXACT_INTEGERS = 2**53
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
+MISSING = frozenset(["", "?", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", *SPREADSHEET_ERRORS])
 _DASHES = ["-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}"]
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -41,7 +43,10 @@ class Grid:
         return cls(names[codes], numbers[codes], np.arange(1, len(cells) + 1), separator == " ")
 
     def __getitem__(self, index: tuple[Any, Any]) -> "Grid":
-        return Grid(self.written[index], self.numbers[index], self.lines[index[0]], self.spaced)
+        part = Grid(self.written[index], self.numbers[index], self.lines[index[0]], self.spaced)
+        if "is_blank" in vars(self):  # slow to find again in a long file
+            vars(part)["is_blank"] = self.is_blank[index]
+        return part
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,7 +55,8 @@ class Grid:
     @cached_property
     def cells(self) -> np.ndarray:
         """Every cell as text."""
-        cells, unwritten = self.written.copy(), np.equal(self.written, np.array(None))
+        cells, unwritten = self.written.copy(), self.is_number
+        unwritten[unwritten] = np.equal(self.written[unwritten], np.array(None))
         distinct, codes = np.unique(self.numbers[unwritten], return_inverse=True)
         cells[unwritten] = np.array([repr(number).removesuffix(".0") for number in distinct.tolist()], object)[codes]
         return cells

@@ -17,22 +17,20 @@ def without_notes(grid: Grid) -> Grid:
     if (~grid[:1000, :].is_blank).sum(axis=1).max() == 1:
         return grid
     first, last, notes = 0, grid.shape[0] - 1, []
-    while last > 1 and ((total := _is_total(grid, last)) or _is_footnote(grid, last)):
+    while last > max(1, grid.shape[0] - 2 * DEEPEST_HEADER) and (
+        (total := _is_total(grid, last)) or _is_footnote(grid, last)
+    ):
         notes += [] if total else [last]
         last -= 1
-    while first < last - 1 and _is_preamble(grid, first, last):
+    while first < min(last - 1, 2 * DEEPEST_HEADER) and _is_preamble(grid, first, last):
         notes.append(first)
         first += 1
-    if len(notes) > DEEPEST_HEADER:
-        return grid
-    announce_skipped(grid, sorted(notes))
+    if len(notes) > DEEPEST_HEADER or _is_keyed(grid, last):
+        return grid  # the labels themselves look like notes
+    if notes:
+        shown = "; ".join(f"line {grid.lines[row]}, {' '.join(_filled(grid, row))[:40]!r}" for row in sorted(notes))
+        checks.notify(f"Skipped as notes: {shown}.")
     return grid[first : last + 1, :]
-
-
-def announce_skipped(grid: Grid, rows: list[int]) -> None:
-    if rows:
-        shown = "; ".join(f"line {grid.lines[row]}, {' '.join(_filled(grid, row))[:40]!r}" for row in rows[:5])
-        checks.notify(f"Skipped as notes: {shown}{' and more' * (len(rows) > 5)}.")
 
 
 def is_rising(numbers: np.ndarray) -> bool:

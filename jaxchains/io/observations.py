@@ -10,9 +10,8 @@ from jaxchains.ensemble.labels import listing
 from jaxchains.finite.matrices import Matrix, spelling
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io import margins
-from jaxchains.io.grid import Grid
+from jaxchains.io.grid import MISSING, Grid
 
-_MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "?"]
 _SUBJECT = re.compile(r"(.*[ ._])?(id|subject|patient|person|individual|customer|user|session|run|chain|ptnum)")
 
 
@@ -71,7 +70,7 @@ def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matr
     import pandas as pd
 
     known = column.is_number[:, 0]
-    known[~known] = ~pd.Index(column.written[~known, 0], object).isin(_MISSING)
+    known[~known] = ~pd.Index(column.written[~known, 0], object).isin(MISSING)
     if known.sum() < 2:
         raise ValueError("it holds no transition: one needs two states in a row.")
     states = np.full(len(known), -1)

@@ -23,7 +23,8 @@ def are_counts(weights: Matrix) -> bool:
     sums = weights.sum(axis=1)
     rows = 2 * np.count_nonzero(abs(sums - 100) <= 2) > np.count_nonzero(sums)
     columns = len(sums) > 1 and (abs(weights.sum(axis=0) - 100) <= 2).all()
-    return not (rows or columns or (matrices.entries(weights) % 1).any())
+    entries = matrices.entries(weights)
+    return not (rows or columns or (entries != np.floor(entries)).any())
 
 
 def check_probabilities(table: Matrix, labels: list[Any] | None) -> None:

@@ -54,7 +54,7 @@ def square(grid: Grid) -> Table:
 
 def names_its_states_twice(grid: Grid) -> bool:
     """Whether some header names states that a column of labels names too."""
-    return _named_header(grid.without_blank_columns()) is not None
+    return _named_header(_with_corner(grid.without_blank_columns())) is not None
 
 
 def _named_header(grid: Grid) -> int | None:
@@ -66,40 +66,59 @@ def _named_header(grid: Grid) -> int | None:
         line = top[[row], :]
         for column, down in enumerate(labels):
             # Numbers are names only in the first row, beside a corner that is not one.
-            numbered = row == 0 and not line.is_number[0, column] and _are_numbered_alike(grid[:, column:])
+            numbered = row == 0 and not line.is_number[0, column] and _are_named_alike(grid[:, column:])
             names = line.cells[0, column + 1 :][(~line.is_blank if numbered else line.is_text)[0, column + 1 :]]
             if (shared := len(set(map(spelling, names)) & set(down[row + 1 :]))) > best:
                 best, header = shared, row
     return header
 
 
-def _are_numbered_alike(grid: Grid) -> bool:
+def _are_named_alike(grid: Grid) -> bool:
+    """Whether the first row has all the names in the first column, be they numbers, and is no row of probabilities."""
     if grid.shape[0] > grid.shape[1] + 1:
         return False
     down = [name for name in grid.column(0)[1:] if not _PERHAPS_TOTAL.match(name)]
-    return column_order(down, grid.row(0)[1:]) is not None and not is_stochastic(np.nan_to_num(grid.numbers))
+    if len(down) < 2 or column_order(down, grid.row(0)[1:]) is None:
+        return False
+    return bool(grid.is_word.any()) or not is_stochastic(np.nan_to_num(grid.numbers))
 
 
 def _from_header(grid: Grid) -> Grid:
     """From the header down, if there is one, and without blank columns or a total one."""
-    if grid.shape[0] == grid.shape[1] and not grid.is_word.any() and not grid.spaced:
-        return grid  # a blank column that makes the table square holds zeros
+    if _is_square_with_blank_columns(grid):
+        return grid
     grid = grid.without_blank_columns()
     if (header := _named_header(grid)) is None:
         top = grid[: margins.DEEPEST_HEADER, :]
         figures = (top.is_number | top.is_dash).any(axis=1)
         header = max(range(figures.argmax()), key=lambda row: (len(set(top.row(row)) - {""}), row), default=0)
-    grid = grid[header:, :].without_blank_columns()
-    if grid.shape[0] == grid.shape[1] and grid.is_blank[0, -1] and not grid.is_blank[0, 0]:
-        shifted = grid.with_corner()
-        grid = shifted if grid.is_word[0, 1:-1].any() or _are_numbered_alike(shifted) else grid
+    grid = _with_corner(grid[header:, :].without_blank_columns())
     return grid[:, :-1] if grid.shape[1] > 1 and margins.TOTAL.fullmatch(grid.row(0)[-1]) else grid
+
+
+def _is_square_with_blank_columns(grid: Grid) -> bool:
+    """In a table with no header, a state that is never entered has a column with nothing in it."""
+    (rows, columns), filled = grid.shape, ~grid.is_blank.all(axis=0)
+    if grid.spaced or grid.is_word[:, 1:].any() or filled.all():
+        return False
+    labelled = grid.is_word[:, 0].any() or (rows > 2 and margins.is_numbering(grid.numbers[:, 0]))
+    return (columns == rows + 1 and labelled) or (columns == rows and not grid.is_word.any())
+
+
+def _with_corner(grid: Grid) -> Grid:
+    """With a blank cell above the labels, where the header has none, as R writes it."""
+    if grid.shape[0] != grid.shape[1] or grid.is_blank[0, 0] or not grid.is_blank[0, -1]:
+        return grid
+    shifted = grid.with_corner()
+    return shifted if grid.is_word[0, 1:-1].any() or _are_named_alike(shifted) else grid
 
 
 def _split(grid: Grid) -> Table:
     """Tell the header and the labels from the numbers."""
     while grid.shape[1] > 2 and _stands_before_labels(grid):
         grid = grid[:, 1:]
+    if grid.shape[1] > 3 and grid.is_word[1:, 1].all() and column_order(grid.column(0)[1:], grid.row(0)[2:]):
+        grid = grid[:, np.arange(grid.shape[1]) != 1]  # longer names beside the labels
     header, labelled = _layout(grid)
     across = grid.row(0)[labelled:] if header else None
     rows = _without_subtitles(grid[1:, :], across, labelled) if across else grid
@@ -115,11 +134,11 @@ def _split(grid: Grid) -> Table:
 def _stands_before_labels(grid: Grid) -> bool:
     """Whether the first column holds row numbers, a caption or codes, and the labels come after it."""
     first, second = grid[1:, :1], grid[1:, 1:2]
-    if not (2 * second.is_word.sum() > (~second.is_blank).sum() or _are_numbered_alike(grid[:, 1:])):
-        return False
-    if first.is_number.any():
-        return margins.is_rising(first.numbers[first.is_number]) and not _are_numbered_alike(grid)
-    return grid.shape[1] > grid.shape[0] and column_order(second.column(0), grid.row(0)[2:]) is not None
+    numbered = bool(first.is_number.any()) and margins.is_rising(first.numbers[first.is_number])
+    if not grid.is_number[0, :2].any() and _are_named_alike(grid[:, 1:]):
+        return numbered or not first.is_number.any()
+    worded = bool(2 * second.is_word.sum() > (~second.is_blank).sum())
+    return numbered and worded and not _are_named_alike(grid)
 
 
 def _layout(grid: Grid) -> tuple[bool, bool]:
@@ -127,23 +146,28 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
     rows, columns = grid.shape
     if min(rows, columns) == 1:
         return False, False
-    if not grid.is_number[0, 0] and min(rows, columns) > 2 and _are_numbered_alike(grid):
+    if not grid.is_number[0, 0] and min(rows, columns) > 2 and _are_named_alike(grid):
         return True, True
     top, left = grid[:1, 1:], grid[1:, :1]
     header, labelled = (bool(line.is_word.any() and not line.is_fraction.any()) for line in (top, left))
-    blank_corner = bool(grid.is_blank[0, 0])
+    blank, worded = bool(grid.is_blank[0, 0]), bool(grid.is_word[0, 0])  # the corner
+    if rows == columns and header != labelled and grid.is_number[0, 0]:
+        return False, False  # the word is a slip among the numbers
     if header:
-        return True, labelled or blank_corner or (columns >= rows and margins.is_rising(left.numbers[:, 0]))
+        return True, labelled or blank or (worded and columns >= rows > 2 and margins.is_rising(left.numbers[:, 0]))
     if labelled:
-        return blank_corner or (columns <= rows and margins.is_rising(top.numbers[0])), True
-    if rows == columns + 1 and margins.is_rising(grid.numbers[0]):
-        return True, False
-    return False, columns == rows + 1 and margins.is_rising(grid.numbers[:, 0])
+        return blank or (worded and rows >= columns > 2 and margins.is_rising(top.numbers[0])), True
+    if rows == columns + 1:
+        return (worded and not top.is_fraction.any()) or margins.is_rising(grid.numbers[0]), False
+    if columns == rows + 1:
+        return False, (worded and not left.is_fraction.any()) or margins.is_rising(grid.numbers[:, 0])
+    return False, False
 
 
 def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
     """Less the rows with no figures, such as units. One with only a label may be a state that was never left."""
-    keep = (rows.is_number | rows.is_dash).any(axis=1)
+    keep = rows.is_number.any(axis=1)
+    keep |= rows.is_dash.any(axis=1) & ~rows.is_word[:, int(labelled) :].any(axis=1)
     if labelled:
         down, known = rows.column(0), set(map(spelling, across))
         named = np.array([spelling(name) in known for name in down])
@@ -160,16 +184,16 @@ def _drop_totals(table: Table) -> None:
     values, (rows, columns) = table.values, table.values.shape
     if min(rows, columns) < 2 or (columns >= rows and is_stochastic(values)):
         return
-    row = rows > 2 and _adds_up(values[:, :-1].T)
-    column = columns > 2 and _adds_up(values[:-1] if row else values)
+    both = min(rows, columns) > 2 and _adds_up(values[:-1]) and _adds_up(values[:, :-1].T)
     names = table.across or table.down
-    if row and column and not (names and _PERHAPS_TOTAL.match(names[-1])):
+    if both and not (names and _PERHAPS_TOTAL.match(names[-1])):
         table.notices.append("The last row and column add up the others. If they are not a state, head them Total.")
-    elif row and column:
+    elif both:
         table.keep(slice(-1), slice(-1))
-    elif (row and rows > columns) or (column and columns > rows):
-        table.notices.append(f"The last {'row' if row else 'column'} adds up the others, and is left out as totals.")
-        table.keep(slice(rows - row), slice(columns - column))
+    elif rows != columns and _adds_up(values.T if rows > columns else values):
+        last = "row" if rows > columns else "column"
+        table.notices.append(f"The last {last} adds up the others, and is left out as totals.")
+        table.keep(slice(rows - (rows > columns)), slice(columns - (columns > rows)))
 
 
 def _adds_up(values: np.ndarray) -> bool:
