@@ -86,6 +86,9 @@ def read(tmp_path_factory):
         (" a b\na 9 1\nb 2 2", ["a", "b"]),
         ("none,1\n0.9,0.1\n0.5,0.5", ["none", "1"]),
         ("from,to,n\nA: x,A: x,9\nA: x,B: y,1\nB: y,A: x,2\nB: y,B: y,2", ["A: x", "B: y"]),
+        ("9/10,1/10\n1/2,1/2", [0, 1]),
+        (",to_b,to_a\nfrom_a,1,9\nfrom_b,2,2", ["from_a", "from_b"]),
+        ("from,to,n\na,a,9\na,b,1\nfrom,to,n\nb,a,2\nb,b,2", ["a", "b"]),
         ("1 a a 9\n2 a b 1\n3 b a 2\n4 b b 2", ["a", "b"]),
         ("from;to;p\na;a;90%\na;b;10%\nb;a;0,5\nb;b;0,5", ["a", "b"]),
         ("0.0e+00 0.0e+00 9\n0.0e+00 1.0e+00 1\n1.0e+00 0.0e+00 2\n1.0e+00 1.0e+00 2", [0, 1]),
@@ -105,6 +108,10 @@ def test_ways_to_write_one_matrix(read, content, labels):
         (",a,b,Zusammen\na,9,1,10\nb,2,2,4", "last column adds up"),
         (",a,b,\na,0.9,0.1,1\nb,0.5,0.5,1", "last column adds up"),
         ("a,b\n.9,.1\n.5,.5\n1.4,.6", "last row adds up"),
+        ("Rating,Issuers,a,b\na,345,90,10\nb,1200,50,50", "'Issuers' is left out"),
+        ("from,Total,a,b\na,10,9,1\nb,4,2,2", "'Total' is left out"),
+        ("x,y,n\na,a,9\na,b,1\na,Sum,10\nb,a,2\nb,b,2\nb,Sum,4\nSum,a,11\nSum,b,3\nSum,Sum,14", "'Sum' adds up"),
+        ("Year,2020\nfrom,to,n\na,a,9\na,b,1\nb,a,2\nb,b,2", "above the header on line 2"),
         ("father,son,sons\na,a,9\na,b,1\nb,a,2\nb,b,2", "'sons' is taken as the weights"),
         ('"from" "to" "n"\n"1" "a" "a" 9\n"2" "a" "b" 1\n"3" "b" "a" 1\n"4" "b" "b" 1', "row numbers"),
         ("from,to,n,p\na,a,9,.9\na,b,1,.1\nb,a,1,.5\nb,b,1,.5", "weights are 'n'"),
@@ -347,6 +354,8 @@ def test_a_self_loop_counts_once(read, content):
 
 def test_headers_and_other_columns_of_a_list(read):
     assert read("id,source,target\n7,a,b\n8,b,a\n9,b,c\n10,c,b")[:2] == (PATH, ["a", "b", "c"])
+    assert read("Source,Target,Type,Weight\nb,a,Undirected,2\nb,c,Undirected,2") == (PATH, ["a", "b", "c"], "")
+    assert read("a b {}\nb c {}")[:2] == (PATH, ["a", "b", "c"])
     assert read("1,2.0\n2,1.0\n2,3.0\n3,2.0")[:2] == (PATH, [1, 2, 3])
     assert read("start,1\n1,2\n2,3\n3,1")[1] == ["1", "2", "3", "start"]
     assert "taken as an edge" in read("user,friend\na,b\nb,c\nc,a", directed=False)[2]
@@ -425,6 +434,8 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         ("day,state\n1,2\n2,1\n3,1\n4,2", {}, "kind=\"edges\".*column='state'"),
         ("date,sky\nMay 1,a\nMay 2,b\nMay 3,a", {}, "column="),
         ("id,sky\n1,a\n1,b\n2,b\n2,a", {"column": "sky"}, "one sequence, or.*by='id'"),
+        ("day sky\n1 light rain\n2 sun\n3 light snow\n4 sun", {"column": "sky"}, "fewer cells"),
+        ("1 2 1082040961\n2 1 1082155839\n2 3 1082414391\n3 1 1082439619\n1 3 1082439756", {}, "Unix times"),
         ("sky,sky\na,b\nb,a", {"column": "sky"}, "2 columns headed"),
         ("1,0\n0,1".encode("utf-16"), {}, "not UTF-8.*UTF-16"),
         ("1", {"name": "old.xls"}, "Save it as"),

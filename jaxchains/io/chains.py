@@ -107,7 +107,8 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
         if kind is not None and grid.shape[0] == grid.shape[1] and not grid.is_word[:, :2].all():
             raise
         return None
-    if kind is not None or rounding.is_stochastic(table.values):
+    cornered = grid.is_blank[0, 0] and grid.is_word[1:, 0].all() and grid.is_word[0, 1:].all()
+    if kind is not None or cornered or rounding.is_stochastic(table.values):
         return table
     either = f"it could be a {len(table.values)} x {len(table.values)} table of counts or a list of edges"
     if table.labels is None or grid.is_text.any():

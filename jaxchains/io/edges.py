@@ -20,6 +20,7 @@ _BOOKKEEPING = {*_ROW_NAMES, "time", "timestamp", "date"}
 _PROBABILITIES = {"probability", "prob", "p"}
 _COUNTS = {"count", "counts", "n", "freq", "frequency"}
 _WEIGHTS = {"weight", "w", "value", *_COUNTS, *_PROBABILITIES}
+_TOTALS = {"total", "grand total", "sum", "all"}
 _STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataFrame's stack()
 
 
@@ -35,12 +36,15 @@ def fits(grid: Grid) -> bool:
     ends = rows[:, :2]
     if is_headed(grid) or (rows.shape[0] > rows.shape[1] > 1 and ends.is_word.all()):
         return True
-    return rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.1
+    return rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.2
 
 
 def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix, list[Any]]:
     """The graph's matrix of weights, and the names of its nodes."""
-    headings, rows = _columns(*_split(grid))
+    headings, rows = _split(grid)
+    if directed is None and "Type" in headings:  # as Gephi writes it
+        directed = False if set(map(str.lower, rows.column(headings.index("Type")))) == {"undirected"} else None
+    headings, rows = _columns(headings, rows)
     if (blank := rows[:, :2].is_blank.any(axis=1)).any():
         raise ValueError(f"line {rows.lines[blank.argmax()]} does not name both ends of its edge.")
     ends, names = rows[:, :2].states()
@@ -62,7 +66,11 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
         checks.notify(f"The column {headings[2]!r} is taken as the weights. If it is not, remove it.")
     # A blank count is none, but a blank weight might mean 1.
     values = rows[:, 2:].values(blank=0 if meaning & (_COUNTS | _PROBABILITIES) else np.nan, dash=0)[:, 0]
-    graph = oriented(ends[:, 0], ends[:, 1], values, len(names), directed)
+    if kind is None and not headings[2] and 5e8 < values.min() < values.max() < 3e9:
+        raise ValueError(
+            'its third column could hold weights or Unix times. Pass kind="edges" for weights, or head it from,to,time.'
+        )
+    graph, names = _without_totals(oriented(ends[:, 0], ends[:, 1], values, len(names), directed), names)
     like_probabilities = directed is not False and (values % 1).any() and rounding.is_stochastic(graph, share=0.6)
     if kind == "matrix" or (kind is None and (meaning & _PROBABILITIES or like_probabilities)):
         rounding.check_probabilities(graph, names)
@@ -108,15 +116,33 @@ def dead_end(graph: Matrix, names: list[Any]) -> str:
     )
 
 
+def _without_totals(graph: Matrix, names: list[Any]) -> tuple[Matrix, list[Any]]:
+    """Less a node that is named as totals are and has half of every row, as when a table with margins is melted."""
+    for node, name in enumerate(names if isinstance(names[0], str) else []):
+        if name.lower() in _TOTALS and np.allclose(2 * (graph @ (np.arange(len(names)) == node)), graph.sum(axis=1)):
+            checks.notify(f"{name!r} adds up the other states, and is left out as totals.")
+            others = np.delete(np.arange(len(names)), node)
+            return graph[others][:, others], names[:node] + names[node + 1 :]
+    return graph, names
+
+
 def _split(grid: Grid) -> tuple[list[str], Grid]:
     """The headings, blank if there are none, and the rows under them."""
     header = _usual_header(grid)
+    if header:
+        checks.notify(f"Skipped what stands above the header on line {grid.lines[header]}.")
     grid = margins.aligned(grid[header or 0 :, :].without_blank_columns())
     if header is None and not _has_header(grid[:1000, :]):
         return [""] * grid.shape[1], grid
-    if grid.shape[0] == 1:
+    if not (rows := _under_header(grid)).shape[0]:
         raise ValueError("it holds no edge.")
-    return grid.row(0), grid[1:, :]
+    return grid.row(0), rows
+
+
+def _under_header(grid: Grid) -> Grid:
+    """Less the first row, and its repeats where files were joined."""
+    repeats = (grid.written == grid.written[0]).all(axis=1) & grid.is_text[0].any()
+    return grid[~repeats, :] if repeats[1:].any() else grid[1:, :]
 
 
 def _usual_header(grid: Grid) -> int | None:
@@ -125,7 +151,7 @@ def _usual_header(grid: Grid) -> int | None:
         sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
         # "From, To A, To B" heads a square table, and a title may have both words too.
         if sources and 0 < len(targets) <= len(sources) and sources[0] != targets[0]:
-            below = grid[row + 1 : row + 1000, :]
+            below = _under_header(grid[row : row + 1000, :])
             names_nodes = np.isin([headings[sources[0]], headings[targets[0]]], below.written[below.is_text]).any()
             if not (names_nodes or grid[[row], :].is_number.any()):
                 return row
@@ -160,6 +186,8 @@ def _columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
         row_names = [0] if margins.is_numbering(rows.numbers[:, 0]) else []
         bookkeeping = [column for column in _headed(headings, _BOOKKEEPING) if headings[column] or column < max(ends)]
         used = ends + (named[:1] or [column for column in others if column not in bookkeeping + row_names])
+    elif len(used) == 3 and (rows.written[:, 2] == "{}").all():
+        used = used[:2]  # NetworkX writes each edge's attributes, even if it has none
     elif len(used) > 2 and margins.is_rising(rows.numbers[:, 0]):
         headed = any(headings) and _words(headings[0]) & _ROW_NAMES
         used = used[1:] if headed or len(used) == 4 or top.is_word[:, 2].all() else used

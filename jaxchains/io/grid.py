@@ -13,6 +13,7 @@ EXACT_INTEGERS = 2**53
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 MISSING = frozenset(["", "?", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", *SPREADSHEET_ERRORS])
 _DASHES = ["-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}"]
+_RATIO = re.compile(r"(\d{1,15})/([1-9]\d{0,14})")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -123,6 +124,14 @@ class Grid:
             codes = merged[codes]
         return codes.reshape(self.shape), labels.tolist()
 
+    def require_known_columns(self) -> None:
+        """Refuse short rows among cells that only spaces separate."""
+        if self.spaced and (short := self.is_blank.any(axis=1)).any():
+            raise ValueError(
+                f"line {self.lines[short.argmax()]} has fewer cells than another, and spaces do not show which are "
+                "missing. Write every cell and quote labels of several words, or separate the cells with commas."
+            )
+
     def without_blank_rows(self) -> "Grid":
         if not (filled := ~self.is_blank.all(axis=1)).any():
             raise ValueError("it holds no data.")
@@ -164,5 +173,6 @@ def _number(cell: str) -> float:
     try:
         value = float(cell.removesuffix("%").replace(",", "."))
     except ValueError:
-        return np.nan
+        ratio = _RATIO.fullmatch(cell)
+        return int(ratio[1]) / int(ratio[2]) if ratio and int(ratio[1]) <= int(ratio[2]) else np.nan
     return np.nan if "_" in cell else value / 100 if cell.endswith("%") else value

@@ -41,6 +41,7 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
     grid = margins.aligned(grid[header:, :].without_blank_columns())
     headings, rows = grid.row(0), grid[1:, :]
     position = _position(headings, column)
+    grid[:, 1:].require_known_columns()
     if not rows.shape[0]:
         raise ValueError(f"it has nothing under the heading {column!r}.")
     if by is not None:

@@ -12,6 +12,7 @@ from jaxchains.io.grid import Grid, as_labels
 from jaxchains.io.rounding import ROUNDING, is_stochastic
 
 _LABEL_COLUMNS = 3
+_DIRECTION = re.compile(r"^(from|to)[ _.:]+", re.IGNORECASE)
 # These head totals, unless the numbers say otherwise: Sum may be summer.
 _PERHAPS_TOTAL = re.compile(r"$|tot|sum|som|all|overall|margin|(ins)?gesamt", re.IGNORECASE)
 
@@ -48,6 +49,7 @@ def square(grid: Grid) -> Table:
             raise ValueError(f"{where} of the table has numbers and no name.")
     if not (table.down and table.across and _match_by_name(table, table.down, table.across)):
         _match_by_position(table)
+    _drop_sample_sizes(table)
     _absorb_further_columns(table)
     return table
 
@@ -123,11 +125,7 @@ def _split(grid: Grid) -> Table:
     across = grid.row(0)[labelled:] if header else None
     rows = _without_subtitles(grid[1:, :], across, labelled) if across else grid
     body = rows[:, int(labelled) :]
-    if grid.spaced and (short := body.is_blank.any(axis=1)).any():
-        raise ValueError(
-            f"line {body.lines[short.argmax()]} has fewer cells than another, and spaces do not show which are "
-            "missing. Write each zero and quote labels of several words, or separate the cells with commas."
-        )
+    body.require_known_columns()
     return Table(body.values(blank=0, dash=0), rows.column(0) if labelled else None, across, body.lines)
 
 
@@ -203,7 +201,8 @@ def _adds_up(values: np.ndarray) -> bool:
 
 
 def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
-    if (order := column_order(down, across)) is None:
+    bare = ([_DIRECTION.sub("", name) for name in names] for names in (down, across))
+    if (order := column_order(down, across) or column_order(*bare)) is None:
         return False
     table.keep(slice(None), order + sorted(set(range(len(across))) - set(order)))
     return True
@@ -237,6 +236,19 @@ def _why_not_square(table: Table) -> str:
         f"its {rows:,} rows of {columns:,} numbers, from line {table.lines[0]}, are neither a square table nor a list "
         "of edges (from, to, weight). For an observed sequence, pass column=."
     )
+
+
+def _drop_sample_sizes(table: Table) -> None:
+    """Drop a column with no row if it adds up the others, or if they are probabilities without it."""
+    rows, columns = table.values.shape
+    if not table.across or is_stochastic(table.values):
+        return
+    for column in range(rows, columns):
+        others = [other for other in range(columns) if other != column]
+        if is_stochastic(table.values[:, others]) or _adds_up(table.values[:, [*others, column]]):
+            table.notices.append(f"The column {table.across[column]!r} is left out as the rows' totals or sizes.")
+            table.keep(slice(None), others)
+            return
 
 
 def _absorb_further_columns(table: Table) -> None:
