@@ -58,6 +58,8 @@ def parse(text: str, heading: str | None = None) -> Grid:
     require_size(text.count("\n"), width)
     grid = _in_bulk(text, head, separator, width, heading is None) if end < len(text) else None
     grid = (grid or _as_text(text, separator, width)).without_blank_rows()
+    if separator == ";":
+        grid.refuse_thousands()
     return grid if single else without_titles(grid)
 
 

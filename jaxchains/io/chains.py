@@ -11,7 +11,7 @@ from jaxchains import checks
 from jaxchains.finite import matrices
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.matrices import Matrix
-from jaxchains.io import arrays, cells, edges, margins, observations, rounding, tables, workbooks
+from jaxchains.io import arrays, cells, edges, long_form, margins, observations, rounding, tables, workbooks
 from jaxchains.io.grid import Grid
 
 KINDS = ("matrix", "counts", "edges")
@@ -97,9 +97,9 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
     if kind == "edges":
         return None
     long = grid.shape[0] > grid.shape[1] + 2 * margins.DEEPEST_HEADER
-    if not edges.fits(grid) or (not long and tables.names_its_states_twice(grid)):
+    if not long_form.fits(grid) or (not long and tables.names_its_states_twice(grid)):
         return tables.square(grid)
-    if long or edges.is_headed(grid):
+    if long or long_form.is_headed(grid):
         return None
     try:
         table = tables.square(grid)

@@ -102,15 +102,19 @@ class Grid:
         values = self.numbers.copy()
         values[self.is_blank], values[self.is_dash] = blank, dash
         if (wrong := ~np.isfinite(values) | (values < 0)).any():
+            self.refuse_thousands()
             row, column = np.argwhere(wrong)[0]
-            line, cell = self.lines[row], self.row(row)[column]
-            if _GROUPED.fullmatch(cell):
+            cell = self.row(row)[column]
+            raise ValueError(f"line {self.lines[row]} has {cell!r} where a number, 0 or more, belongs.")
+        return values
+
+    def refuse_thousands(self) -> None:
+        for row, column in np.argwhere(np.isinf(self.numbers))[:1]:
+            if _GROUPED.fullmatch(cell := self.row(row)[column]):
                 raise ValueError(
-                    f"line {line} has {cell!r}, whose mark could be for decimals or thousands. "
+                    f"line {self.lines[row]} has {cell!r}, whose mark could be for decimals or thousands. "
                     "Save it without thousands marks."
                 )
-            raise ValueError(f"line {line} has {cell!r} where a number, 0 or more, belongs.")
-        return values
 
     def states(self) -> tuple[np.ndarray, list[Any]]:
         """Each cell's position among the distinct cells, and those as sorted labels."""

@@ -104,7 +104,7 @@ def _is_square_with_blank_columns(grid: Grid) -> bool:
     if grid.spaced or grid.is_word[:, 1:].any() or filled.all():
         return False
     labelled = grid.is_word[:, 0].any() or (rows > 2 and margins.is_numbering(grid.numbers[:, 0]))
-    return (columns == rows + 1 and labelled) or (columns == rows and not grid.is_word.any())
+    return bool(columns == rows + 1 and labelled) or (columns == rows and not grid.is_word.any())
 
 
 def _with_corner(grid: Grid) -> Grid:

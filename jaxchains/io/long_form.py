@@ -1,0 +1,115 @@
+"""The header of a table in long form, and which of its columns are from, to and weight."""
+
+import re
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.io import margins
+from jaxchains.io.grid import Grid
+
+_SOURCES = {"from", "source", "src", "origin", "current", "previous", "node1", "fromnodeid"}
+_TARGETS = {"to", "target", "dst", "dest", "destination", "next", "node2", "tonodeid"}
+_ROW_NAMES = {"", "id", "index", "rownames", "row", "unnamed"}
+_BOOKKEEPING = {*_ROW_NAMES, "time", "timestamp", "date"}
+PROBABILITIES = {"probability", "prob", "p"}
+COUNTS = {"count", "counts", "n", "freq", "frequency"}
+WEIGHTS = {"weight", "w", "value", *COUNTS, *PROBABILITIES}
+_STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataFrame's stack()
+
+
+def is_headed(grid: Grid) -> bool:
+    """Whether some header has the usual words for the two ends of an edge."""
+    return _usual_header(grid) is not None or grid.row(0) in _STACKED
+
+
+def fits(grid: Grid) -> bool:
+    """Whether the grid has the shape of an edge list."""
+    rows = grid[1:1000, :].without_blank_columns()
+    rows = rows[:, 1:] if rows.shape[1] == 4 and margins.is_rising(rows.numbers[:, 0]) else rows
+    ends = rows[:, :2]
+    if is_headed(grid) or (rows.shape[0] > rows.shape[1] > 1 and ends.is_word.all()):
+        return True
+    return rows.shape[1] in (2, 3) and not ends.is_fraction.any() and ends.is_blank.mean() < 0.2
+
+
+def split(grid: Grid) -> tuple[list[str], Grid]:
+    """The headings, blank if there are none, and the rows under them."""
+    header = _usual_header(grid)
+    if header:
+        checks.notify(f"Skipped what stands above the header on line {grid.lines[header]}.")
+    grid = margins.aligned(grid[header or 0 :, :].without_blank_columns())
+    if header is None and not _has_header(grid[:1000, :]):
+        return [""] * grid.shape[1], grid
+    if not (rows := _under_header(grid)).shape[0]:
+        raise ValueError("it holds no edge.")
+    return grid.row(0), rows
+
+
+def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
+    """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
+    used, top = list(range(len(headings))), rows[:1000, :]
+    sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
+    if sources and targets and sources[0] != targets[0]:
+        ends = [sources[0], targets[0]]
+        others = [column for column in used if column not in ends and top.is_number[:, column].any()]
+        named = [column for column in _headed(headings, WEIGHTS) if column not in ends]
+        if len(named) > 1:
+            checks.notify(f"The weights are {headings[named[0]]!r}. To use {headings[named[1]]!r}, put it first.")
+        row_names = [0] if margins.is_numbering(rows.numbers[:, 0]) else []
+        bookkeeping = [column for column in _headed(headings, _BOOKKEEPING) if headings[column] or column < max(ends)]
+        used = ends + (named[:1] or [column for column in others if column not in bookkeeping + row_names])
+    elif len(used) == 3 and (rows.written[:, 2] == "{}").all():
+        used = used[:2]  # NetworkX writes each edge's attributes, even if it has none
+    elif len(used) > 2 and margins.is_rising(rows.numbers[:, 0]):
+        headed = any(headings) and words(headings[0]) & _ROW_NAMES
+        used = used[1:] if headed or len(used) == 4 or top.is_word[:, 2].all() else used
+    if len(used) not in (2, 3):
+        found = f" ({listing([headings[column] for column in used])})" * any(headings)
+        raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {len(used)}{found}.")
+    return [headings[column] for column in used], rows if used == list(range(len(headings))) else rows[:, used]
+
+
+def _under_header(grid: Grid) -> Grid:
+    """Less the first row, and its repeats where files were joined."""
+    repeats = (grid.written == grid.written[0]).all(axis=1) & grid.is_text[0].any()
+    return grid[~repeats, :] if repeats[1:].any() else grid[1:, :]
+
+
+def _usual_header(grid: Grid) -> int | None:
+    for row in range(min(margins.DEEPEST_HEADER, grid.shape[0]) if grid.shape[1] < 100 else 0):
+        headings = grid.row(row)
+        sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
+        # "From, To A, To B" heads a square table, and a title may have both words too.
+        if sources and 0 < len(targets) <= len(sources) and sources[0] != targets[0]:
+            below = _under_header(grid[row : row + 1000, :])
+            names_nodes = np.isin([headings[sources[0]], headings[targets[0]]], below.written[below.is_text]).any()
+            if not (names_nodes or grid[[row], :].is_number.any()):
+                return row
+    return None
+
+
+def _has_header(top: Grid) -> bool:
+    """Text above a column of numbers is a header, whatever it says. So are the headings that pandas makes up."""
+    if top.shape[0] == 1:
+        return False
+    first, rest = top[:1, :], top[1:, :]
+    if first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0]):
+        return True
+    if top.row(0) in _STACKED:
+        return True
+    if margins.is_numbering(first.numbers[0]) and rest.is_text[:, :2].all():
+        return True
+    numeric = np.append(rest.is_number[:, :2].all(axis=0), rest.is_number[:, 2:].any(axis=0))
+    return bool(first.is_text[0, :2].all() and (first.is_word[0] & numeric).any())
+
+
+def _headed(headings: list[str], words: set[str]) -> list[int]:
+    return [column for column, heading in enumerate(headings) if words(heading) & words]
+
+
+def words(heading: str) -> set[str]:
+    """The words of a heading such as from_state or FromState."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
+    return set(re.findall(r"[^\W_]+", parted.lower())) or {""}
