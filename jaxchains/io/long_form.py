@@ -105,8 +105,8 @@ def _has_header(top: Grid) -> bool:
     return bool(first.is_text[0, :2].all() and (first.is_word[0] & numeric).any())
 
 
-def _headed(headings: list[str], words: set[str]) -> list[int]:
-    return [column for column, heading in enumerate(headings) if words(heading) & words]
+def _headed(headings: list[str], usual: set[str]) -> list[int]:
+    return [column for column, heading in enumerate(headings) if words(heading) & usual]
 
 
 def words(heading: str) -> set[str]:
