@@ -53,6 +53,8 @@ chain_options = together(
     click.option("--size", type=Whole(), help="Size of a built-in model."),
     click.option("--kind", type=click.Choice(KINDS), help="What the file holds, if it could be read two ways."),
     click.option("--column", help="Heading of a column that holds an observed sequence."),
+    click.option("--by", help="Heading of a column that says whose sequence each row belongs to."),
+    click.option("--sheet", help="The sheet of a workbook."),
     click.option("--directed/--undirected", default=None, help="Whether the edges of a graph go one way."),
     click.option("--absorbing", multiple=True, metavar="LABEL", help="A state with no move out, or 'all'. Repeatable."),
 )
@@ -78,7 +80,7 @@ run_options = together(
 def chain_from(source: str, options: dict[str, Any]) -> Any:
     """The model that SOURCE names. Takes the options of `chain_options` out of `options`."""
     size, absorbing = options.pop("size"), options.pop("absorbing")
-    reading = {name: options.pop(name) for name in ("kind", "column", "directed")}
+    reading = {name: options.pop(name) for name in ("kind", "column", "by", "sheet", "directed")}
     if Path(source).exists():
         if size is not None:
             raise ValueError("--size is for a built-in model, not for a file.")
