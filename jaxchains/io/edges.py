@@ -1,62 +1,63 @@
-"""Lists of edges: from, to, and perhaps a weight."""
+"""Lists of edges, or tables in long form: from, to, and perhaps a weight."""
 
-import re
 from typing import Any
 
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.finite import matrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
-from jaxchains.io.cells import Grid, as_labels
+from jaxchains.io import long_form, rounding
+from jaxchains.io.grid import MISSING, Grid
 
-_SOURCES = {"from", "source", "src", "origin", "node1", "fromnodeid"}
-_TARGETS = {"to", "target", "dst", "destination", "node2", "tonodeid"}
-_BOOKKEEPING = {"", "id", "index", "rownames", "time", "timestamp", "date"}
-_PROBABILITIES = {"probability", "prob", "p"}
-_WEIGHTS = {"weight", "w", "count", "counts", "n", "freq", "frequency", "value", *_PROBABILITIES}
+_TOTALS = {"total", "grand total", "sum", "all"}
 
 
-def fits(grid: Grid) -> bool:
-    """Whether the grid has the shape of an edge list."""
-    used = _used_columns(grid)
-    return used.shape[1] in (2, 3) and not (used.numbers[1:, :2] % 1 > 0).any() and (used.cells[:, :2] != "").all()
-
-
-def weights(grid: Grid, directed: bool | None) -> tuple[Matrix, list[Any]]:
+def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix, list[Any]]:
     """The graph's matrix of weights, and the names of its nodes."""
-    import pandas as pd
-
-    grid = _used_columns(grid)
-    if grid.shape[1] not in (2, 3):
-        raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {grid.shape[1]}.")
-    heading = list(grid.cells[0]) if _has_header(grid) else None
-    if heading:
-        grid = grid[1:, :]
-        if len(heading) == 3 and not _words(heading[2]) & _WEIGHTS:
-            checks.notify(f"The column {heading[2]!r} is taken as the weights. If it is not, remove it.")
-    if not grid.shape[0]:
-        raise ValueError("it holds no edge.")
-    if (blank := (grid.cells[:, :2] == "").any(axis=1)).any():
-        raise ValueError(f"line {grid.lines[blank.argmax()]} does not name both ends of its edge.")
-    codes, seen = pd.factorize(grid.cells[:, :2].ravel())
-    merged, distinct = pd.factorize(pd.Series(as_labels(seen)))  # 1 and 1.0 are one node
-    codes, names = merged[codes], distinct.tolist()
-    if not heading and isinstance(names[0], str) and len(codes) > 4 and not np.isin(codes[:2], codes[2:]).any():
-        checks.notify(
-            f"The first line, {', '.join(grid.cells[0])}, is taken as an edge. If it is a header, write from,to."
+    headings, rows = long_form.split(grid)
+    if directed is None and "Type" in headings:  # as Gephi writes it
+        directed = False if set(map(str.lower, rows.column(headings.index("Type")))) == {"undirected"} else None
+    headings, rows = long_form.columns(headings, rows)
+    if (blank := rows[:, :2].is_blank.any(axis=1)).any():
+        raise ValueError(f"line {rows.lines[blank.argmax()]} does not name both ends of its edge.")
+    ends, names = rows[:, :2].states()
+    if (
+        kind is None
+        and directed is None
+        and not long_form.is_headed(grid)
+        and _is_like_a_log(rows, ends, any(headings))
+    ):
+        column = f"pass column={headings[1]!r}" if headings[1] else "pass its heading as column="
+        remedy = f"For an observed sequence, {column}" if rows.shape[1] == 2 else "If not, head them id,from,to"
+        raise ValueError(
+            f'its first column could name the rows or the starts of edges. For edges, pass kind="edges". {remedy}.'
         )
-    order = sorted(range(len(names)), key=names.__getitem__)
-    sources, targets = np.argsort(order)[codes].reshape(-1, 2).T
-    weighted = grid.shape[1] == 3
-    values = grid[:, 2:].values()[:, 0] if weighted else np.ones(len(sources))
-    if heading and weighted and _words(heading[2]) & _PROBABILITIES:
-        sums = np.bincount(sources, values)
-        if (wrong := (sums > 0) & (abs(sums / (100 if sums.max() > 50 else 1) - 1) > 0.0201)).any():
-            raise ValueError(
-                f"the probabilities from {names[order[wrong.argmax()]]!r} sum to {sums[wrong][0]:g}, not 1."
-            )
-    return oriented(sources, targets, values if weighted else None, len(names), directed), [names[i] for i in order]
+    if missing := sorted(MISSING.intersection(names)):
+        checks.notify(f"{missing[0]!r} is taken as a state. If it marks a missing value, remove its lines.")
+    if not any(headings):
+        _doubt_first_line(rows, ends, names)
+    if rows.shape[1] == 2:
+        counts = np.ones(len(ends)) if kind == "counts" else None
+        return oriented(ends[:, 0], ends[:, 1], counts, len(names), directed), names
+    meaning = long_form.words(headings[2])
+    if headings[2] not in ("", "0") and not meaning & long_form.WEIGHTS:
+        checks.notify(f"The column {headings[2]!r} is taken as the weights. If it is not, remove it.")
+    # A blank count is none, but a blank weight might mean 1.
+    values = rows[:, 2:].values(blank=0 if meaning & (long_form.COUNTS | long_form.PROBABILITIES) else np.nan, dash=0)[
+        :, 0
+    ]
+    if kind is None and not headings[2] and 5e8 < values.min() < values.max() < 3e9:
+        raise ValueError(
+            'its third column could hold weights or Unix times. Pass kind="edges" for weights, or head it from,to,time.'
+        )
+    graph, names = _without_totals(oriented(ends[:, 0], ends[:, 1], values, len(names), directed), names)
+    like_probabilities = directed is not False and (values % 1).any() and rounding.is_stochastic(graph, share=0.6)
+    if kind == "matrix" or (kind is None and (meaning & long_form.PROBABILITIES or like_probabilities)):
+        rounding.check_probabilities(graph, names)
+    return graph, names
 
 
 def oriented(
@@ -64,50 +65,64 @@ def oriented(
 ) -> Matrix:
     """The matrix of some edges, directed or not as declared or as their listing shows."""
     listed = counts_of_pairs(sources, targets, np.ones(len(sources)) if values is None else values, nodes)
-    if values is None:
-        listed = (listed > 0).astype(float)  # an unweighted edge is there or not, however often it is listed
-    both_ways = abs(listed - listed.T).max() == 0
+    if values is None and (repeats := len(sources) - np.count_nonzero(entries := matrices.entries(listed))):
+        np.minimum(entries, 1, out=entries)
+        checks.notify(f'An edge counts once, so {repeats:,} repeats were left out. To count them, pass kind="counts".')
+    if directed or (directed is None and values is not None):
+        return listed
+    # Most directed graphs show it in their degrees, which are quicker to compare than their edges.
+    both_ways = np.allclose(listed.sum(axis=0), listed.sum(axis=1)) and not (listed != listed.T).sum()
     if directed is None:
-        directed = values is not None or not (both_ways or (sources <= targets).all())
-        if not directed:
-            evidence = "every edge is listed both ways" if both_ways else "every edge is listed with from < to"
-            checks.notify(f"Read as an undirected graph, since {evidence}. If it is not, pass directed=True.")
-    if directed or both_ways:
+        if not (both_ways or (sources <= targets).all()):
+            return listed
+        evidence = "every edge is listed both ways" if both_ways else "every edge is listed with from < to"
+        checks.notify(f"Read as an undirected graph, since {evidence}. If it is not, pass directed=True.")
+    if both_ways:
         return listed
     # An edge listed both ways, or a self-loop, still counts once.
-    mirrored = listed.T * (listed > 0)
-    if (conflict := abs(mirrored - listed * (listed.T > 0))).max() > 0:
-        raise ValueError(
-            f"it is declared undirected, but {(conflict > 0).sum() // 2:,} edge(s) have a different weight each way."
-        )
-    return listed + listed.T - mirrored
+    back = matrices.like(listed, listed.T)
+    mirrored = back * (listed > 0)
+    if conflicts := (mirrored != mirrored.T).sum():
+        raise ValueError(f"it is declared undirected, but {conflicts // 2:,} edge(s) have a different weight each way.")
+    return listed + (back - mirrored)
 
 
-def is_headed(grid: Grid) -> bool:
-    """Whether the first row has the usual words for the two ends of an edge."""
-    sources, targets = _headed(grid, _SOURCES), _headed(grid, _TARGETS)
-    return bool(sources and targets and sources[0] != targets[0])
+def dead_end(graph: Matrix, names: list[Any]) -> str:
+    """What to say of a list in which some node is only entered."""
+    left, entered = graph.sum(axis=1) > 0, graph.sum(axis=0) > 0
+    stuck = [names[node] for node in np.flatnonzero(~left)]
+    disjoint = 2 * np.count_nonzero(left & entered) < np.count_nonzero(entered)
+    return (
+        f"No move out of {listing(stuck)} is listed. If edges go both ways, pass directed=False. If the chain stays "
+        f"there, pass absorbing={stuck if len(stuck) <= 3 else True}."
+        + (" If the file is an observed sequence, pass column=." if disjoint else "")
+    )
 
 
-def _headed(grid: Grid, words: set[str]) -> list[int]:
-    return [column for column, cell in enumerate(grid.cells[0]) if _words(cell) & words]
+def _without_totals(graph: Matrix, names: list[Any]) -> tuple[Matrix, list[Any]]:
+    """Less a node that is named as totals are and has half of every row, as when a table with margins is melted."""
+    for node, name in enumerate(names if isinstance(names[0], str) else []):
+        if name.lower() in _TOTALS and np.allclose(2 * (graph @ (np.arange(len(names)) == node)), graph.sum(axis=1)):
+            checks.notify(f"{name!r} adds up the other states, and is left out as totals.")
+            others = np.delete(np.arange(len(names)), node)
+            return graph[others][:, others], names[:node] + names[node + 1 :]
+    return graph, names
 
 
-def _words(heading: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", heading.lower())) or {""}
+def _is_like_a_log(rows: Grid, ends: np.ndarray, headed: bool) -> bool:
+    """Whether the first column could be row numbers or dates, beside states that recur."""
+    if len(ends) < 4 or np.bincount(ends[:, 0]).max() > 1:
+        return False
+    states = len(np.unique(ends[:, 1]))
+    if not (np.diff(rows.numbers[:, 0]) == 1).all():
+        return 1 < states < len(ends) and not np.isin(ends[:, 1], ends[:, 0]).any()
+    return 1 < states <= len(ends) / 2 or (headed and rows.shape[1] == 2)
 
 
-def _used_columns(grid: Grid) -> Grid:
-    """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
-    used = np.flatnonzero((grid.cells != "").any(axis=0)).tolist()
-    if is_headed(grid):
-        ends, weights = _headed(grid, _SOURCES)[:1] + _headed(grid, _TARGETS)[:1], _headed(grid, _WEIGHTS)
-        others = set(used) - {*ends, *_headed(grid, _BOOKKEEPING)}
-        used = ends + (weights if len(weights) == 1 else sorted(others))
-    return grid if used == list(range(grid.shape[1])) else grid[:, used]
-
-
-def _has_header(grid: Grid) -> bool:
-    """A row of text above a column of numbers is a header, whatever it says."""
-    text = grid.is_text
-    return bool(grid.shape[0] > 1 and text[0, :2].all() and (text[0] & ~text[1:].any(axis=0)).any()) or is_headed(grid)
+def _doubt_first_line(rows: Grid, ends: np.ndarray, names: list[Any]) -> None:
+    first = rows.row(0)
+    strangers = isinstance(names[0], str) and len(ends) > 2 and not np.isin(ends[0], ends[1:]).any()
+    if strangers or first == ["0", "1", "2"]:
+        checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it is a header, write from,to.")
+    elif len(ends) > 4 and rows.numbers[0, 1] == len(ends) - 1 and 0 <= rows.numbers[0, 0] - len(names) + 1 <= 1:
+        checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it gives the sizes, remove it.")
