@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ import pytest
 from click.testing import CliRunner
 
 import jaxchains as jc
-from jaxchains.annealing import climb, search
+from jaxchains.annealing import attempts, climb, search
 from jaxchains.branching import census
 from jaxchains.cli import main
 from jaxchains.engine import hardware, journal, progress, wave
@@ -147,6 +148,21 @@ def test_seconds_count_only_while_the_work_goes_on(path, short_turns, rounds, mo
     assert same(jc.anneal(GLASS, plan=resumed.plan).states, resumed.states)
 
 
+def test_ctrl_c_between_two_stages_does_not_turn_the_clock_back(path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    call, readings = partial(jc.anneal, GLASS, chains=32, seconds=0.3, betas=(0.1, 3), checkpoint=path), []
+    call(checkpoint=None)  # compiles
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(attempts.Attempts, "_reached", interrupt)
+        call()
+    clock = journal.clock
+    monkeypatch.setattr(journal, "clock", lambda: readings.append(clock()) or readings[-1])
+    call()
+    assert len(readings) > 5 and readings == sorted(readings)
+
+
 def test_the_bar_goes_on_from_where_it_was(path, short_turns, rounds, monkeypatch):
     rounds.stop(partial(weather, checkpoint=path), 3)
     monkeypatch.setattr(progress.Progress, "__exit__", lambda self, *_: reached.append(self.done))
@@ -273,6 +289,12 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
     refused(weather, path, "Upgrade")
     with pytest.raises(ValueError, match="it is a checkpoint"):
         jc.load(path)
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
+def test_every_format_version_still_opens(version, path):
+    path.write_bytes((Path(__file__).parent / "saved" / f"checkpoint{version}.npz").read_bytes())
+    refused(partial(weather, steps=41), path, "checkpoint of another call.*steps was 40 and is now 41")
 
 
 def test_narrow_floats_and_scalars_keep_their_types(path):

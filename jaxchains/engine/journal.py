@@ -62,7 +62,8 @@ class Journal:
         self._readings, self._read = contents["readings"].tolist(), 0
         self._seconds, self._steps = contents["seconds"], contents["steps"]
         self.was_finished: bool = contents.get("finished", False)
-        self._began = self._due = time.perf_counter()
+        self._began: float | None = None
+        self._due = 0.0
         self.progress: Any = None
         self.working = False  # until then, what is on the disk is as good as what is here
 
@@ -89,8 +90,6 @@ class Journal:
     def begin_work(self) -> None:
         """The old answers have run out. Saving at once shows a path that cannot be written before any work is lost."""
         if not self.working:
-            if self._seconds:
-                self._began = time.perf_counter()
             if self.progress:
                 self.progress.done = self._steps
             self.working = True
@@ -110,12 +109,14 @@ class Journal:
             {"entries": entries, "readings": readings, "seconds": self.seconds(), "steps": steps, "finished": finished}
         )
         now = time.perf_counter()
-        pause = min(_USUAL_SECONDS, (now - self._began) / 20)
+        pause = min(_USUAL_SECONDS, self.seconds() / 20)
         self._due = now + max(_LEAST_SECONDS, pause, _WORK_PER_SAVE * (now - began))
 
     def seconds(self) -> float:
-        """How long the work that it holds has taken, over all calls."""
-        return self._seconds + time.perf_counter() - self._began
+        """How long the work that it holds has taken, over all calls. Catching up with it does not count."""
+        now = time.perf_counter()
+        self._began = now if self._began is None else self._began
+        return self._seconds + now - self._began
 
     def reading(self, read: Callable[[], float]) -> float:
         if self._read == len(self._readings):
