@@ -23,6 +23,8 @@ import psutil
 import jaxchains as jc
 from benchmarks.harness import Row, medians
 from benchmarks.overheads import MATRIX, in_fresh_process
+from jaxchains.engine import journal
+from jaxchains.engine.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[1]
 # A network that has only a loopback interface, and a host name that resolves to it.
@@ -46,7 +48,7 @@ def call(verb: str, scale: int = 1, **options: Any) -> Any:
     return jc.temper(glass, chains=64, sweeps=40 * scale, warmup=20 * scale, rungs=16, draws=20, **options)
 
 
-# Each takes about ten seconds on two cores.
+# Each takes several seconds on two cores.
 LONG = {"simulate": 150, "tv_curve": 100, "extinction": 100, "anneal": 400, "temper": 400}
 
 
@@ -104,23 +106,36 @@ def devices() -> Iterator[Row]:
         yield Row(f"Five verbs on {name}", "1 device", f"{equal} of 5 equal to the bit", "5 of 5")
 
 
+def saving_often(verb: str, path: str | None) -> None:
+    """Say when the work begins, and at its end give its digest and its seconds. It saves as often as it can."""
+    journal._LEAST_SECONDS, journal._WORK_PER_SAVE, began, update = 0, 1, [], Progress.__call__
+
+    def announce(bar: Progress, steps: int) -> None:
+        if not began:
+            began.append(time.perf_counter())
+            print(flush=True)
+        update(bar, steps)
+
+    Progress.__call__ = announce
+    result = call(verb, LONG[verb] // 3, checkpoint=path)
+    print(json.dumps([digest(result), time.perf_counter() - began[0] if began else 0]))
+
+
 def killed(verb: str) -> Row:
-    """A kill comes at a random moment: while importing, compiling, running or saving."""
-    code = f"print(json.dumps(digest(call({verb!r}, {LONG[verb]}, checkpoint=%r))))"
-    began, expected = time.perf_counter(), answer(start(code % None))
-    took, kills, saves = time.perf_counter() - began, 0, set()
-    began = time.perf_counter()
-    answer(start(f"call({verb!r}); print(0)"))
-    latest = time.perf_counter() - began + 1 + took / KILLS
+    """One kill in five comes while it starts up, and the others while it runs or saves."""
+    code, kills, saves = f"saving_often({verb!r}, %r)", 0, set()
+    expected, took = answer(start(code % None))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "run")
-        for _ in range(KILLS):
+        for number in range(KILLS):
             with start(code % str(path)) as process:
-                time.sleep(random.uniform(0, latest))
+                if number % 5:
+                    process.stdout.readline()
+                time.sleep(random.uniform(0, took / KILLS if number % 5 else 2))
                 process.kill()
             kills += process.returncode != 0
             saves.add(path.read_bytes() if path.exists() else None)
-        equal = answer(start(code % str(path))) == expected
+        equal = answer(start(code % str(path)))[0] == expected
     verdict = f"{'equal to the bit' if equal else 'DIFFERENT'}, through {len(saves - {None})} checkpoints"
     return Row(f"`{verb}` killed {kills} times", "one whole run", verdict, "equal", None, None, took)
 

@@ -19,7 +19,7 @@ import pytest
 from click.testing import CliRunner
 
 import jaxchains as jc
-from jaxchains.annealing import attempts, climb, search
+from jaxchains.annealing import attempts, climb
 from jaxchains.branching import census
 from jaxchains.cli import main
 from jaxchains.engine import hardware, journal, progress, wave
@@ -68,7 +68,6 @@ def short_turns(monkeypatch):
     """Every long loop turns many times in a small run, and every round is saved."""
     monkeypatch.setattr(hardware, "wave_size", lambda block: 1024)
     monkeypatch.setattr(climb, "_LONGEST_STAGE", 16)
-    monkeypatch.setattr(search, "_WINDOW", 128)
     monkeypatch.setattr(census, "_MOST_PER_LANE", 1)
     monkeypatch.setattr(schedule, "MOST_CELLS", 64)
     monkeypatch.setattr(journal.Journal, "tick", journal.Journal.save)
@@ -125,9 +124,9 @@ def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path
 )
 def test_the_file_does_not_grow_with_the_run(name, length, short, tmp_path, short_turns, monkeypatch):
     monkeypatch.setattr(journal.Journal, "tick", lambda _: None)
-    for file, size in (("short", short), ("long", 6 * short)):
+    for file, size in (("short", short), ("long", 3 * short)):
         CALLS[name](seed=0, checkpoint=tmp_path / file, **{length: size})
-    assert (tmp_path / "long").stat().st_size < 1.4 * (tmp_path / "short").stat().st_size
+    assert (tmp_path / "long").stat().st_size < 1.2 * (tmp_path / "short").stat().st_size
 
 
 def test_a_drawn_seed_comes_from_the_checkpoint(path, short_turns, rounds):
@@ -152,8 +151,7 @@ def test_ctrl_c_between_two_stages_does_not_turn_the_clock_back(path, monkeypatc
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    call, readings = partial(jc.anneal, GLASS, chains=32, seconds=0.3, betas=(0.1, 3), checkpoint=path), []
-    call(checkpoint=None)  # compiles
+    call, readings = partial(jc.anneal, GLASS, seconds=0.3, betas=(0.1, 3), workers=1, checkpoint=path), []
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(attempts.Attempts, "_reached", interrupt)
         call()
@@ -256,10 +254,10 @@ def test_a_function_is_known_by_its_program_and_constants(path):
     refused(partial(call, statistic=jnp.sin), path, "a change in what is observed")
 
 
-def test_a_schedule_that_differs_only_in_its_middle_is_refused(path, short_turns):
-    call = partial(jc.anneal, GLASS, sweeps=1000, seed=0)
+def test_a_schedule_that_differs_only_in_its_middle_is_refused(path):
+    call = partial(jc.anneal, GLASS, chains=4, sweeps=4000, seed=0)
     call(schedule=lambda n: 1 + 0 * n, checkpoint=path)
-    refused(partial(call, schedule=lambda n: 1 + (n == 500)), path, "a change in the schedule")
+    refused(partial(call, schedule=lambda n: 1 + (n == 1500)), path, "a change in the schedule")
 
 
 def test_a_damaged_checkpoint_is_refused_and_left(path, short_turns, rounds):

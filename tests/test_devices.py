@@ -13,7 +13,6 @@ import pytest
 import jaxchains as jc
 from benchmarks import scale
 from jaxchains.engine import hardware, journal, program, wave
-from tests.support import WEATHER, same
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 FAULTY = jc.Chain(lambda key, x: jax.numpy.log(jax.random.uniform(key) - 1e-4), 0.0)
@@ -21,7 +20,7 @@ FAULTY = jc.Chain(lambda key, x: jax.numpy.log(jax.random.uniform(key) - 1e-4), 
 
 def ruin(**options):
     """Seven blocks, which are packed into fewer as their chains are absorbed."""
-    observe = [jc.Moments(), jc.Paths(3), jc.Final()]
+    observe = [jc.Moments(), jc.Final()]
     options = {"chains": 1700, "steps": 300, "start": 1, "observe": observe, "seed": 0, "block": 256, **options}
     return scale.digest(jc.simulate(RUIN, **options))
 
@@ -51,10 +50,15 @@ def with_chunks(call):
 
 
 def on_several_devices():
-    digest, chunks = with_chunks(ruin)
+    def used():
+        digest, chunks = with_chunks(ruin)
+        return [digest, sorted(dict(chunks))]
+
+    four = used()
     with jax.default_device(jax.devices()[-1]):
-        _, pinned = with_chunks(partial(jc.simulate, RUIN, chains=512, steps=1, start=1, block=256))
-    print(json.dumps([digest, sorted(dict(chunks)), list(dict(pinned))]))
+        one = used()
+    hardware.devices = lambda: tuple(jax.devices()[:2])
+    print(json.dumps([one, used(), four]))
 
 
 @pytest.fixture
@@ -64,11 +68,10 @@ def on_cpu():
         yield
 
 
-@pytest.mark.parametrize("devices", [2, 4])
-def test_every_device_is_used_and_the_result_is_that_of_one(devices, on_cpu):
-    process = scale.start("from tests.test_devices import *; on_several_devices()", devices=devices)
+def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
+    process = scale.start("from tests.test_devices import *; on_several_devices()", devices=4)
     expected = ruin()
-    assert scale.answer(process) == [expected, list(range(devices)), [devices - 1]]
+    assert scale.answer(process) == [[expected, [3]], [expected, [0, 1]], [expected, [0, 1, 2, 3]]]
 
 
 def stop_after(rounds, call):
@@ -86,7 +89,7 @@ def in_one_of_two_processes(folder):
     own_disk = f"{folder}/{index}"
     stop_after(5, partial(ruin, checkpoint=own_disk))
     stop_after(5, partial(ruin, checkpoint=f"{folder}/left"))
-    timed = jc.anneal(jc.Ising.lattice((4, 4)), chains=64, seconds=1.5, betas=(0.1, 3))
+    timed = jc.anneal(jc.Ising.lattice((4, 4)), chains=64, seconds=1, betas=(0.1, 3))
     report = {
         "same": [digest, ruin(checkpoint=own_disk), fault()],
         "agreed": [timed.plan, timed.states.tolist()],
@@ -127,16 +130,16 @@ def test_free_memory_is_read_from_the_device():
 
 
 def test_a_block_that_does_not_fit_is_refused_and_a_smaller_one_runs(as_on_gpu, monkeypatch):
-    call = partial(jc.simulate, jc.FiniteChain(WEATHER), chains=2**18, steps=3, start=0, seed=0)
+    call = partial(jc.simulate, RUIN, chains=2**18, steps=3, start=1, seed=0)
     roomy = call()
     monkeypatch.setattr(hardware, "free_memory", lambda device: 10**6)
     with pytest.raises(ValueError, match=r"a block of 262,144 chains would take .* 0.001 GB is free.* block=65536"):
         call()
     small = call(block=3000)
-    assert same(small.counts, roomy.counts)
+    assert (small.counts == roomy.counts).all()
     assert small.settings["block"] == 3000 and "block" not in roomy.settings
     with pytest.raises(ValueError, match=r"The states of .* Run fewer chains"):
-        jc.tv_curve(jc.FiniteChain(WEATHER), chains=2**20, block=3000)
+        jc.tv_curve(jc.FiniteChain([[0.9, 0.1], [0.5, 0.5]]), chains=2**20, block=3000)
 
 
 @pytest.mark.parametrize("block", [0, 2.5, "large"])

@@ -99,8 +99,7 @@ class _Replica:
         return jax.device_put(Slots(np.arange(self.block, dtype=np.uint32), np.ones(self.block, bool)), self.device)
 
 
-def _shape_of(value: Any, device: Any = None) -> jax.ShapeDtypeStruct:
-    sharding = device and jax.sharding.SingleDeviceSharding(device)
+def _shape_of(value: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(value.shape, value.dtype, weak_type=value.weak_type, sharding=sharding)
 
 
@@ -134,9 +133,8 @@ class Program:
         # Tracing stays in the calling thread, which has the user's x64 setting. Compiling does not, so
         # that Ctrl-C need not wait for it.
         missing = self.devices[len(self._replicas) : devices]
-        lowered = [
-            self.function.lower(*jax.tree.map(partial(_shape_of, device=device), self.arguments)) for device in missing
-        ]
+        placed = [partial(_shape_of, sharding=jax.device_put(np.int32(0), device).sharding) for device in missing]
+        lowered = [self.function.lower(*jax.tree.map(place, self.arguments)) for place in placed]
         executables = workers.at_once([partial(one.compile, self._options) for one in lowered])
         for device, one, executable in zip(missing, lowered, executables, strict=True):
             self.output: Chunk = one.out_info
