@@ -27,8 +27,8 @@ from jaxchains.engine import journal
 from jaxchains.engine.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[1]
-# A network that has only a loopback interface, and a host name that resolves to it.
-ISOLATED = ["unshare", "--map-root-user", "--net", "--uts"]
+# A network that has only a loopback interface, a host name of its own, and children that die with their parent.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
 KILLS = 20
 
 
@@ -159,7 +159,7 @@ except OSError as error:
     print(json.dumps([str(error).partition(": ")[2], kept]))
 """
     with tempfile.TemporaryDirectory() as folder:
-        message, kept = answer(start(code % {"folder": folder}, *ISOLATED, "--mount"))
+        message, kept = answer(start(code % {"folder": folder}, *ISOLATED))
     yield Row("A full disk", "", f'"{message}" {"It resumed." if kept else "IT WAS LOST."}', "resumes")
 
 
