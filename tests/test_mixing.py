@@ -146,3 +146,10 @@ def test_a_molecule():
     chain = jc.read_chain(public("chains/msm_ala2_tProb.mtx"))
     curve = jc.tv_curve(chain, seed=0)
     assert holds(curve) and curve.mixing_time()[0] <= chain.mixing_time() <= curve.mixing_time()[1]
+
+
+def test_huge_histograms_skip_steps_within_the_same_risk():
+    stretches = list(schedule.open_ended(10**5, 0.01, cells=2**21))
+    times = np.concatenate([stretch.times for stretch in stretches])
+    assert len(times) < 900 and times[-1] == 10**5 and (np.diff(times) <= 1 + times[1:] / 60).all()
+    assert sum(stretch.risk * len(stretch.times) for stretch in stretches) <= 0.01

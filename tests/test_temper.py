@@ -183,3 +183,18 @@ def test_an_interrupted_run_keeps_its_measured_rounds(monkeypatch):
 def test_bad_input(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jc.temper(TORUS, **options)
+
+
+@pytest.mark.parametrize("constant", [0.0, 1e5])
+def test_a_difference_of_log_z_ignores_forbidden_starts_and_keeps_its_digits(constant):
+    def cost(x, params):
+        return jnp.where(x > 0, x + params, jnp.inf)
+
+    problem = jc.Landscape(cost, lambda key, x: x + jax.random.normal(key), jax.random.normal, params=constant)
+    ladder = jc.temper(problem, betas=[0.25, 0.5, 1], sweeps=300, seed=0)
+    assert abs(ladder.log_z_difference + 0.75 * constant - np.log(0.25)) < 4 * ladder.log_z_error < 0.1
+
+
+def test_a_landscape_that_takes_the_time_is_refused():
+    with pytest.raises(TypeError, match="take no t"):
+        jc.temper(jc.Landscape(abs, lambda key, x, t: x + t, 0.0))

@@ -241,3 +241,25 @@ def test_a_queue_is_coupled_with_its_stationary_law():
 def test_bad_input(chain, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jc.tv_curve(chain, **SIZE, **options)
+
+
+def test_a_slow_coupling_is_not_given_up_because_the_start_is_warm():
+    def walk(key, x):
+        return jnp.clip(x + jax.random.randint(key, (), -1, 2), 0, 99)
+
+    chain = jc.Chain(walk, lambda key: jax.random.randint(key, (), 0, 100), extremes=(0, 99))
+    assert jc.tv_curve(chain, statistic=lambda x: x, chains=2000, seed=0).mixing_time()[1] < 20_000
+
+
+def test_lagged_pairs_do_not_suggest_that_a_periodic_chain_mixes():
+    curve = jc.tv_curve(jc.Chain(lambda key, x: 1 - x, 0), statistic=lambda x: x, chains=2000, seed=0)
+    assert curve.estimated_mixing_time == math.inf and "periodic" in curve.notes[-1]
+
+
+@pytest.mark.parametrize("statistic", ["learn", lambda state: state[0]])
+def test_large_integers_and_empty_arrays(statistic):
+    def sample(key, state=None):
+        return 2**30 + jax.random.randint(key, (), 0, 20), jnp.zeros(0)
+
+    chain = jc.Chain(sample, (2**30, np.zeros(0)), stationary=sample)
+    assert 0.9 < jc.tv_curve(chain, statistic=statistic, **SIZE, seed=0).lower[0] <= 0.95

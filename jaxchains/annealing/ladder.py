@@ -16,13 +16,14 @@ _FRESH, _LEFT_HOT, _REACHED_COLD = range(3)
 class Sums(NamedTuple):
     """Over the rounds of one stage, by rung or by neighbouring pair of rungs, for each ladder."""
 
-    anchor: Any  # a cost from which the next two are measured
+    anchor: Any  # a cost from which the costs in these sums are measured
+    gaps: Any  # between neighbouring betas
     first: Any
     second: Any
     swaps: Any  # of the chance of accepting
-    forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung, gap being that of the betas
+    forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung
     backward: Any  # and of exp(gap x cost / 2) at the colder
-    allowed: Any  # draws from the reference that had a finite cost
+    allowed: Any  # draws from the reference that had a finite cost; all rounds if no rung is at beta 0
     trips: Any
 
 
@@ -74,7 +75,7 @@ class Ladder(Wrapper):
         replicas = self.inner.start(self._of_replicas(keys))
         zero = jnp.zeros_like(self._by_replica(self.inner.cost(replicas)))
         rung = jax.lax.broadcasted_iota(jnp.int32, zero.shape, 0)
-        sums = Sums(zero, zero, zero, zero[1:], zero[1:], zero[1:], zero[0], zero[0])
+        sums = Sums(zero, zero[1:], zero, zero, zero[1:], zero[1:], zero[1:], zero[0], zero[0])
         return Ladders(replicas, rung, rung, jnp.where(rung == 0, jnp.int32(_LEFT_HOT), _FRESH), sums)
 
     def draw(self, keys: Keys) -> PyTree:
@@ -101,15 +102,16 @@ class Ladder(Wrapper):
         )
 
         anew, old = t == self.since, block.sums
-        anchor = jnp.where(anew, costs, old.anchor)
-        offsets, allowed = costs - anchor, self._by_rung(block, self.inner.allowed(replicas))[0]
+        anchor = jnp.where(anew, jnp.where(jnp.isinf(costs), 0, costs), old.anchor)
+        offsets, allowed = costs - anchor, self._by_rung(block, self.inner.allowed(replicas))[0] | (betas[0] > 0)
         sums = Sums(
             anchor=anchor,
+            gaps=jnp.broadcast_to(gaps, log_ratio.shape).astype(anchor.dtype),
             first=jnp.where(anew, 0, old.first) + offsets,
             second=jnp.where(anew, 0, old.second) + offsets**2,
             swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(metropolis.chance(jnp.minimum(log_ratio, 0))),
-            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * costs[:-1] / 2),
-            backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * costs[1:] / 2),
+            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * offsets[:-1] / 2),
+            backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * offsets[1:] / 2),
             allowed=jnp.where(anew, 0, old.allowed) + allowed,
             trips=jnp.where(anew, 0, old.trips) + home,
         )

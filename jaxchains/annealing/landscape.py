@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
-from jaxchains.engine.hardware import on_cpu, repeat
+from jaxchains.engine.hardware import SAFE_OPTIONS, on_cpu, repeat
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
@@ -74,6 +74,10 @@ class Landscape(Problem):
             log_density = number(self.reference[1], "The reference's log_density")
             if jax.tree.map(np.shape, sample.output) != jax.tree.map(np.shape, state):
                 raise TypeError(f"The reference's sample must be a state, {state}, and is {sample.output}.")
+        if any(part.code.takes_time for part in (chain.move, cost, log_density) if part):
+            raise TypeError(
+                "The functions of a Landscape take no t. To change the temperature, give anneal a schedule=."
+            )
         size = max(16, sum(leaf.size for leaf in jax.tree.leaves(state))) if self.moves is None else self.moves
         size = 1 if purpose == "at" else checks.whole("moves", size, 1, 2**30)
         sign = np.float32(-1 if negated else 1)
@@ -100,7 +104,7 @@ class Landscape(Problem):
         return output[0]
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=SAFE_OPTIONS)
 def _evaluate(cost: Traced, states: PyTree) -> jax.Array:
     return cost(states).ravel()
 

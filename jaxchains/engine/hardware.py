@@ -11,6 +11,8 @@ from jax import lax
 
 Tree = TypeVar("Tree")
 
+# XLA's CPU library for reductions reads past the end of some arrays, which can crash the process.
+SAFE_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _GROUP = 4  # steps that a GPU takes before the host may skip the rest
 
 
@@ -86,7 +88,7 @@ def compiler_options(block_bytes: int) -> dict[str, Any]:
         if jax.__version_info__ < (0, 12):
             # There this pass fails on a loop that holds a barrier.
             skipped.append("small-while-loop-hoisting")
-    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
+    return SAFE_OPTIONS | {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def stored(value: Tree) -> Tree:

@@ -128,7 +128,7 @@ def tv_curve(
 
 
 def _step_limit(known: Knowledge, chains: int) -> int:
-    if known.statistics and known.statistics[0].sufficient:
+    if known.statistics:
         return _MAX_STEPS
     size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
     return min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
@@ -177,6 +177,6 @@ def _advice(known: Knowledge, methods: list[Method], question: Question, last: i
         return []
     if not known.waits and not any(one.sufficient for one in known.statistics):
         offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
-        return [f"Nothing gives an upper bound, so it is 1. A Chain gets one from {offers}."]
+        return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {offers}."]
     longer = f"Not settled by step {last:,}. Raise {'max_steps' if question.times is None else 'steps'}."
     return [method.advice for method in methods if method.advice] or [longer]

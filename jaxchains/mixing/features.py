@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.engine.hardware import stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.protocols import PyTree, pytree, static
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
 _REAL_CELLS = 32
@@ -15,15 +15,33 @@ _REACH = 4  # spreads from the centre, beyond which values look alike
 _MOST_SORTED = 32  # entries, for an argsort that needs a real sort
 
 
-def _flat(leaf: Any) -> Any:
-    values = leaf.reshape(len(leaf), -1)
+def arrays(states: PyTree) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(states) if leaf.size]
+
+
+def middle(values: np.ndarray) -> np.ndarray:
+    """For each entry, one of its values, if they are integers that a float32 cannot hold. Otherwise 0."""
+    some = np.sort(values[:2048], axis=0)
+    large = values.dtype.kind in "iu" and abs(some.astype(float)).max() > 2**23
+    return np.asarray(some[len(some) // 2] if large else np.zeros_like(some[0]))
+
+
+def centred(values: Any, base: Any) -> Any:
+    """As floats, in which large integers that are near `base` stay distinct."""
+    if values.dtype.kind in "iu" and values.dtype.itemsize >= 4:
+        values = (values - base).astype(f"int{8 * values.dtype.itemsize}")
     return (values.real + values.imag if values.dtype.kind == "c" else values).astype(float)
+
+
+def _flat(leaf: Any, base: Any) -> Any:
+    return centred(leaf, base).reshape(len(leaf), -1)
 
 
 @pytree
 class Encoder:
     """For one array of the state. Its numbers have an entry for each of that array's."""
 
+    base: Any
     centre: Any
     spread: Any
     low: Any
@@ -34,7 +52,8 @@ class Encoder:
 
     @classmethod
     def fit(cls, starts: np.ndarray, reference: np.ndarray) -> "Encoder":
-        values = np.nan_to_num(_flat(reference[:2048]), posinf=1e30, neginf=-1e30)
+        base = middle(reference)
+        values = np.nan_to_num(_flat(reference[:2048], base), posinf=1e30, neginf=-1e30)
         size, least = values.shape[1], values.min()
         below, centre, above = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
         spread = np.where(above > below, (above - below) / 2.5, np.ptp(values, axis=0))
@@ -50,15 +69,15 @@ class Encoder:
             order = "scatter"
         elif 2 < size <= _MOST_SORTED and (steps > 0).mean() > 0.99:
             order = "sort"
-        numbers = np.array([centre, spread, low, cell, _flat(starts)[0]], jax.dtypes.canonicalize_dtype(float))
-        return cls(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
+        numbers = np.array([centre, spread, low, cell, _flat(starts, base)[0]], jax.dtypes.canonicalize_dtype(float))
+        return cls(base, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
 
     def standardised(self, leaf: jax.Array) -> jax.Array:
-        return jnp.clip((_flat(leaf) - self.centre) / self.spread, -_REACH, _REACH).astype(jnp.float32)
+        return jnp.clip((_flat(leaf, self.base) - self.centre) / self.spread, -_REACH, _REACH).astype(jnp.float32)
 
     def groups(self, leaf: jax.Array) -> list[jax.Array]:
         """Features of shape (chains, some), in groups of a kind."""
-        flat, scaled = _flat(leaf), self.standardised(leaf)
+        flat, scaled = _flat(leaf, self.base), self.standardised(leaf)
         found = [scaled, flat == self.origin] + [scaled**2] * (self.cells > 2 and self.order != "scatter")
         shaped = flat.reshape(leaf.shape)
         for axis in (axis for axis in range(1, leaf.ndim) if leaf.shape[axis] > 1):
@@ -81,6 +100,6 @@ class Encoder:
 
     def one_hot(self, leaf: jax.Array) -> jax.Array:
         """Which cell each entry is in, among entries x cells. Two values need none: they are features already."""
-        flat = _flat(leaf)
+        flat = _flat(leaf, self.base)
         cell = jnp.clip((flat - self.low) / self.cell, 0, self.cells - 1).astype(jnp.int32)
         return (cell + self.cells * jnp.arange(flat.shape[1], dtype=jnp.int32))[:, : None if self.cells > 2 else 0]

@@ -144,7 +144,15 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
                 "the law to compare it with."
             )
         note = "The step takes t, so the distance is from the law of stationary=, may rise, and has no upper bound."
-        return Knowledge(model, known.rival, stationary, witness=LEARN, homogeneous=False, notes=[note])
+        return Knowledge(
+            model,
+            known.rival,
+            stationary,
+            witness=LEARN,
+            homogeneous=False,
+            notes=[note],
+            vouched=["stationary= draws from the target law"],
+        )
 
     examples = {"key": KEY, "x": model.state, "y": model.state}
     coupled = trace(chain.coupled_step, "coupled_step", examples, model.params) if chain.coupled_step else None

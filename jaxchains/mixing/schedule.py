@@ -8,6 +8,7 @@ import numpy as np
 from jaxchains.checks import Times, listed
 
 _FIRST_STAGE = 32
+_MOST_IN_A_STAGE = 2**27  # cells, over all its times
 MOST_CELLS = 2**22  # of histogram held at once
 
 
@@ -28,7 +29,12 @@ def open_ended(limit: int, risk: float, cells: int) -> Iterator[Stretch]:
     """Stages that double in length. Stage k spends risk / k(k + 1), so a run may stop after any of them."""
     begin, end, stage = 0, _FIRST_STAGE, 1
     while begin <= limit:
-        yield from fixed(range(begin, min(end, limit) + 1), risk / (stage * (stage + 1)), cells)
+        last = min(end, limit)
+        # A huge histogram is not worth making at every step of a long stage.
+        stride = 1 + (last - begin) // max(64, _MOST_IN_A_STAGE // cells)
+        yield from fixed(
+            range(last - (last - begin) // stride * stride, last + 1, stride), risk / (stage * (stage + 1)), cells
+        )
         begin, end, stage = end + 1, 2 * end, stage + 1
 
 

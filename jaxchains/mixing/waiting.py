@@ -1,5 +1,6 @@
 """Upper bounds from couplings and strong stationary times, and the estimate from lagged couplings."""
 
+import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Callable
@@ -21,7 +22,8 @@ from jaxchains.mixing.waits import Pair, Waiting
 _PILOT = 2048
 _LAGGED_PAIRS = 2**14
 _APART = (
-    "do not approach each other under shared random numbers. Give the Chain a coupled_step= that draws them together"
+    "do not approach each other under shared random numbers. Unless the chain is periodic or has separate wells, "
+    "a coupled_step= on a Chain can draw them together"
 )
 
 
@@ -36,39 +38,44 @@ class FirstDone(FirstHit):
         return memory, None if states.gap is None else jnp.where(memory == NOT_HIT, states.gap, 0)
 
     def digest(self, kept: PyTree) -> Arrays:
-        return [*super().digest(kept[0])[:2], np.array([np.nan if kept[1] is None else kept[1].sum(dtype=float)])]
+        gaps = kept[1] if self.per_chain and kept[1] is not None else []
+        return [*super().digest(kept[0])[:2], np.array(gaps, float)]
 
 
 class Waits(NamedTuple):
-    """`counts[i]` chains were done at `times[i]`. `gap` is summed over the pairs that have not met."""
+    """`counts[i]` chains were done at `times[i]`. A pilot of pairs has `gaps`, which are 0 once met."""
 
     chains: int
     times: np.ndarray
     counts: np.ndarray
-    gap: float
+    gaps: np.ndarray
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Waits":
         times, counts, gaps = map(np.concatenate, zip(*outcome.digests, strict=True))
         order = np.argsort(times)
-        return cls(outcome.chains, times[order], counts[order], gaps.sum())
+        return cls(outcome.chains, times[order], counts[order], gaps)
 
     def left(self, t: Any) -> Any:
         """How many were still waiting after step t."""
         return self.chains - np.append(0, self.counts.cumsum())[np.searchsorted(self.times, t, "right")]
 
 
+def _no_closer(gains: np.ndarray) -> bool:
+    return len(gains) > 0 and not gains.mean() > 4 * gains.std() / math.sqrt(len(gains))
+
+
 def _wait(
     question: Question, kernel: Kernel, chains: int, goal: float, limit: int, patience: int, lag: int = 0
 ) -> tuple[Waits, bool]:
     """Run until at most `goal` chains are waiting. Also says whether they stalled: neither met nor drew closer."""
-    run = question.run(kernel, FirstDone(None, False, np.int32(lag)), chains, resident=True)
-    gaps: dict[int, float] = {}
+    run = question.run(kernel, FirstDone(None, True, np.int32(lag)), chains, resident=True)
+    gaps: dict[int, np.ndarray] = {}
     for steps in schedule.landmarks(limit):
         waits = Waits.of(run.advance(range(0), lag + steps, question.report))
-        gaps[steps], half = waits.gap, max(earlier for earlier in [0, *gaps] if 2 * earlier <= steps)
+        gaps[steps], half = waits.gaps, max(earlier for earlier in [0, *gaps] if 2 * earlier <= steps)
         left = waits.left(lag + steps)
-        stalled = steps > 0 and left > max(goal, 0.9 * waits.left(lag + half)) and waits.gap > 0.9 * gaps[half]
+        stalled = left > max(goal, 0.9 * waits.left(lag + half)) and _no_closer(gaps[half] - waits.gaps)
         if left <= goal or (stalled and steps >= max(2 * patience, 64)):
             break
     return waits, bool(stalled)
@@ -85,7 +92,7 @@ class Wait(Method):
         question, kernel = self._question, self._kernel
         chains = min(question.chains, max(_PILOT, math.ceil(100 / question.eps)))
         goal = chains * question.eps / 5
-        pilot, stalled = _wait(question, kernel, chains, goal, limit, patience)
+        pilot, stalled = _wait(question, kernel, chains, goal, limit, patience if question.times is None else limit)
         self._worthwhile = bool(len(pilot.times))
         if stalled and self.name == "coupling":
             given = isinstance(kernel, Pair) and kernel.coupled
@@ -123,6 +130,8 @@ class Lagged(NamedTuple):
 
     @classmethod
     def run(cls, question: Question, pairs: Callable[[int], Kernel], lag: int, limit: int) -> "Lagged":
+        # Copies of a periodic chain can meet only if its period divides the lag, and would then suggest that it mixes.
+        lag = next(n for n in itertools.count(lag) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
         chains, limit = min(question.chains, _LAGGED_PAIRS), min(limit, checks.MAX_STEPS - lag)
         waits, stalled = _wait(question, pairs(lag), chains, 0, limit, lag, lag)
         return cls(waits, lag, stalled)

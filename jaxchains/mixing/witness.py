@@ -1,6 +1,7 @@
 """Statistics that tell an ensemble from a reference: the user's own, or small classifiers."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.engine import workers
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.hardware import SAFE_OPTIONS, gather, stored
 from jaxchains.engine.program import usual_rules
 from jaxchains.engine.protocols import PyTree, pytree
 from jaxchains.mixing import samples
-from jaxchains.mixing.features import Encoder
+from jaxchains.mixing.features import Encoder, arrays, centred, middle
 
 _HEADS = 4
 _UPDATES = 160
@@ -21,7 +22,8 @@ _SIGNIFICANT = 3.0  # standard errors by which a feature must differ to get a we
 _HIDDEN = 16  # units, for states of 2 to _MOST_MIXED numbers
 _MOST_MIXED = 32
 
-_numbers = jax.jit(samples.numbers)
+_numbers = jax.jit(samples.numbers, compiler_options=SAFE_OPTIONS)
+_applied = jax.jit(lambda statistic, states: statistic(states), compiler_options=SAFE_OPTIONS)
 
 
 def _computed(function: Any, *arguments: PyTree) -> PyTree:
@@ -48,6 +50,19 @@ class Critic(ABC):
     def statistic(self) -> Any: ...
 
 
+@pytree
+class Centred:
+    statistic: Any
+    bases: PyTree
+
+    @property
+    def footprint(self) -> int:
+        return self.statistic.footprint
+
+    def __call__(self, states: PyTree) -> PyTree:
+        return jax.tree.map(centred, self.statistic(states), self.bases)
+
+
 class Given(Critic):
     name = "statistic"
 
@@ -55,6 +70,10 @@ class Given(Critic):
         self._statistic = statistic
 
     def distance(self, ours: PyTree, theirs: PyTree) -> float:
+        if not isinstance(self._statistic, Centred):
+            self._statistic = Centred(
+                self._statistic, jax.tree.map(middle, _computed(_applied, self._statistic, theirs))
+            )
         return samples.apparent_distance(values_of(self._statistic, ours), values_of(self._statistic, theirs))
 
     def statistic(self) -> Any:
@@ -77,7 +96,7 @@ class Features(NamedTuple):
 
     @classmethod
     def of(cls, encoders: list[Encoder], states: PyTree) -> "Features":
-        pairs = list(zip(encoders, jax.tree.leaves(states), strict=True))
+        pairs = list(zip(encoders, arrays(states), strict=True))
         scaled = jnp.concatenate([encoder.standardised(leaf) for encoder, leaf in pairs], axis=1)
         return cls(
             [group for encoder, leaf in pairs for group in encoder.groups(leaf)],
@@ -125,9 +144,11 @@ class Learner(Critic):
 
         if self._heads and (distance := held_out()) > 0.9:
             return distance
-        fitted = map(Encoder.fit, jax.tree.leaves(ours), jax.tree.leaves(theirs))
+        fitted = map(Encoder.fit, arrays(ours), arrays(theirs))
         encoders = self._heads[0].encoders if self._heads else list(fitted)
-        lessons = jax.tree.map(lambda *sides: np.stack([side[:trained] for side in sides]), ours, theirs)
+        lessons = jax.tree.map(
+            lambda *sides: np.stack([side[:trained] for side in sides]), arrays(ours), arrays(theirs)
+        )
         self._heads.append(Witness(encoders, _computed(_train, encoders, lessons)))
         return held_out()
 
@@ -138,7 +159,7 @@ class Learner(Critic):
         return Witness(useful[0].encoders, jax.tree.map(lambda *heads: np.concatenate(heads, axis=-1), *chosen))
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=SAFE_OPTIONS)
 def _train(encoders: list[Encoder], lessons: PyTree) -> Weights:
     """Logistic regression with a small hidden layer, on states of shape (2, chains, ...).
 
