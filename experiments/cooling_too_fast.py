@@ -31,3 +31,13 @@ never_leaves = np.prod(-np.expm1(-np.sqrt(np.arange(1.0, 10**4))))
 print(f"Under 1 / sqrt(n), a chain never moves at all with probability {never_leaves:.4f}.")
 assert (np.diff(trapped["r L / log(n)"]) < -0.02).all()
 assert np.ptp(trapped["1 / sqrt(n)"]) < 1e-12 and trapped["1 / sqrt(n)"][-1] > never_leaves > 0.1
+
+# %% [markdown]
+# A quench is the fastest cooling of all: straight from infinite temperature to 0, where a chain only descends. A
+# quarter of the chains are caught in the trap, and half of the half that are on the hill roll into it.
+
+# %%
+quench = jc.simulate(problem.at(np.inf), chains=CHAINS, steps=10, start_law=problem.law(0), seed=0)
+lower, upper = quench.bounds()
+print(f"quench: P(trap) simulated {quench.frequencies[-1, 0]:.4f}, known 1/4 + 1/4")
+assert lower[-1, 0] <= 1 / 2 <= upper[-1, 0]
