@@ -1,6 +1,7 @@
 """Views, plots and saved files."""
 
 import io
+import itertools
 import json
 import os
 import pickle
@@ -14,7 +15,11 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
+from jaxchains.ensemble.observers.histogram import Counts
+from jaxchains.ensemble.observers.states import FinalStates
+from jaxchains.plots.axes import shortened
 from jaxchains.results import archive
+from jaxchains.results.summary import with_error
 from tests.support import WEATHER, random_matrix
 
 NASTY = ["<script>$\\bad{$", "_wet"]
@@ -72,8 +77,95 @@ def test_plots_have_labelled_axes(result):
 
 def test_labels_stay_text_in_a_legend():
     ax = examples()["histogram"]().plot()
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == NASTY
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [*NASTY, "99% bounds"]
     assert examples()["curve"]().plot(ax) is ax
+
+
+def counts(labels, times):
+    """Chains that move from the first state to the last, which ends fullest."""
+    table = np.ones((times, len(labels)), int)
+    table[:, -1] += np.arange(1, times + 1)
+    table[:, 0] += np.arange(times)[::-1]
+    return Counts(chains=int(table[0].sum()), times=np.arange(times), counts=table, labels=labels, edges=None)
+
+
+def long_names(states):
+    return [f"$\\bad{{$ <b>managers and professionals of grade {state}" for state in range(states)]
+
+
+CROWDED = {
+    "few lines": lambda: counts(long_names(5), 9),
+    "named heat map": lambda: counts(long_names(14), 9),
+    "many lines": lambda: counts(long_names(5000), 9),
+    "one time": lambda: counts(long_names(5000), 1),
+    "numbered heat map": lambda: counts(list(range(5000)), 9),
+    "few times": lambda: counts(list(range(5000)), 2),
+    "final": lambda: FinalStates(chains=5000, final=np.arange(5000), labels=long_names(5000)),
+    "dense matrix": lambda: jc.FiniteChain(np.full((14, 14), 1 / 14), long_names(14)).analyze(),
+    "masses": lambda: jc.FiniteChain(np.full((30, 30), 1 / 30), long_names(30)).analyze(),
+}
+
+
+@pytest.mark.parametrize("name", CROWDED)
+def test_many_states_and_long_labels_stay_readable(name):
+    result = CROWDED[name]()
+    assert "<b>" not in result._repr_html_() and len(result._repr_html_()) < 5000
+    ax = result.plot()
+    ax.figure.draw_without_rendering()
+    page, drawn = ax.figure.bbox.padded(1), ax.get_tightbbox()
+    assert page.contains(*drawn.min) and page.contains(*drawn.max) and ax.bbox.width > 0.45 * page.width
+    for texts in (ax.get_xticklabels(), ax.get_yticklabels()):
+        assert len({text.get_text() for text in texts}) == len(texts)
+        boxes = [text.get_window_extent().padded(-1) for text in texts if not text.get_rotation()]
+        assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))
+
+
+def test_the_states_that_end_fullest_are_drawn_with_bounds_that_allow_for_the_choice():
+    result = counts([f"s{state}" for state in range(100)], 9)
+    ax = result.plot()
+    assert ax.get_legend().get_texts()[7].get_text() == "s99" and "s99" in repr(result)
+    assert ax.collections[7].get_paths()[0].vertices[:, 1].max() == pytest.approx(result.bounds()[1][-1, -1])
+
+
+def test_a_sweep_shows_quantiles_of_many_bins_and_the_mean_of_finished_times():
+    march = jc.Chain(lambda key, x, params: x + params, start=0, params=1)
+    observe = [jc.Histogram(bins=61), jc.Hitting(lambda x: x >= 12)]
+    law, times = jc.simulate(march, chains=1000, steps=20, observe=observe, sweep=[3, 1, 2], seed=0).plot()
+    assert law.lines[1].get_ydata().tolist() == [20, 40, 60] and times.lines[0].get_ydata().tolist() == [12, 6, 4]
+
+
+def test_an_infinite_bound_is_drawn_to_the_edge():
+    march = jc.Chain(lambda key, x, params: x + params, start=0, params=1)
+    ax = jc.simulate(march, chains=20, steps=20, observe=jc.Histogram(bins=61), sweep=[1, 2], seed=0).plot()
+    assert ax.collections[2].get_paths()[0].vertices[:, 1].max() == ax.get_ylim()[1] > 40
+
+
+def test_shortened_names_stay_distinct():
+    assert shortened(["dry", "a name that goes on and on"], 10) == ["dry", "a name th…"]
+    assert shortened(["the class of 1990", "the class of 1991"], 10) == ["the c…1990", "the c…1991"]
+    hidden = shortened([f"{'x' * 20}{digit}{'x' * 20}" for digit in range(12)], 10)
+    assert len(set(hidden)) == 12 and max(map(len, hidden)) == 10
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (50.61, 4.0, "50.6 ± 4.0"),
+        (3861.0, 172.0, "3,860 ± 170"),
+        (-1e-5, 0.05, "0.000 ± 0.050"),
+        (1.6091e7, 7.1e5, "(1.609 ± 0.071)e+07"),
+        (2.5e-6, 1e-7, "(2.50 ± 0.10)e-06"),
+        (3.0, np.nan, "3"),
+    ],
+)
+def test_a_value_is_given_to_the_second_digit_of_its_error(value, error, text):
+    assert with_error(value, error) == text
+
+
+def test_the_table_of_a_curve_has_its_mixing_time_and_keeps_its_bars_in_html():
+    curve = jc.tv_curve(jc.FiniteChain([[0.99, 0.01], [0.01, 0.99]]), chains=5000, steps=300, seed=0)
+    assert {*curve.mixing_time()} <= {*curve.summary().table["step"]}
+    assert 'white-space:pre">####' in curve._repr_html_()
 
 
 def test_a_result_is_read_back_whole(result, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -136,10 +137,11 @@ class Extinction(Result):
             largest = max(10, *self.extinct_totals[-1:], *self.alive_totals[-1:])
             sizes = np.unique(np.geomspace(1, largest, 300).round())
             families.total_size(right, sizes, *self.total_size_tails(sizes))
-        rows = spread(len(self.times), 4000)
-        curve = _estimates(self, "extinct by then", rows)
+        rows = np.union1d(self.times[:2000], spread(len(self.times), 2000))
+        curve = _estimates(self, "share extinct by then", rows)
         families.curve(ax, self.times[rows], "generation", curve, self.exact[rows], self.extinction_probability)
-        ax.set_title(f"{self.chains:,} families of {self.settings['model']}", fontsize="medium", parse_math=False)
+        title = textwrap.fill(f"{self.chains:,} families of {self.settings['model']}", 74, max_lines=2)
+        ax.set_title(title, fontsize="medium", parse_math=False)
         return ax
 
 
@@ -170,7 +172,7 @@ class ExtinctionSweep(Sweep):
         """Extinction by the last generation, and in the end, against the first parameter that varies."""
         name, x = next(iter(self._varying().items()))
         order = np.argsort(x, kind="stable")
-        curve = _estimates(self, f"extinct by generation {self.times[-1]:,}", (order, -1))
+        curve = _estimates(self, f"share extinct by generation {self.times[-1]:,}", (order, -1))
         return families.curve(ax, x[order], name, curve, self.exact[order, -1], self.extinction_probability[order])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxchains.engine.protocols import PyTree
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves
-from jaxchains.plots.axes import panels
+from jaxchains.plots.axes import panels, shortened
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, spread
 
@@ -117,9 +117,10 @@ class Sweep(Result):
         return changing or {"run": np.arange(len(self))}
 
     def _ends(self, runs: list[Simulation], name: str) -> curves.Estimates:
-        ends = [run[name].at_end() for run in runs]
-        arrays = (np.concatenate([end[field] for end in ends]) for field in (2, 3, 4))
-        return curves.Estimates(ends[0].quantity, ends[0].names, *arrays)
+        peers = [run[name] for run in self.runs]
+        ends = [run[name].at_end(peers) for run in runs]
+        fields = "values", "lower", "upper"
+        return replace(ends[0], **{field: np.concatenate([getattr(end, field) for end in ends]) for field in fields})
 
     def _comparable(self) -> list[str]:
         return [name for name, one in self.runs[0].observations.items() if hasattr(one, "at_end")]
@@ -129,9 +130,10 @@ class Sweep(Result):
         table = {name: values[rows] for name, values in list(self._varying().items())[:3]}
         for observer in self._comparable():
             ends = self._ends([self.runs[row] for row in rows], observer)
-            table |= {
-                f"{observer} {name}".strip(): row for name, row in zip(ends.names[:3], ends.values.T, strict=False)
-            }
+            for name, column in zip(shortened(ends.names[:3]), ends.values.T, strict=False):
+                table[f"{observer}: " * (len(self.runs[0].observations) > 1) + f"{ends.quantity} {name}".strip()] = (
+                    column
+                )
         title = f"{len(self):,} runs of {self.chains:,} chains for {self.steps:,} steps of {self.settings['model']}"
         return Summary(self._title(title), ["At the end of each run (sweep[i] is the whole of one):"], table)
 

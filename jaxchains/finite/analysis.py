@@ -11,7 +11,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.finite import convergence, matrices
-from jaxchains.plots import diagram
+from jaxchains.plots import diagram, laws
+from jaxchains.plots.axes import shortened
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, number
 
@@ -94,7 +95,7 @@ class Analysis(Result):
             if (law := None if self.transient_classes else self.stationary) is not None:
                 rows = np.argsort(-law.astype(np.float32), kind="stable")[:_ROWS]  # ties to rounding stay in order
             lines.append(f"The {'first' if law is None else 'likeliest'} {_ROWS} states (all are in .to_frame()):")
-        table = {"state": [str(self.labels[row]) for row in rows]}
+        table = {"state": shortened([self.labels[row] for row in rows], 40)}
         table |= {name: column[rows] for name, column in self._columns(_CLASSES).items()}
         title = f"Exact analysis of {self.settings['model']}, with {self.transitions:,} transitions"
         return Summary(title, [*lines[:1], *self.notes, *lines[1:]], table)
@@ -117,12 +118,12 @@ class Analysis(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The transition diagram of a small chain, and the stationary masses of a larger one."""
-        names = list(map(str, self.labels))
         if self.matrix is not None:
-            return diagram.transitions(ax, self.matrix, names, self.class_of)
+            return diagram.transitions(ax, self.matrix, list(map(str, self.labels)), self.class_of)
         if self.stationary_masses is None:
             raise ValueError("The chain is too large for a diagram, and its stationary law was not found.")
-        return diagram.masses(ax, self.stationary_masses, names)
+        quantity = "stationary mass" + " within its class" * (len(self.recurrent_classes) > 1)
+        return laws.masses(ax, self.stationary_masses, self.labels, quantity)
 
 
 def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysis:

@@ -55,8 +55,14 @@ class Ergodicity(Result):
     def plot(self, ax: Axes | None = None) -> list[Axes]:
         axes = panels(ax, 2)
         for panel, quantity, names in zip(axes, ("total variation", "sum"), (_COLUMNS[:3], _COLUMNS[3:]), strict=True):
-            label(panel, "step", quantity, [(panel.plot(self.times, getattr(self, name))[0], name) for name in names])
+            # The dashes keep a line in view when it lies on another.
+            styles = zip(names, ("-", "--", "-."), strict=False)
+            marker = "." * (len(self.times) <= 30)
+            lines = [panel.plot(self.times, getattr(self, name), marker + dashes)[0] for name, dashes in styles]
+            label(panel, "step", quantity, list(zip(lines, names, strict=True)))
             whole_ticks(panel.xaxis)
+        if 0 < self.dobrushin[-1] < self.dobrushin[0] / 100:
+            axes[0].set_yscale("log", nonpositive="mask")
         return axes
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from jaxchains.mixing.knowledge import WORST
 from jaxchains.mixing.method import NONE
 from jaxchains.plots import curves
 from jaxchains.results.records import Result, plain
-from jaxchains.results.summary import Summary, spread
+from jaxchains.results.summary import Drawing, Summary, spread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,13 +90,16 @@ class Curve(Result):
         )
         parts = [spread(long, 16)] if 2 * short > long or short == 1 else [spread(short, 9), spread(long, 9)]
         rows = np.unique([*np.concatenate(parts), len(self.times) - 1]) if long > 1 else spread(len(self.times))
+        rows = np.union1d(rows, np.flatnonzero(np.isin(self.times, [low, high])))
         table = {name: [f"{value:.4f}" for value in column[rows]] for name, column in self._columns().items()}
         bars = [
-            ("#" * round(_BAR * self.lower[row])).ljust(round(_BAR * self.upper[row]), "-").ljust(_BAR) for row in rows
+            Drawing(("#" * round(_BAR * self.lower[row])).ljust(round(_BAR * self.upper[row]), "-").ljust(_BAR))
+            for row in rows
         ]
         title = f"Distance from stationarity of {self.settings['model']}, {self.chains:,} chains"
+        key = Drawing("# to the lower bound, - to the upper".ljust(_BAR))
         return Summary(
-            self._title(title), [*lines, *self._sources(), *self.notes], {"step": self.times[rows], **table, "": bars}
+            self._title(title), [*lines, *self._sources(), *self.notes], {"step": self.times[rows], **table, key: bars}
         )
 
     def to_frame(self) -> pd.DataFrame:
@@ -112,7 +116,7 @@ class Curve(Result):
         beside = {"exact": self.exact, "lagged estimate (no bound)": self.upper_estimate}
         lines = {name: line[rows] for name, line in beside.items() if line is not None}
         ax = curves.distance(ax, self.times[rows], bounds, lines, self.eps)
-        ax.set_title(self.summary().lines[0], fontsize="medium", parse_math=False)
+        ax.set_title(textwrap.fill(self.summary().lines[0], 74, max_lines=3), fontsize="medium", parse_math=False)
         return ax
 
 

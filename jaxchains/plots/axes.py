@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +10,15 @@ import numpy as np
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_NAMES = 20  # along an axis
+
 
 def panels(ax: Axes | Sequence[Axes] | None, count: int = 1) -> list[Axes]:
     """The given axes, or `count` new ones above each other."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        size = (7, 1 + 3 * count)
+        size = (7 if count == 1 else 9, 1 + 3 * count)
         return list(plt.subplots(count, figsize=size, layout="constrained", squeeze=False)[1][:, 0])
     given = list(np.ravel(np.asarray(ax, object)))
     if len(given) != count:
@@ -28,17 +30,46 @@ def label(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, str]] = ()) -> A
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     if legend:
-        texts = ax.legend([handle for handle, _ in legend], [""] * len(legend), fontsize="small").get_texts()
-        for text, (_, name) in zip(texts, legend, strict=True):
+        # A long legend would hide the data. It goes beside them if the figure will make room for it.
+        beside = len(legend) > 5 and ax.figure.get_constrained_layout()
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+        box = ax.legend([handle for handle, _ in legend], [""] * len(legend), fontsize="small", **place)
+        for text, (_, name) in zip(box.get_texts(), legend, strict=True):
             text.set(text=name, parse_math=False)
     return ax
 
 
+def shortened(names: Iterable[Any], width: int = 24) -> list[str]:
+    """Names on one line of at most `width` characters, cut where that still tells them apart, or else numbered."""
+    texts = [" ".join(str(name).split()) for name in names]
+
+    def cut(head: int, tail: int) -> list[str]:
+        return [text if len(text) <= width else f"{text[:head]}…{text[len(text) - tail :]}" for text in texts]
+
+    for head in (width - 1, width // 2, 0):
+        if len(set(short := cut(head, width - 1 - head))) == len(texts):
+            return short
+    return [f"{text} #{place}" for place, text in enumerate(cut(width - 3 - len(str(len(texts))), 0))]
+
+
 def whole_ticks(axis: Any) -> None:
-    axis.get_major_locator().set_params(integer=True)
+    if axis.get_scale() == "linear":
+        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
 
 
-def name_ticks(axis: Any, names: Sequence[str], most: int = 12) -> None:
+def name_ticks(axis: Any, names: Sequence[str]) -> None:
     """Label positions 0, 1, ... with `names`, leaving some out if there are many."""
-    positions = range(0, len(names), -(-len(names) // most))
-    axis.set_ticks(positions, [names[position] for position in positions], parse_math=False)
+    stride = 1 if len(names) <= MOST_NAMES else -(-len(names) // 12)
+    shown = shortened(names[::stride])
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 36
+    size = "small" if len(shown) > 12 else None
+    axis.set_ticks(range(0, len(names), stride), shown, parse_math=False, fontsize=size, **(slant if crowded else {}))
+
+
+def fit_growth(ax: Axes, values: np.ndarray) -> None:
+    """Put sizes that grow by orders of magnitude on a logarithmic scale that still has a 0."""
+    positive = values[values > 0]
+    if positive.size and values.min() >= 0 and positive.max() > 100 * max(10, np.median(positive)):
+        ax.set_yscale("symlog", linthresh=1)
+        ax.set_ylim(bottom=-0.2)

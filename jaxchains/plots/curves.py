@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxchains.plots.axes import label, name_ticks, panels, whole_ticks
+from jaxchains.plots.axes import MOST_NAMES, fit_growth, label, name_ticks, panels, shortened, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_LINES = 8
+_MOST_PATHS = 100
 
 
-class Estimates(NamedTuple):
+@dataclass(frozen=True)
+class Estimates:
     """Some named quantities, on the last axis of each array."""
 
     quantity: str
@@ -23,33 +26,61 @@ class Estimates(NamedTuple):
     values: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    band: str = field(default="", kw_only=True)  # what `lower` and `upper` are
 
 
 def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **style: Any) -> Axes:
     """A line and a band for each of the first few quantities."""
     [ax] = panels(ax)
-    quantity, names, values, lower, upper = estimates
+    quantity, names, band = estimates.quantity, estimates.names, estimates.band
+    values, lower, upper = estimates.values, estimates.lower, estimates.upper
+    if np.isinf([lower, upper]).any() and (finite := np.ma.masked_invalid([values, lower, upper]).compressed()).size:
+        # An infinite bound runs to the edge of the picture. Left alone, its band would not be drawn at all.
+        margin = 0.2 * np.ptp(finite) or 1
+        lower, upper = np.clip([lower, upper], *ax.set_ylim(finite.min() - margin, finite.max() + margin))
     legend = []
-    for column, name in enumerate(names[:MOST_LINES]):
+    for column, name in enumerate(shortened(names[:MOST_LINES], 28)):
         [line] = ax.plot(x, values[:, column], marker="." if len(x) <= 30 else "", **style)
-        step: Any = "post" if style.get("drawstyle") else None
-        ax.fill_between(x, lower[:, column], upper[:, column], color=line.get_color(), alpha=0.25, lw=0, step=step)
-        legend.append((line, name))
+        shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25}
+        if len(x) == 1:
+            ax.vlines(x, lower[:, column], upper[:, column], lw=8, **shade)
+        else:
+            step: Any = "post" if style.get("drawstyle") else None
+            ax.fill_between(x, lower[:, column], upper[:, column], lw=0, step=step, **shade)
+        legend.append((line, name or "simulated"))
+    fit_growth(ax, values[:, :MOST_LINES])
     if x.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
     if len(names) > MOST_LINES:
         quantity += f" (first {MOST_LINES})"
-    return label(ax, x_name, quantity, legend if any(names) else ())
+    return label(ax, x_name, quantity, legend + band_key(band, len(legend)) if band or any(names) else ())
+
+
+def band_key(band: str, lines: int) -> list[tuple[Any, str]]:
+    """The legend's entry for the bands of some lines, if they have a name."""
+    from matplotlib.patches import Patch
+
+    return [(Patch(color="grey" if lines > 1 else "C0", alpha=0.25, lw=0), band)] if band else []
 
 
 def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, states: Sequence[str] | None) -> Axes:
-    """One line for each row of `values`."""
+    """One line for each of the first rows of `values`."""
     [ax] = panels(ax)
-    ax.plot(times, values.T, lw=1, alpha=0.8, drawstyle="steps-post" if values.dtype.kind in "biu" else "default")
+    shown = values[:_MOST_PATHS]
+    style = "steps-post" if values.dtype.kind in "biu" else "default"
+    if states is not None and len(states) <= MOST_NAMES:  # side by side, so that chains in one state all show
+        shown = shown + 0.4 * ((np.arange(len(shown))[:, None] + 0.5) / len(shown) - 0.5)
+    lines = ax.plot(times, shown.T, lw=1, alpha=0.8, drawstyle=style, marker="." if len(times) == 1 else "")
     whole_ticks(ax.xaxis)
-    if states is not None:
+    if states is None:
+        fit_growth(ax, shown)
+        if values.dtype.kind in "biu":
+            whole_ticks(ax.yaxis)
+    else:
         name_ticks(ax.yaxis, states)
-    return label(ax, "step", name)
+    if len(values) > len(shown):
+        name += f" (first {len(shown)} chains)"
+    return label(ax, "step", name, [(line, f"chain {row}") for row, line in enumerate(lines)] * (len(lines) <= 10))
 
 
 def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict[str, np.ndarray], eps: float) -> Axes:
@@ -58,7 +89,8 @@ def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict
     band = ax.fill_between(times, bounds.lower, bounds.upper, alpha=0.35, lw=0)
     [line] = ax.plot(times, bounds.values, lw=1.2, marker="." if len(times) <= 30 else "")
     legend = [(line, "estimate"), (band, bounds.names[0])]
-    legend += [(ax.plot(times, values, "k--", lw=1)[0], name) for name, values in beside.items()]
+    for (name, values), dashes in zip(beside.items(), ("k--", "k-."), strict=False):
+        legend.append((ax.plot(times, values, dashes, lw=1)[0], name))
     legend.append((ax.axhline(eps, color="grey", lw=0.8, ls=":"), f"eps = {eps:g}"))
     ax.set_ylim(0, 1.02)
     whole_ticks(ax.xaxis)
@@ -69,9 +101,9 @@ def cutoff(ax: Axes | None, family: list[tuple[np.ndarray, Estimates]]) -> Axes:
     """Total-variation curves, each on its own scale of time."""
     [ax] = panels(ax)
     legend = []
-    for x, (_, [name], values, lower, upper) in family:
-        [line] = ax.plot(x, values, lw=1.2)
-        ax.fill_between(x, lower, upper, color=line.get_color(), alpha=0.25, lw=0)
-        legend.append((line, name))
+    for x, curve in family:
+        [line] = ax.plot(x, curve.values, lw=1.2)
+        ax.fill_between(x, curve.lower, curve.upper, color=line.get_color(), alpha=0.25, lw=0)
+        legend.append((line, curve.names[0]))
     ax.set(xlim=(0, 2), ylim=(0, 1.02))
     return label(ax, "step / estimated mixing time", "total-variation distance", legend)

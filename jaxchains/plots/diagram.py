@@ -1,4 +1,4 @@
-"""A finite chain as a whole: its transition diagram, and its stationary masses."""
+"""A finite chain as a whole: its transition diagram."""
 
 from __future__ import annotations
 
@@ -8,37 +8,42 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxchains.plots.axes import label, name_ticks, panels
+from jaxchains.plots.axes import label, name_ticks, panels, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_STATES = 20
 _MOST_NUMBERS = 30  # arrows between states that carry their probability: the likeliest
-_MOST_BARS = 1000
+_MOST_ARROWS = 60
 _BEND = 0.16
 
 
 def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.ndarray) -> Axes:
-    """States on a circle, coloured by their recurrent class, which is -1 for a transient one."""
-    from matplotlib.patches import Circle, FancyArrowPatch
+    """States on a circle, coloured by their recurrent class, which is -1 for a transient one.
+
+    Where the arrows would be too many to follow, the matrix is shown in colour instead.
+    """
+    from matplotlib.patches import Circle, FancyArrowPatch, Patch
 
     if (count := len(names)) > MOST_STATES:
         raise ValueError(f"A diagram shows up to {MOST_STATES} states, not {count:,}. Draw to_networkx() instead.")
     if ax is None:
         [ax] = panels(None)
         ax.figure.set_size_inches(7, 7 if count > 2 else 3)  # type: ignore[union-attr]
+    sources, targets = matrix.nonzero()
+    if (sources != targets).sum() > _MOST_ARROWS:
+        return _table(ax, matrix.toarray() if hasattr(matrix, "toarray") else matrix, names)
     radius = min(0.2, 1.3 / count)
     # Points are complex numbers.
     places = -np.exp(-2j * np.pi * np.arange(count) / count)
     nodes = [Circle((place.real, place.imag), radius, ec="black", zorder=3) for place in places]
-    for node, place, name, number in zip(nodes, places, names, classes, strict=True):
-        node.set_facecolor(("white", 1) if number < 0 else (f"C{number}", 0.35))
+    for node, place, name, number in zip(nodes, places, shortened(names, 26), classes, strict=True):
+        node.set_facecolor(_colour(number))
         ax.add_patch(node)
-        text = textwrap.fill(name, 10, max_lines=3, placeholder="…")
+        text = textwrap.fill(name, 12)
         size = min(11, 380 * radius / max(map(len, text.split("\n")), default=1) if text else 11)
         ax.text(place.real, place.imag, text, ha="center", va="center", size=max(size, 5), zorder=4, parse_math=False)
-    sources, targets = matrix.nonzero()
     between = np.sort(matrix[sources, targets][sources != targets])
     unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
     for source, target in zip(sources, targets, strict=True):
@@ -61,17 +66,26 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
     height = reach if count > 2 else 0.6
     ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
     ax.set_axis_off()
+    kinds = [(number, "transient" if number < 0 else f"recurrent class {number}") for number in np.unique(classes)]
+    if 1 < len(kinds) <= 6:
+        keys = [Patch(fc=_colour(number), ec="black", label=kind) for number, kind in kinds]
+        ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize="small")
     return ax
 
 
-def masses(ax: Axes | None, law: np.ndarray, names: Sequence[str]) -> Axes:
-    """A bar for each state. Bars too thin to see are pooled."""
-    [ax] = panels(ax)
-    group = -(-len(law) // _MOST_BARS)
-    starts = np.arange(0, len(law), group)
-    ax.stairs(np.add.reduceat(law, starts), np.append(starts, len(law)) - 0.5, fill=True)
-    name_ticks(ax.xaxis, names, most=8)
-    return label(ax, "state", "stationary mass" + (f" per {group:,} states" if group > 1 else ""))
+def _table(ax: Axes, matrix: np.ndarray, names: Sequence[str]) -> Axes:
+    from matplotlib.colors import LogNorm
+
+    norm = LogNorm(max(matrix[matrix > 0].min(), 1e-6), 1, clip=True)
+    image = ax.imshow(np.ma.masked_equal(matrix, 0), norm=norm)
+    ax.figure.colorbar(image, ax=ax, label="transition probability (white: 0)", shrink=0.6)
+    name_ticks(ax.xaxis, names)
+    name_ticks(ax.yaxis, names)
+    return label(ax, "to", "from")
+
+
+def _colour(recurrent_class: int) -> tuple[str, float]:
+    return ("white", 1) if recurrent_class < 0 else (f"C{recurrent_class}", 0.35)
 
 
 def _chance(value: float) -> str:

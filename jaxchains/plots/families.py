@@ -37,6 +37,9 @@ def curve(ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact:
     [line] = ax.plot(x, bounds.values, lw=2, marker="." if len(x) <= 30 else "")
     [theory] = ax.plot(x, exact, "k--", lw=1)
     [end] = ax.plot(x, np.broadcast_to(limit, x.shape), color="grey", lw=1, ls=":")
+    if x_name == "generation" and x[-1] > 100 and np.ptp(exact[len(x) // 10 :]) < 0.05 * np.ptp(exact):
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)  # or the whole rise would hide in the margin
+        ax.set_xlim(left=0)
     if x.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
     ax.set_ylim(bottom=0)
@@ -64,18 +67,18 @@ def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.
     [ax] = panels(ax)
     [most] = ax.plot(sizes, upper, color="C1", lw=1, drawstyle="steps-pre")
     [least] = ax.plot(sizes, lower, color="C0", lw=1.5, drawstyle="steps-pre")
-    ax.set(xscale="log", yscale="log")
-    legend = [(most, "upper tail"), (least, "lower tail")] if (upper > lower).any() else []
-    return label(ax, "total size k", "families with k or more", legend)
+    ax.set(xscale="log", yscale="log" if lower.min() < 0.1 else "linear")
+    legend = [(most, "if the living grow"), (least, "so far")] if (upper > lower).any() else []
+    return label(ax, "total size k", "share of families with k or more", legend)
 
 
 def intervals(ax: Axes | None, estimates: Estimates) -> Axes:
     """A bar for each estimate."""
     [ax] = panels(ax)
-    title, names, values, lower, upper = estimates
-    ax.hlines(range(len(names)), lower, upper, lw=3)
-    ax.plot(values, range(len(names)), "ko")
+    names, upper = estimates.names, estimates.upper
+    ax.hlines(range(len(names)), estimates.lower, upper, lw=3)
+    ax.plot(estimates.values, range(len(names)), "ko")
     ax.axvline(1, color="grey", lw=0.8, ls=":")
     ax.set(xlim=(0, 1.1 * max(1, *upper)), ylim=(len(names) - 0.5, -0.5))
     name_ticks(ax.yaxis, names)
-    return label(ax, title, "")
+    return label(ax, estimates.quantity, "")

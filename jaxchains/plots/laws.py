@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxchains.plots.axes import label, name_ticks, panels, whole_ticks
+from jaxchains.plots.axes import MOST_NAMES, label, name_ticks, panels, whole_ticks
+from jaxchains.plots.curves import Estimates, band_key
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,35 +16,107 @@ if TYPE_CHECKING:
 _MOST_CELLS = 300
 
 
+def number_line(labels: Sequence[Any]) -> np.ndarray | None:
+    """Edges with each label in the middle of its bin, if the labels are evenly rising numbers."""
+    if len(labels) < 2 or not all(isinstance(name, int | float) for name in labels):
+        return None
+    centres = np.array(labels, float)
+    gaps = np.diff(centres)
+    even = gaps[0] > 0 and np.allclose(gaps, gaps[0], atol=0)
+    return np.append(centres, centres[-1] + gaps[0]) - gaps[0] / 2 if even else None
+
+
+def _occupied(laws: np.ndarray) -> slice:
+    """The bins from the first to the last that has visible mass in any of `laws`, and a margin."""
+    first, last = np.flatnonzero((laws > 1e-9 * laws.max()).any(axis=0))[[0, -1]].tolist()
+    margin = 1 + (last - first) // 20
+    return slice(max(first - margin, 0), min(last + 1 + margin, laws.shape[1]))
+
+
+def pooled(edges: np.ndarray, laws: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """The occupied bins, joined where they would be too thin to see: their edges, their masses, and words for it."""
+    bins = _occupied(laws)
+    group = -(-(bins.stop - bins.start) // _MOST_CELLS)
+    starts = np.arange(bins.start, bins.stop, group)
+    masses = np.add.reduceat(laws[:, : bins.stop], starts, axis=1)
+    return edges[[*starts, bins.stop]], masses, f" per {group:,} bins" * (group > 1)
+
+
 def heat_map(
     ax: Axes | None, times: np.ndarray, edges: np.ndarray, laws: np.ndarray, name: str, states: Sequence[str] | None
 ) -> Axes:
-    """`laws` of shape (times, bins) in colour. Bins too thin to see are pooled."""
+    """`laws` of shape (times, bins) in colour."""
     from matplotlib.colors import LogNorm
 
     [ax] = panels(ax)
-    group = -(-laws.shape[1] // _MOST_CELLS)
-    pooled = np.add.reduceat(laws, np.arange(0, laws.shape[1], group), axis=1)
+    edges, laws, per = pooled(edges, laws) if states is None else (edges, laws, "")
     between = np.concatenate([[times[0] - 0.5], (times[1:] + times[:-1]) / 2, [times[-1] + 0.5]])
-    norm = LogNorm(max(pooled[pooled > 0].min(), pooled.max() * 1e-5), pooled.max())
-    mesh = ax.pcolormesh(between, np.append(edges[:-1:group], edges[-1]), pooled.T, norm=norm, rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, label="frequency" + (f" per {group:,} bins" if group > 1 else ""))
+    norm = LogNorm(max(laws[laws > 0].min(), laws.max() * 1e-5), laws.max())
+    mesh = ax.pcolormesh(between, edges, laws.T, norm=norm, rasterized=True)
+    ax.figure.colorbar(mesh, ax=ax, label=f"frequency{per} (white: 0)")
     whole_ticks(ax.xaxis)
-    if states is not None:
+    if states is None:
+        _whole_if_counted(ax.yaxis, edges)
+    else:
         name_ticks(ax.yaxis, states)
     return label(ax, "step", name)
 
 
-def histogram(ax: Axes | None, values: np.ndarray, name: str, states: Sequence[str] | None) -> Axes:
+def profiles(ax: Axes | None, edges: np.ndarray, name: str, laws: Estimates) -> Axes:
+    """A few laws over the bins between `edges`, each with its band."""
+    [ax] = panels(ax)
+    legend: list[tuple[Any, str]] = []
+    for title, law, lower, upper in zip(laws.names, laws.values.T, laws.lower.T, laws.upper.T, strict=True):
+        [line] = ax.plot(edges, np.append(law, law[-1]), drawstyle="steps-post", lw=1.2)
+        ax.stairs(upper, edges, baseline=lower, fill=True, color=line.get_color(), alpha=0.25, lw=0)
+        legend.append((line, title))
+    # A start at one point would flatten the laws that follow it.
+    peaks = laws.upper.max(axis=0)
+    ax.set_ylim(0, 1.05 * (peaks[laws.values.max(axis=0) < 1].max(initial=0) or 1))
+    _whole_if_counted(ax.xaxis, edges)
+    return label(ax, name, laws.quantity, legend + band_key(laws.band, len(legend)))
+
+
+def bars(
+    ax: Axes | None, values: np.ndarray, states: Sequence[Any], quantity: str, bounds: Estimates | None = None
+) -> Axes:
+    """A bar for each state, or for those with the greatest values if they are many."""
+    [ax] = panels(ax)
+    many = len(values) > MOST_NAMES
+    rows = np.argsort(-values.astype(np.float32), kind="stable")[:MOST_NAMES] if many else np.arange(len(values))
+    drawn = ax.barh(range(len(rows)), values[rows])
+    legend = []
+    if bounds:
+        whiskers = ax.hlines(range(len(rows)), bounds.lower[0, rows], bounds.upper[0, rows], color="black")
+        legend = [(drawn, "simulated"), (whiskers, bounds.band)]
+    name_ticks(ax.yaxis, [str(states[row]) for row in rows])
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    return label(ax, quantity, f"state (top {len(rows)} of {len(values):,})" if many else "state", legend)
+
+
+def masses(ax: Axes | None, law: np.ndarray, states: Sequence[Any], quantity: str) -> Axes:
+    """A number for each state: along the number line if the states lie on it, and otherwise as named bars."""
+    if (edges := number_line(states)) is None:
+        return bars(ax, law, states, quantity)
+    [ax] = panels(ax)
+    edges, [law], per = pooled(edges, law[None])
+    ax.stairs(law, edges, fill=True)
+    _whole_if_counted(ax.xaxis, edges)
+    return label(ax, "state", quantity + per.replace("bins", "states"))
+
+
+def histogram(ax: Axes | None, values: np.ndarray, name: str) -> Axes:
     [ax] = panels(ax)
     values = values[np.isfinite(values)].astype(float)
-    few_whole = values.size and np.all(values == values.round()) and np.ptp(values) <= _MOST_CELLS
-    ax.hist(
-        values,
-        bins=list(np.arange(values.min() - 0.5, values.max() + 1))
-        if few_whole
-        else int(np.clip(values.size**0.5, 1, 100)),
-    )
-    if states is not None:
-        name_ticks(ax.xaxis, states)
+    bins: Any = int(np.clip(values.size**0.5, 1, 100))
+    if values.size and np.all(values == values.round()) and abs(values).max() < 2**50:
+        width = np.ptp(values) // 100 + 1  # whole, or some bins would hold more integers than others
+        bins = np.arange(values.min() - 0.5, values.max() + width, width)
+        whole_ticks(ax.xaxis)
+    ax.hist(values, bins=bins)
     return label(ax, name, "chains")
+
+
+def _whole_if_counted(axis: Any, edges: np.ndarray) -> None:
+    if (edges % 1 == 0.5).all():
+        whole_ticks(axis)

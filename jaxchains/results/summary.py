@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 
+class Drawing(str):
+    """A cell drawn in characters, which keeps its spaces and a fixed-width font in HTML."""
+
+
 @dataclass(frozen=True)
 class Summary:
     title: str
@@ -24,12 +28,12 @@ class Summary:
 
     def html(self) -> str:
         rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            "<tr>" + "".join(f"<{tag}>{_cell(cell)}</{tag}>" for cell in row) + "</tr>"
             for number, row in enumerate(self._rows())
             for tag in ["td" if number else "th"]
         )
         lines = "".join(f"<div>{escape(line)}</div>" for line in self.lines)
-        parts = "".join(part.html() for part in self.parts)
+        parts = "".join(f'<div style="margin:0.7em 0 0 1em">{part.html()}</div>' for part in self.parts)
         # The classes stop a notebook from reading dollar signs in labels as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(self.title)}</strong>{lines}'
@@ -41,7 +45,13 @@ class Summary:
         return [list(row) for row in zip(*columns, strict=True)]
 
 
+def _cell(text: str) -> str:
+    return f'<pre style="margin:0;white-space:pre">{escape(text)}</pre>' if isinstance(text, Drawing) else escape(text)
+
+
 def number(value: Any) -> str:
+    if isinstance(value, Drawing):
+        return value
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
@@ -51,8 +61,12 @@ def with_error(value: float, error: float) -> str:
     """`value ± error`, to the second digit of the error."""
     if not (np.isfinite(error) and error > 0):
         return f"{value:.7g}"
-    digits = int(np.floor(np.log10(max(abs(value), error))) - np.floor(np.log10(error))) + 2
-    return f"{value:.{digits}g} ± {error:.2g}"
+    size = max(abs(value), error)
+    power = 0 if 1e-3 <= size < 1e7 or not np.isfinite(size) else int(np.floor(np.log10(size)))
+    value, error = value / 10.0**power, error / 10.0**power
+    places = 1 - int(np.floor(np.log10(error)))
+    pair = " ± ".join(f"{round(float(part), places):z,.{max(places, 0)}f}" for part in (value, error))
+    return f"({pair})e{power:+03}" if power else pair
 
 
 def spread(count: int, most: int = 6) -> np.ndarray:

@@ -17,7 +17,10 @@ from jaxchains.results.records import Record
 
 
 class Observation(Record):
-    """What one observer saw of `chains` chains. A sweep compares those that have `at_end() -> Estimates`."""
+    """What one observer saw of `chains` chains.
+
+    A sweep compares those that have `at_end(peers) -> Estimates`, where `peers` are those of all its runs.
+    """
 
     chains: int
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -17,6 +17,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import Bound, Measurement, Observation, bind_statistic
 from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
 from jaxchains.plots import curves, laws
+from jaxchains.plots.axes import MOST_NAMES, shortened
 from jaxchains.plots.curves import MOST_LINES, Estimates
 from jaxchains.results.summary import Summary, spread
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_CELLS = 2**28
+_QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+_FEW_TIMES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,29 +171,53 @@ class Counts(Observation):
             return [str((self.labels or [])[index]) for index in bins]
         return [f"{self.edges[index]:.6g} to {self.edges[index + 1]:.6g}" for index in bins]
 
-    def _pooled(self, rows: Any) -> np.ndarray:
-        """Frequencies at some times, averaged over the entries of an array statistic."""
-        counts = self.counts[rows]
-        return counts.reshape(len(counts), -1, counts.shape[-1]).mean(axis=1) / self.chains
+    def _shown(self, rows: Any) -> Counts:
+        """What the views show: some of the times, and the first entry of an array statistic."""
+        return replace(self, times=self.times[rows], counts=self.counts[rows, *self._entry])
 
-    def _estimates(self, rows: np.ndarray, bins: Any) -> Estimates:
-        first = (0,) * (self.counts.ndim - 2)
-        counts = self.counts[rows][:, *first][:, bins]
-        quantity = f"frequency{f' in {list(first)}' if first else ''}, 99% bounds"
-        return Estimates(
-            quantity, self._names(bins), counts / self.chains, *intervals.binomial_bounds(counts, self.chains, 0.01)
-        )
+    @property
+    def _entry(self) -> list[int]:
+        return [0] * (self.counts.ndim - 2)
 
-    def at_end(self) -> Estimates:
-        return self._estimates(np.array([-1]), range(min(self.counts.shape[-1], MOST_LINES + 1)))
+    @property
+    def _axis(self) -> np.ndarray | None:
+        """Finite edges for the bins, if they are many and lie on the number line."""
+        if self.counts.shape[-1] <= MOST_LINES:
+            return None
+        if self.edges is None:
+            return laws.number_line(self.labels or [])
+        finite = self.edges[np.isfinite(self.edges)]
+        return np.clip(self.edges, 2 * finite[0] - finite[1], 2 * finite[-1] - finite[-2])
+
+    def _fullest(self, most: int) -> np.ndarray:
+        return np.sort(np.argsort(-self.counts[-1:].sum(axis=0), kind="stable")[:most])
+
+    def _estimates(self, bins: Any, quantity: str = "frequency") -> Estimates:
+        counts = self.counts[:, bins]
+        # The bins that are left out take their share of the risk, since the run itself may have picked these.
+        lower, upper = intervals.binomial_bounds(counts, self.chains, 0.01 * counts.size / self.counts.size)
+        return Estimates(quantity, self._names(bins), counts / self.chains, lower, upper, band="99% bounds")
+
+    def at_end(self, peers: list[Counts]) -> Estimates:
+        end, of = self._shown([-1]), f" of {self._entry}" * bool(self._entry)
+        if self._axis is None:
+            return end._estimates(range(min(self.counts.shape[-1], MOST_LINES + 1)), f"frequency{of}")
+        levels = _QUANTILES[::2]
+        values, lower, upper = (array.T for array in (end.quantile(levels), *end.quantile_bounds(levels)))
+        return Estimates(f"quantile{of}", [f"{level:.0%}" for level in levels], values, lower, upper, band="99% bounds")
 
     def summary(self) -> Summary:
-        rows, bins = spread(len(self.times)), self.counts.shape[-1]
-        frequencies = self._pooled(rows)
-        fullest = np.sort(np.argsort(-frequencies[-1:].sum(axis=0), kind="stable")[:MOST_LINES])
-        lines = [f"The {len(fullest)} bins that end fullest:"] * (bins > len(fullest))
-        lines += [f"Averaged over entries of shape {self.counts.shape[1:-1]}."] * (self.counts.ndim > 2)
-        table = {"step ": self.times[rows], **dict(zip(self._names(fullest), frequencies.T[fullest], strict=True))}
+        shown, bins = self._shown(spread(len(self.times))), self.counts.shape[-1]
+        lines = [f"Entry {self._entry} of the statistic's {self.counts.shape[1:-1]}."] * bool(self._entry)
+        table: dict[str, Any]
+        if self._axis is None:
+            fullest = shown._fullest(12)
+            lines += [f"The {len(fullest)} bins that end fullest:"] * (bins > len(fullest))
+            table = {"bin": shortened(self._names(fullest), 40)}
+            table |= {f"step {t:,}": row[fullest] for t, row in zip(shown.times, shown.frequencies, strict=True)}
+        else:
+            lines.append("Quantiles:" if self.edges is None else "Quantiles, interpolated within the bins:")
+            table = {"step": shown.times, **{f"{level:.0%}": shown.quantile(level) for level in _QUANTILES}}
         return Summary(f"Frequencies in {bins:,} bins (.counts, .frequencies, .bounds, .quantile)", lines, table)
 
     def to_frame(self) -> pd.DataFrame:
@@ -206,20 +233,31 @@ class Counts(Observation):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """A line with 99% bounds for each of a few bins, or a heat map of many."""
-        rows, bins = spread(len(self.times), 1000), self.counts.shape[-1]
-        if bins <= MOST_LINES:
-            return curves.bands(ax, self.times[rows], "step", self._estimates(rows, range(bins)))
-        numbers = as_numbers(self.labels or [""])
-        names, edges = None, np.arange(bins + 1) - 0.5
-        if self.edges is not None:
-            finite = self.edges[np.isfinite(self.edges)]
-            edges = np.clip(self.edges, 2 * finite[0] - finite[1], 2 * finite[-1] - finite[-2])
-        elif numbers is not None and (np.diff(numbers) == 1).all():
-            edges += numbers[0]
-        else:
-            names = self._names(range(bins))
-        return laws.heat_map(ax, self.times[rows], edges, self._pooled(rows), "state or statistic", names)
+        """Frequencies with 99% bounds: by step for a few bins, or by bin for a few steps. Otherwise a heat map.
+
+        Of many bins that are not numbers, those that end fullest are drawn.
+        """
+        shown, bins, axis = self._shown(spread(len(self.times), 1000)), self.counts.shape[-1], self._axis
+        of = f" of entry {self._entry}" * bool(self._entry)
+        value = f"value{of}" + " (open bins are cut short)" * bool(
+            self.edges is not None and np.isinf(self.edges).any()
+        )
+        if axis is not None and len(self.times) <= _FEW_TIMES:
+            edges, counts, per = laws.pooled(axis, shown.counts)
+            lower, upper = intervals.binomial_bounds(counts.T, self.chains, 0.01 * counts.size / shown.counts.size)
+            steps = [f"step {t:,}" for t in self.times]
+            by_step = Estimates(f"frequency{per}", steps, counts.T / self.chains, lower, upper, band="99% bounds")
+            return laws.profiles(ax, edges, value, by_step)
+        if axis is not None:
+            return laws.heat_map(ax, shown.times, axis, shown.frequencies, value, None)
+        if len(self.times) == 1:
+            law = shown._estimates(range(bins))
+            return laws.bars(ax, law.values[0], law.names, f"frequency{of} at step {self.times[0]:,}", law)
+        if MOST_LINES < bins <= MOST_NAMES:
+            edges, names = np.arange(bins + 1) - 0.5, self._names(range(bins))
+            return laws.heat_map(ax, shown.times, edges, shown.frequencies, "state", names)
+        quantity = f"frequency{of}" + f" (top {MOST_LINES} of {bins:,} at the end)" * (bins > MOST_LINES)
+        return curves.bands(ax, shown.times, "step", shown._estimates(shown._fullest(MOST_LINES), quantity))
 
 
 def _levels(q: Any) -> np.ndarray:

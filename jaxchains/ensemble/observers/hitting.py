@@ -148,11 +148,14 @@ class HittingTimes(Observation):
     def _curve(self, times: np.ndarray) -> Estimates:
         by_time = times[:, None]
         return Estimates(
-            "chains that have hit, with 99% bounds", [""], self.hit_by(by_time), *self.hit_by_bounds(by_time)
+            "share that have hit", [""], self.hit_by(by_time), *self.hit_by_bounds(by_time), band="99% bounds"
         )
 
-    def at_end(self) -> Estimates:
-        return self._curve(np.array([self.steps]))
+    def at_end(self, peers: list[HittingTimes]) -> Estimates:
+        if any(peer.unfinished for peer in peers):
+            return self._curve(np.array([self.steps]))
+        mean, error = np.array([[self.mean_time]]), self.mean_time_error
+        return Estimates("mean time", [""], mean, mean - 2 * error, mean + 2 * error, band="± 2 standard errors")
 
     def summary(self) -> Summary:
         lines = [

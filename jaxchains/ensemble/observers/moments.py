@@ -166,13 +166,13 @@ class Averages(Observation):
 
     def _means(self, rows: np.ndarray) -> Estimates:
         (names, mean), (_, error) = self._at(self.mean, rows), self._at(self.mean_error, rows)
-        return Estimates("mean ± 2 standard errors", names, mean, mean - 2 * error, mean + 2 * error)
+        return Estimates("mean", names, mean, mean - 2 * error, mean + 2 * error, band="± 2 standard errors")
 
     @staticmethod
     def _at(tree: PyTree, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
         return columns(jax.tree.map(lambda leaf: leaf[rows], tree), 1)
 
-    def at_end(self) -> Estimates:
+    def at_end(self, peers: list[Averages]) -> Estimates:
         return self._means(np.array([-1]))
 
     def summary(self) -> Summary:

@@ -23,6 +23,7 @@ from jaxchains.ensemble.observers.base import (
     columns,
 )
 from jaxchains.plots import curves, laws
+from jaxchains.plots.axes import shortened
 from jaxchains.results.summary import Summary, spread
 
 if TYPE_CHECKING:
@@ -142,6 +143,8 @@ class _States(Observation):
         leaf = jax.tree.leaves(tree)[0]
         name = columns(jax.tree.map(lambda leaf: leaf[(slice(1),) * leading], tree), leading)[0][0]
         values = leaf[(slice(None),) * leading + (0,) * (leaf.ndim - leading)]
+        if self.labels is not None and laws.number_line(self.labels) is not None:
+            return as_array(self.labels)[values], "state", None
         return values, name or "state", None if self.labels is None else list(map(str, self.labels))
 
 
@@ -154,7 +157,7 @@ class SamplePaths(_States):
     def summary(self) -> Summary:
         values, name, states = self._first_number(self.paths, 2)
         rows = spread(len(self.times))
-        shown = values[:5, rows] if states is None else np.array(states)[values[:5, rows]]
+        shown = values[:5, rows] if states is None else np.array(shortened(states, 18))[values[:5, rows]]
         table = {"step": self.times[rows], **{f"chain {chain}": path for chain, path in enumerate(shown)}}
         return Summary(f"Paths of {len(values):,} chains (.paths), showing {name}", table=table)
 
@@ -167,8 +170,7 @@ class SamplePaths(_States):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        values, name, states = self._first_number(self.paths, 2)
-        return curves.paths(ax, self.times, values[:100], name, states)
+        return curves.paths(ax, self.times, *self._first_number(self.paths, 2))
 
 
 class FinalStates(_States):
@@ -179,7 +181,8 @@ class FinalStates(_States):
     def summary(self) -> Summary:
         first = self._table(jax.tree.map(lambda leaf: leaf[:5], self.final), 1)
         table = {"chain": range(min(5, self.chains)), **dict(list(first.items())[:6])}
-        return Summary(f"Final states of {self.chains:,} chains (.final)", table=table)
+        lines = [f"The first 6 of {len(first):,} numbers:"] * (len(first) > 6)
+        return Summary(f"Final states of {self.chains:,} chains (.final)", lines, table)
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -187,4 +190,6 @@ class FinalStates(_States):
         return pd.DataFrame(self._table(self.final, 1)).rename_axis("chain")
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return laws.histogram(ax, *self._first_number(self.final, 1))
+        if self.labels is not None:
+            return laws.masses(ax, np.bincount(self.final, minlength=len(self.labels)), self.labels, "chains")
+        return laws.histogram(ax, *self._first_number(self.final, 1)[:2])
