@@ -12,8 +12,8 @@ import numpy as np
 import jaxchains as jc
 
 CHAINS = int(os.environ.get("CHAINS", 10**6))
-nodes = ["roof", "left eave", "right eave", "left foot", "right foot"]
-house = np.array([[0, 1, 1, 0, 0], [1, 0, 1, 1, 0], [1, 1, 0, 0, 1], [0, 1, 0, 0, 1], [0, 0, 1, 1, 0]])
+nodes = ["roof", "right eave", "right foot", "left foot", "left eave"]
+house = np.array([[0, 1, 0, 0, 1], [1, 0, 1, 0, 1], [0, 1, 0, 1, 0], [0, 0, 1, 0, 1], [1, 1, 0, 1, 0]])
 
 even, sloping = np.ones(5), np.arange(1, 6)
 walks = {
@@ -29,6 +29,9 @@ for name, (walk, weights) in walks.items():
 
 # %%
 run.plot()
+
+# %%
+walk.analyze()
 
 # %%
 walk.plot()

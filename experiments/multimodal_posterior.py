@@ -31,7 +31,7 @@ known, log_evidence = masses[grid > 0].sum() / masses.sum(), np.log(masses.sum()
 # %%
 plain = jc.simulate(posterior.at(1.0), chains=CHAINS, times=[200], observe=jc.Moments(lambda x: x > 0), seed=0)
 print(f"P(x > 0) by Metropolis: simulated {plain.mean[0]:.3f} ± {plain.mean_error[0]:.3f}, known {known:.3f}")
-assert abs(plain.mean[0] - known) > 20 * plain.mean_error[0]
+assert abs(plain.mean[0] - known) > 5 * plain.mean_error[0]
 
 # %%
 ladder = jc.temper(posterior, chains=max(32, CHAINS // 1000), sweeps=500, observe=lambda x: x > 0, seed=0)

@@ -20,7 +20,7 @@ disorder = jc.temper(glasses, beta=BETA, chains=LADDERS, sweeps=1000, seed=0)
 # %%
 bits = np.indices((2,) * SITES).reshape(SITES, -1).T
 q = 1 - 2 * np.arange(SITES + 1) / SITES  # by the number of sites that differ
-ax = plt.subplots()[1]
+ax = plt.subplots(layout="constrained")[1]
 for number, (glass, overlaps) in enumerate(zip(glasses, disorder.overlaps, strict=True)):
     weights = np.exp(-BETA * np.asarray(glass.cost(2 * bits - 1), float)).reshape((2,) * SITES)
     differences = np.fft.ifftn(np.fft.fftn(weights / weights.sum()) ** 2).real
@@ -34,4 +34,4 @@ for number, (glass, overlaps) in enumerate(zip(glasses, disorder.overlaps, stric
     ax.plot(q, (overlaps.reshape(-1, 1) == q).mean(axis=0), f"C{number}o", label=f"glass {number}, simulated")
     ax.plot(q, known, f"C{number}", lw=1, label=f"glass {number}, known")
 ax.set(xlabel="overlap q", ylabel="probability")
-ax.legend()
+ax.figure.legend(loc="outside upper center", ncols=3, fontsize="small")

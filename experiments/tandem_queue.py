@@ -9,7 +9,7 @@ import os
 
 import jaxchains as jc
 
-CHAINS, ARRIVAL = int(os.environ.get("CHAINS", 10**6)), 0.2
+CHAINS, ARRIVAL = int(os.environ.get("CHAINS", 10**5)), 0.2
 office = jc.models.TandemQueue(ARRIVAL, service=[0.5, 0.4])
 
 # The queues begin empty, and have long forgotten it.

@@ -13,8 +13,8 @@ import numpy as np
 import jaxchains as jc
 
 CHAINS, BETA, RUNGS, SWEEPS, WARMUP = int(os.environ.get("CHAINS", 10**5)), 8.0, 5, 600, 600
-costs = [0, 8, 0.5, 0.5, 0.5, 0.5]
-problem = jc.models.GraphCost(np.eye(6, k=1) + np.eye(6, k=-1), costs)
+nodes = ["deep", "ridge", "wide 1", "wide 2", "wide 3", "wide 4"]
+problem = jc.models.GraphCost(np.eye(6, k=1) + np.eye(6, k=-1), costs=[0, 8, 0.5, 0.5, 0.5, 0.5], labels=nodes)
 known = problem.law(BETA)[0]
 
 ladder = jc.temper(problem, beta=BETA, chains=max(64, CHAINS // 400), rungs=RUNGS, sweeps=SWEEPS, warmup=WARMUP, seed=0)

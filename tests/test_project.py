@@ -1,11 +1,16 @@
-"""The manual's code runs, the experiments agree with their known answers, and imports point down."""
+"""The manual runs and is complete, the experiments agree with their known answers, and imports point down."""
 
 import ast
 import re
 import runpy
 from pathlib import Path
 
+import jupytext
+import nbclient
 import pytest
+
+import jaxchains as jc
+from jaxchains.cli import main
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
@@ -27,6 +32,36 @@ def test_an_experiment_passes_its_own_check(script, monkeypatch, capsys):
     monkeypatch.setenv("CHAINS", "20000")
     runpy.run_path(str(script))
     assert "known" in capsys.readouterr().out
+
+
+def test_an_experiment_runs_as_a_notebook(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHAINS", "20000")
+    # The kernel is this interpreter, with a notebook's own backend and none of the user's settings.
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    for folder in ("JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(folder, str(tmp_path))
+    notebook = jupytext.read(ROOT / "experiments/house_graph.py")
+    client = nbclient.NotebookClient(notebook, kernel_name="python3", timeout=300, startup_timeout=300)
+    client.create_kernel_manager().ip = "127.0.0.1"
+    client.execute(cleanup_kc=True)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [output.get("data", {}) for output in outputs]
+    assert any("<td>left eave</td>" in data.get("text/html", "") for data in shown)
+    assert sum("image/png" in data for data in shown) == 2
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+
+
+def test_every_experiment_is_listed():
+    listed = re.findall(r"\]\((\w+\.py)\)", (ROOT / "experiments/README.md").read_text("utf-8"))
+    assert set(listed) == {script.name for script in ROOT.glob("experiments/*.py")}
+
+
+def test_the_reference_lists_every_public_name_and_command():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    listed = re.findall(r"`((?:jaxchains |models\.)?\w+)", " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE)))
+    models, commands = [f"models.{name}" for name in jc.models.__all__], [f"jaxchains {name}" for name in main.commands]
+    assert set(listed) == {*jc.__all__, *models, *commands}
+    assert not [target for target in re.findall(r"\]\((\w+\.md)", page) if not (ROOT / "docs" / target).exists()]
 
 
 def test_imports_point_down_the_documented_list():
