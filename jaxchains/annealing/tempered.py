@@ -36,7 +36,8 @@ class _ByRung:
 
     def plot(self: Any, ax: Axes | None = None) -> Axes:
         mean, error = self.mean_energy[:, None], self.mean_energy_error[:, None]
-        energy = curves.Estimates("mean energy ± 2 standard errors", [""], mean, mean - 2 * error, mean + 2 * error)
+        lower, upper = mean - 2 * error, mean + 2 * error
+        energy = curves.Estimates("mean energy", [""], mean, lower, upper, band="± 2 standard errors")
         ax = curves.bands(ax, self.betas, "beta", energy)
         if self.betas[-1] > 100 * self.betas[self.betas > 0][0]:
             ax.set_xscale("symlog", linthresh=self.betas[self.betas > 0][0])
