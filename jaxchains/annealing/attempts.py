@@ -59,7 +59,7 @@ class Attempts:
         if costs.min() == math.inf:
             raise ValueError("Every state that the chains met is forbidden. Give a start of finite cost.")
         trace, sign, offset = Trace(*map(np.concatenate, zip(*last.traces, strict=True))), self.sign, self.setup.offset
-        return Annealing(
+        result = Annealing(
             state=jax.tree.map(lambda leaf: leaf[costs.argmin()].copy(), states),
             cost=sign * float(costs.min()),
             states=found[-1][0],
@@ -76,6 +76,7 @@ class Attempts:
             complete=complete,
             **described,
         )
+        return self.setup.present(result, last.film()) if self.setup.present else result
 
     def _success(self, costs: np.ndarray) -> dict[str, Any]:
         hits, chains = int(self._reached(costs).sum()), len(costs)

@@ -45,7 +45,7 @@ def anneal(
     """Search for the state of least cost with an ensemble of independent chains, and return an `Annealing`.
 
     Args:
-        problem: An `Ising` or a `Landscape`.
+        problem: An `Ising`, a `Tour` or a `Landscape`.
         chains: How many chains, or ladders.
         sweeps: The length of the schedule.
         seconds: Finish the schedule in this time, compilation included.
@@ -64,7 +64,9 @@ def anneal(
     """
     began = time.perf_counter()
     if not isinstance(problem, Problem):
-        raise TypeError(f"anneal takes an Ising or a Landscape, not {type(problem).__name__}.")
+        raise TypeError(
+            f"anneal takes an Ising or a Landscape, or a model such as a Tour, not {type(problem).__name__}."
+        )
     if plan is not None:
         seed, chains, target, maximize, method, betas = (plan[key] for key in _PLANNED)
         schedule, start = plan["schedule"] or schedule, plan["start"] if start is None else start
@@ -78,13 +80,15 @@ def anneal(
     if target is not None and sweeps is None and seconds is None:
         seconds = _SECONDS_FOR_A_TARGET
     seed, setup = checks.seed_or_fresh(seed), problem.setup("anneal", start, negated=bool(maximize))
+    if chains is None and setup.effort and seconds is None:
+        chains = setup.effort[0]
     if chains is None:
         # Only a timed run may follow the machine: its plan repeats it anywhere.
         cores = (workers or hardware.default_workers()) if seconds else 4
         chains = (cores if hardware.on_cpu() else 64) * (setup.mover.least_block if method == "annealing" else 8)
     chains = checks.whole("chains", chains, 1)
     if seconds is None:
-        sweeps = sweeps or int(np.clip(2 * 10**6 // setup.size, 500, 2000))
+        sweeps = sweeps or (setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000)))
     new_search = _searches(setup, method, schedule, betas, chains=chains, seed=seed, workers=workers)
 
     betas = None if betas is None else tuple(map(float, betas))

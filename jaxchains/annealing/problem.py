@@ -40,6 +40,8 @@ class Setup:
     offset: float = 0.0  # what the mover's costs leave out
     log_reference_mass: float | None = None  # log Z at beta 0, if the law there is proper
     params: PyTree = None
+    effort: tuple[int, int] | None = None  # the chains and sweeps that `anneal` takes by default, if not its own
+    present: Callable[[Any, Any], Any] | None = None  # makes the problem's own result of an `Annealing` and a `Film`
 
 
 class Problem(ABC):

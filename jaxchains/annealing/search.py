@@ -17,6 +17,7 @@ from jaxchains.annealing.watch import Watch
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
 from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.wave import rows_of
 from jaxchains.ensemble.observers.base import per_chain
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -31,6 +32,17 @@ class Trace(NamedTuple):
     quantiles: np.ndarray
     best: np.ndarray
     acceptance: np.ndarray
+
+
+class Film(NamedTuple):
+    """The states of the first chain, from its start."""
+
+    times: np.ndarray
+    states: PyTree
+
+
+def _state(shown: Any, _: None) -> PyTree:
+    return (shown if isinstance(shown, Searched) else shown[0]).state
 
 
 def _costs(shown: Any, _: None) -> PyTree:
@@ -57,10 +69,11 @@ class Search:
             if rungs is None
             else SearchingLadder(Remembering(mover), as_arrays(rungs, "beta"), np.int32(0))
         )
-        self._watch = Watch(self._kernel, _WATCHED, _costs, _best)
+        self._watch = Watch(self._kernel, _WATCHED, _costs, _best, closely=_state if setup.present else None)
         self._run = Run(self._kernel, self._watch.observer, resident=True, every_step=False, **options)
         self.stages: list[Stage] = []
         self.traces: list[Trace] = []
+        self._films: list[Film] = []
         self.sweeps = 0
         self.latest: Searched
 
@@ -73,6 +86,9 @@ class Search:
             self.latest.state,
         )
         return states, np.fmin(kept, last)
+
+    def film(self) -> Film:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *self._films)
 
     def probe(self) -> np.ndarray:
         """The costs along some free random walks."""
@@ -96,7 +112,10 @@ class Search:
             betas, window = np.full(stage.sweeps, self._rungs[-1]), self._rungs
         self._run.retune(replace(self._kernel, betas=as_arrays(window, "beta"), since=np.int32(self.sweeps)))
         observed = np.flatnonzero(np.diff(np.floor(fractions * _TRACE_POINTS + 1e-9)))
-        seen, (latest, swaps) = self._watch.read(self._run.advance(sweeps[observed] + 1, int(sweeps[-1]) + 1, report))
+        times = sweeps[observed] + 1 if self.stages else np.append(0, sweeps[observed] + 1)
+        outcome = self._run.advance(times, int(sweeps[-1]) + 1, report)
+        seen, (latest, swaps) = self._watch.read(outcome)
+        seen = rows_of(seen, times > 0)  # the start is only for the film
         if self._rungs is not None and before < 0.25:
             self._rungs = tuning.spread_evenly(self._rungs, swaps.mean(axis=0) / stage.sweeps, len(self._rungs))
         spread = np.sort(seen.cost, axis=1)[:, (np.array(QUANTILES) * seen.cost.shape[1]).astype(int)]
@@ -104,6 +123,7 @@ class Search:
         self.traces.append(
             Trace(sweeps[observed] + 1, betas[observed], spread, best, seen.accepted.mean(axis=1, dtype=float))
         )
+        self._films.append(Film(times, self._watch.read_closely(outcome)))
         self.latest = latest
         self.sweeps += stage.sweeps
         self.stages.append(stage)

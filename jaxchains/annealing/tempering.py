@@ -49,7 +49,7 @@ def temper(
     """Sample with weight exp(-beta x cost) by parallel tempering, and return a `Tempering`.
 
     Args:
-        problem: An `Ising` or a `Landscape`. A list of them, such as the samples of a spin glass, shares the
+        problem: An `Ising`, a `Tour` or a `Landscape`. A list, such as the samples of a spin glass, shares the
             ladder that is tuned on the first, and gives a `Disorder`.
         beta: Of the target.
         chains: Independent ladders. The errors come from their spread.
@@ -65,7 +65,7 @@ def temper(
     """
     problems = list(problem) if isinstance(problem, Sequence) else [problem]
     if not problems or not all(isinstance(one, Problem) for one in problems):
-        raise TypeError(f"temper takes an Ising, a Landscape or a list of them, not {type(problem).__name__}.")
+        raise TypeError(f"temper takes an Ising, a Tour, a Landscape or a list of them, not {type(problem).__name__}.")
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
     warm = (

@@ -32,18 +32,29 @@ class _Kept(LastStates):
 class Watch:
     """Sees `often(shown, statistic)` of the first `count` chains at observed times, and `last(...)` of all at the end.
 
-    Both are functions at module level, since they are part of the compiled program's identity.
+    With `closely`, it also sees that view of the first chain alone. All are functions at module level, since they
+    are part of the compiled program's identity.
     """
 
-    def __init__(self, kernel: Kernel, count: int, often: View, last: View, statistic: Any = None) -> None:
-        self._often, self._last = shown(kernel, (often, last), statistic)
+    def __init__(
+        self, kernel: Kernel, count: int, often: View, last: View, statistic: Any = None, closely: View | None = None
+    ) -> None:
+        self._often, self._last, *self._close = shown(kernel, tuple(filter(None, (often, last, closely))), statistic)
         parts: list[Observer] = [
             _Viewed(statistic, count, tuple(jax.tree.leaves(self._often)), often),
             _Kept(None, 0, last),
         ]
+        if closely:
+            parts.append(_Viewed(statistic, 1, tuple(jax.tree.leaves(self._close)), closely))
         self.observer = Several(parts)
 
     def read(self, outcome: Outcome) -> tuple[PyTree, PyTree]:
         """Arrays of shape (times, chains, ...), and of shape (chains, ...)."""
         often, last = map(jax.tree.structure, (self._often, self._last))
         return jax.tree.unflatten(often, outcome.totals[0]), jax.tree.unflatten(last, outcome.digests[0][1])
+
+    def read_closely(self, outcome: Outcome) -> PyTree:
+        """Arrays of shape (times, ...), or None."""
+        if not self._close:
+            return None
+        return jax.tree.unflatten(jax.tree.structure(self._close[0]), [leaf[:, 0] for leaf in outcome.totals[2]])

@@ -13,6 +13,9 @@ import click
 
 from jaxchains.checks import Notice
 from jaxchains.finite.analysis import Analysis
+from jaxchains.io.tsplib import write_tour
+from jaxchains.models.images.restored import Restoration
+from jaxchains.models.tours.route import Route
 from jaxchains.results.archive import replacing
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import Result
@@ -97,6 +100,10 @@ def _printed(result: Result) -> str:
 
 
 def _write(result: Result, path: Path) -> None:
+    if isinstance(result, Route) and path.suffix.lower() == ".tour":
+        return write_tour(path, result.state)
+    if isinstance(result, Restoration) and path.suffix.lower() == ".png":
+        return result.save_png(path)
     if path.suffix.lower() not in (".csv", ".json"):
         return result.save(path)
     with replacing(path) as file:

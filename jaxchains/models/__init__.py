@@ -4,6 +4,7 @@ from jaxchains.annealing.graph_cost import GraphCost
 from jaxchains.finite.inhomogeneous import InhomogeneousChain
 from jaxchains.models.decks.shuffles import RandomTranspositions, Riffle, TopToRandom
 from jaxchains.models.hypercube import Hypercube
+from jaxchains.models.images.posterior import NoisyImage
 from jaxchains.models.queues import TandemQueue
 from jaxchains.models.renewal import age, residual_lifetime
 from jaxchains.models.small_decks import shuffle_chain
@@ -16,6 +17,7 @@ __all__ = [
     "GraphCost",
     "Hypercube",
     "InhomogeneousChain",
+    "NoisyImage",
     "RandomTranspositions",
     "Riffle",
     "TandemQueue",

@@ -1,0 +1,152 @@
+"""A table of coordinates, with or without headings and names, as a `Tour`."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.io import cells
+from jaxchains.io.cells import Grid
+from jaxchains.models.tours.tour import MOST_CITIES, Tour
+
+# What a word in a heading may say that its column holds.
+_WORDS = {
+    "latitude": r"lat|latitud[eo]?|latitudine|breite|breitengrad",
+    "longitude": r"lon|lng|long|longitud[eo]?|longitudine|la?e?nge|la?e?ngengrad",
+    "x": r"x|x(coord|pos)\w*|(coord|pos)x|east|easting",
+    "y": r"y|y(coord|pos)\w*|(coord|pos)y|north|northing",
+    "z": r"z|z(coord|pos)\w*|(coord|pos)z",
+    "name": r"name|label|city|town|place|nom|nombre|ville|stadt|ort",
+    "number": r"id|no|nr|number|index|node|stop",
+}
+_TOP = 30  # rows among which the headings must be
+_ADVICE = "Head the coordinates x and y, or latitude and longitude."
+
+
+def recognises(text: str) -> bool:
+    """Whether one of its first lines heads a pair of coordinates."""
+    return any(_pair(_meanings(line)) for line in text[: 2**14].split("\n")[:_TOP] if not re.match(r"\s*[c#%] ", line))
+
+
+def problem(text: str) -> Tour:
+    if text.count("\n") > 2 * MOST_CITIES + _TOP:
+        raise ValueError(f"it has {text.count(chr(10)):,} lines, and the limit is {MOST_CITIES:,} cities.")
+    headings, body = _split(cells.parse(_uncommented(text)))
+    meanings = [_meanings(heading) for heading in headings]
+    axes = _pair(set().union(*meanings))
+    columns = [_only(axis, meanings, headings) for axis in axes] if axes else _unnamed_pair(headings, meanings, body)
+    points = body.numbers[:, columns]
+    if (wrong := ~np.isfinite(points)).any():
+        row, column = np.argwhere(wrong)[0]
+        cell = body.cells[row, columns[column]]
+        raise ValueError(f"line {body.lines[row]} has {repr(cell) if cell else 'nothing'} where a coordinate belongs.")
+    on_earth = "latitude" in axes
+    if on_earth and (wrong := (abs(points) > [90, 360]).any(axis=1)).any():
+        raise ValueError(f"line {body.lines[wrong][0]} has a latitude or longitude that is out of range for degrees.")
+    if not axes and any(headings):
+        checks.notify(f"The columns {' and '.join(repr(headings[c]) for c in columns)} are read as x and y. {_ADVICE}")
+    elif not axes and (points % 1).any() and 10 < abs(points).max() <= 180 and abs(points).max(axis=0).min() <= 90:
+        checks.notify("These points are read as x and y. If they are degrees, head them latitude and longitude.")
+    labels = _labels(meanings, body, columns)
+    return Tour.from_points(points, metric="great_circle" if on_earth else "euclidean", labels=labels)
+
+
+def _meanings(heading: str) -> set[str]:
+    plain = unicodedata.normalize("NFKD", heading).encode("ascii", "ignore").decode()
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).lower())
+    return {meaning for meaning, pattern in _WORDS.items() if any(re.fullmatch(pattern, word) for word in words)}
+
+
+def _pair(meanings: set[str]) -> list[str]:
+    if {"latitude", "longitude"} <= meanings:
+        return ["latitude", "longitude"]
+    return [axis for axis in "xyz" if axis in meanings] if {"x", "y"} <= meanings else []
+
+
+def _uncommented(text: str) -> str:
+    """Headings may come after a # sign, as NumPy writes them. So may a name, which would lose its city."""
+    if row := re.search(r"(?m)^[ \t]*[#%].*(?:[,;\t] *-?\d[\d.,]*){2}[,;\t ]*$", text):
+        checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
+    last = re.search(r"(?m)^[ \t]*[#%] *([^,;\t\n].*)\n(?=[^#%\n]*\d)", text)
+    is_heading = last and not recognises(text) and _pair(_meanings(last[1]))
+    return text[: last.start()] + text[last.start(1) :] if last and is_heading else text
+
+
+def _split(grid: Grid) -> tuple[list[str], Grid]:
+    """A heading for each column, blank if there is none, and the rows of the cities."""
+    top = grid[:_TOP, :]
+    rows = [[str(cell) for cell in row] for row in top.cells]
+    figures = (~np.isnan(top.numbers)).sum(axis=1)
+    if not figures.any():
+        raise ValueError("it holds no coordinates. They must be plain numbers, such as decimal degrees.")
+    named = [row for row in np.flatnonzero(figures < 2).tolist() if _heads(rows[row]) and not (figures[:row] > 1).any()]
+    first = named[-1] + 1 if named else int(np.argmax(figures > 0))
+    if not first and rows[0][-2:] == ["0", "1"]:  # the headings that pandas gives to an array
+        if rows[0] == ["", "0", "1"]:
+            return ["", "x", "y"], grid[1:, :]
+        if len(rows) > 2 and all("." in cell for row in rows[1:] for cell in row[-2:]):
+            raise ValueError(f"its first line, 0 and 1, could be headings or a city. {_ADVICE}")
+    headings, body = rows[first - 1] if first else [""] * grid.shape[1], grid[first:, :]
+    if not body.shape[0]:
+        raise ValueError("it has headings and no cities.")
+    filled = body.cells != ""
+    end = max((column + 1 for column, heading in enumerate(headings) if heading), default=len(headings))
+    if filled[:, end:].any():
+        if filled[:, end].all() and not filled[:, end + 1 :].any() and (body.is_text[:, 0].all() or _counts(body, 0)):
+            return ["", *headings[:-1]], body  # R gives the names of the rows no heading
+        raise ValueError(
+            f"line {body.lines[filled[:, end:].any(axis=1)][0]} has more cells than there are headings. "
+            "Quote a name that holds the separator, and with decimal commas separate by semicolons."
+        )
+    return headings, body
+
+
+def _heads(row: list[str]) -> bool:
+    return sum(bool(_meanings(cell) - {"name", "number"}) for cell in row) > 1
+
+
+def _counts(body: Grid, column: int) -> bool:
+    """Whether a column numbers the rows."""
+    return any(np.array_equal(np.sort(body.numbers[:, column]), np.arange(body.shape[0]) + first) for first in (0, 1))
+
+
+def _only(axis: str, meanings: list[set[str]], headings: list[str]) -> int:
+    rivals = [column for column, meaning in enumerate(meanings) if axis in meaning]
+    if len(rivals) > 1:
+        raise ValueError(f"both {headings[rivals[0]]!r} and {headings[rivals[1]]!r} could be {axis}. Rename one.")
+    if {"x", "y"} <= meanings[rivals[0]] or {"latitude", "longitude"} <= meanings[rivals[0]]:
+        raise ValueError(f"{headings[rivals[0]]!r} heads a single column. Give each coordinate a column of its own.")
+    return rivals[0]
+
+
+def _unnamed_pair(headings: list[str], meanings: list[set[str]], body: Grid) -> list[int]:
+    """The two columns of numbers that are left once row numbers and names are set aside."""
+    if any(meaning & {"latitude", "longitude"} for meaning in meanings):
+        raise ValueError(f"only one of its headings, {', '.join(filter(None, headings))}, is known. {_ADVICE}")
+    for row, column in np.argwhere(body.is_text):
+        if re.fullmatch(r"[-+\d.,\s°]*\d[-+\d.,\s°'\"]*[NSEW]?", cell := body.cells[row, column]):
+            raise ValueError(f"line {body.lines[row]} has {cell!r}, which is neither a name nor a plain number.")
+    numeric = np.flatnonzero(2 * np.isnan(body.numbers).sum(axis=0) <= body.shape[0]).tolist()
+    columns = [column for column in numeric if not meanings[column] & {"name", "number"}]
+    if len(columns) == 3 and _counts(body, columns[0]):
+        columns = columns[1:]
+    if len(columns) != 2:
+        raise ValueError(f"it has {len(columns)} columns of numbers, where two coordinates belong. {_ADVICE}")
+    if not any(headings) and (stray := ~np.isnan(body.numbers[:, columns[1] + 1 :]).all(axis=1)).any():
+        raise ValueError(f"line {body.lines[stray][0]} has more numbers than the others.")
+    return columns
+
+
+def _labels(meanings: list[set[str]], body: Grid, coordinates: list[int]) -> list[Any] | None:
+    """From a column headed as names, or else the first of text, or else one of row numbers."""
+    others = [column for column in range(body.shape[1]) if column not in coordinates]
+    candidates = [
+        *(column for column in others if "name" in meanings[column]),
+        *(column for column in others if 2 * body.is_text[:, column].sum() > body.shape[0]),
+        *(column for column in others if "number" in meanings[column] or _counts(body, column)),
+    ]
+    if any(re.fullmatch(r"(?i)totals?|sum|mean|average", str(cell)) for cell in body.cells[-1]):
+        raise ValueError(f"line {body.lines[-1]} looks like a total and not a city. Remove it.")
+    return cells.as_labels(body.cells[:, candidates[0]]) if candidates else None

@@ -1,0 +1,1 @@
+"""Restoring noisy black-and-white images."""

@@ -1,0 +1,57 @@
+"""Arrays and PNG files as black and white pixels. True is white."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.results.archive import replacing
+
+MOST_PIXELS = 2**21
+
+
+def black_and_white(image: Any) -> np.ndarray:
+    values = np.asarray(image)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"An image is an array of numbers, not of {values.dtype}. For a file use NoisyImage.from_png.")
+    if values.ndim != 2 or not values.size:
+        raise ValueError(f"An image has rows and columns of grey levels, and this has the shape {values.shape}.")
+    _check_size(values.size)
+    if not np.isfinite(values).all():
+        raise ValueError(f"The image holds {values[~np.isfinite(values)][0]}.")
+    levels = np.unique(values).astype(float)
+    middle = (levels[0] + levels[-1]) / 2 if len(levels) > 1 else 0
+    if len(levels) > 2:
+        checks.notify(f"The image has {len(levels):,} grey levels. Those above {middle:g} are read as white.")
+    return values > middle
+
+
+def read_png(path: str | PathLike[str]) -> np.ndarray:
+    """Grey levels, as they show on white paper."""
+    from PIL import Image
+
+    with open(path, "rb") as file:
+        try:
+            image = Image.open(file, formats=["PNG"])
+            _check_size(image.width * image.height)
+            if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
+                return np.asarray(image)
+            return np.asarray(
+                Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("L")
+            )
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise ValueError(f"{Path(path).name} is not a whole PNG file of at most {MOST_PIXELS:,} pixels.") from error
+
+
+def write_png(path: str | PathLike[str], white: np.ndarray) -> None:
+    from PIL import Image
+
+    with replacing(path) as file:
+        Image.fromarray(white).save(file, format="PNG")
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise ValueError(f"The image has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}. Restore it in parts.")

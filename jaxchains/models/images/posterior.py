@@ -1,0 +1,144 @@
+"""The posterior law of a black-and-white image, given a noisy copy (Geman and Geman, 1984)."""
+
+import math
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchains import checks, intervals
+from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.problem import Setup
+from jaxchains.engine.progress import Progress
+from jaxchains.engine.protocols import Arrays, Observer, Slots, pytree, static
+from jaxchains.engine.run import Run, environment
+from jaxchains.models.images import pixels
+from jaxchains.models.images.restored import PixelProbabilities, Restoration
+from jaxchains.models.spins.ising import Ising
+from jaxchains.results.archive import fields_of
+from jaxchains.results.interruption import verb
+
+_CHECKS = [round(2 ** (power / 2)) for power in range(8, 23)]  # sweeps, from 16 to 2,048
+_SETTLED = 1e-3  # the share of pixels at which chains from black and from white may still differ
+
+
+@pytree
+class _Whites(Observer):
+    """For each pixel, the number of chains in which it is white."""
+
+    pixels: int = static()
+
+    def row(self, memory: None, states: jax.Array, slots: Slots, t: jax.Array) -> jax.Array:
+        return ((states > 0) & slots.live[:, None]).sum(axis=0, dtype=np.int32)
+
+    def empty(self, rows: int, chains: range) -> Arrays:
+        return [np.zeros((rows, self.pixels), np.int64)]
+
+    def add(self, totals: Arrays, rows: np.ndarray) -> None:
+        totals[0] += rows
+
+
+class NoisyImage(Ising):
+    """An Ising problem whose law at beta 1 is the posterior of the clean image. A spin of +1 is a white pixel.
+
+    Args:
+        image: Rows of pixels. The higher of its two values is white.
+        flip: The chance that noise flipped a pixel, below 1/2. By default it is estimated from the image.
+        smoothness: The prior's coupling between a pixel and each of its four neighbours. By default 0.7, or more
+            where flips are so rare that a lone pixel would otherwise be believed.
+    """
+
+    def __init__(self, image: Any, flip: float | None = None, smoothness: float | None = None) -> None:
+        self.noisy = pixels.black_and_white(image)
+        spins = np.where(self.noisy, 1.0, -1.0)
+        self.flip = _estimated_flip(spins) if flip is None else checks.fraction("flip", flip)
+        if self.flip >= 0.5:
+            raise ValueError(f"flip must be below 0.5, where the image says nothing, and is {self.flip}.")
+        field = math.log(1 / self.flip - 1) / 2
+        self.smoothness = max(0.7, 0.4 * field) if smoothness is None else checks.real("smoothness", smoothness, 0)
+        super().__init__(self.smoothness * _grid(*spins.shape), field * spins)
+
+    @classmethod
+    def from_png(cls, path: str | PathLike[str], **options: Any) -> "NoisyImage":
+        return cls(pixels.read_png(path), **options)
+
+    def __repr__(self) -> str:
+        rows, columns = self.noisy.shape
+        return f"NoisyImage({rows:,} x {columns:,}, flip {self.flip:.3g}, smoothness {self.smoothness:.3g})"
+
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        return replace(super().setup(purpose, start, negated), effort=(64, 200), present=self._restoration)
+
+    @verb
+    def probabilities(
+        self,
+        *,
+        chains: int = 256,
+        sweeps: int | None = None,
+        confidence: float = 0.99,
+        seed: int | None = None,
+        progress: bool = True,
+        workers: int | None = None,
+    ) -> PixelProbabilities:
+        """Each pixel's posterior probability of being white, with bounds that hold however short the run.
+
+        Chains from an all-black image are at every time darker than the posterior, and those from all white are
+        lighter. So many `chains` start from each, and by default run until the two kinds nearly agree.
+        """
+        chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
+        confidence = checks.fraction("confidence", confidence)
+        ends = _CHECKS if sweeps is None else [checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)]
+        runs = []
+        for colour in (-1, 1):
+            # One seed gives both kinds the same noise, under which they meet.
+            model = self.at(1.0).prepare(colour)
+            runs.append(
+                Run(
+                    model.kernel,
+                    _Whites(len(self)),
+                    chains=chains,
+                    seed=seed,
+                    resident=True,
+                    every_step=False,
+                    workers=workers,
+                )
+            )
+        with Progress(sweeps and 2 * chains * sweeps, progress) as report:
+            for end in ends:
+                dark, light = (run.advance(np.array([end]), end, report).totals[0][0] for run in runs)
+                if (unsettled := float(np.mean(light - dark)) / chains) <= _SETTLED:
+                    break
+        # The risk is shared among the times at which the run might have stopped.
+        lower, upper = intervals.binomial_bounds(np.stack([dark, light]), chains, (1 - confidence) / len(ends))
+        return PixelProbabilities(
+            probability=((dark + light) / (2 * chains)).reshape(self.noisy.shape),
+            lower=lower[0].reshape(self.noisy.shape),
+            upper=upper[1].reshape(self.noisy.shape),
+            confidence=confidence,
+            unsettled=unsettled,
+            sweeps=end,
+            noisy=self.noisy,
+            seed=seed,
+            settings={"model": repr(self), "chains": chains, "sweeps": sweeps, **environment()},
+        )
+
+    def _restoration(self, result: Annealing, _: Any) -> Restoration:
+        return Restoration(**fields_of(result), image=result.state.reshape(self.noisy.shape) > 0, noisy=self.noisy)
+
+
+def _grid(rows: int, columns: int) -> Any:
+    """Ones between pixels that touch at a side, each pair once."""
+    from scipy.sparse import eye_array, kronsum
+
+    return kronsum(eye_array(columns, k=1), eye_array(rows, k=1), format="csr")
+
+
+def _estimated_flip(spins: np.ndarray) -> float:
+    """Noise scales the correlation at every lag by (1 - 2 flip)^2, and edges lower it in proportion to the lag."""
+    lines = [side for side in (spins, spins.T) if len(side) > 2]
+    near, far = (np.mean([(side[lag:] * side[:-lag]).mean() for side in lines] or 0) for lag in (1, 2))
+    if not (scale := 2 * near - far) > 0:
+        raise ValueError("The image is too small or too noisy to show how often a pixel was flipped. Give flip=.")
+    return max((1 - math.sqrt(scale)) / 2, 0.5 / (1 + spins.size))

@@ -1,0 +1,76 @@
+"""What is inferred from a noisy image."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxchains.annealing.annealed import Annealing
+from jaxchains.models.images.pixels import write_png
+from jaxchains.plots.pictures import pictures
+from jaxchains.results.records import Result
+from jaxchains.results.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Restoration(Annealing):
+    """An `Annealing` whose `state` is also an `image`, True where white. `noisy` is what was seen."""
+
+    image: np.ndarray
+    noisy: np.ndarray
+
+    def summary(self) -> Summary:
+        summary, changed = super().summary(), np.mean(self.image != self.noisy)
+        return replace(summary, lines=[*summary.lines, f"The restored .image differs in {changed:.1%} of the pixels."])
+
+    def plot(self, ax: Any = None) -> Any:
+        return pictures(ax, {"As seen": self.noisy, "Most probable": self.image})
+
+    def save_png(self, path: str | PathLike[str]) -> None:
+        write_png(path, self.image)
+
+
+class PixelProbabilities(Result):
+    """The posterior `probability` that each pixel is white.
+
+    It lies between `lower` and `upper` at all pixels at once with the stated `confidence`, whether or not the
+    chains have mixed. `unsettled` is the share of pixels at which chains from black and from white still differed.
+    """
+
+    probability: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    confidence: float
+    unsettled: float
+    sweeps: int
+    noisy: np.ndarray
+
+    @property
+    def image(self) -> np.ndarray:
+        """Each pixel's likelier colour, which makes the fewest errors on average."""
+        return self.probability > 0.5
+
+    def summary(self) -> Summary:
+        chains, model = self.settings["chains"], self.settings["model"]
+        undecided = np.mean((self.lower < 0.5) & (self.upper > 0.5))
+        lines = [
+            f"Expected share of wrong pixels in .image: {np.minimum(self.probability, 1 - self.probability).mean():.2%}.",
+            f"The {self.confidence:.4g} bounds (.lower, .upper) on .probability are {np.mean(self.upper - self.lower):.2g} "
+            f"wide on average, and leave {undecided:.2%} of the pixels undecided.",
+            f"Chains from black and from white still differ in {self.unsettled:.2g} of the pixels.",
+        ]
+        return Summary(self._title(f"{chains:,} pairs of chains for {self.sweeps:,} sweeps of {model}"), lines)
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        index = pd.MultiIndex.from_product(list(map(range, self.noisy.shape)), names=["row", "column"])
+        return pd.DataFrame({name: getattr(self, name).ravel() for name in ("probability", "lower", "upper")}, index)
+
+    def plot(self, ax: Any = None) -> Any:
+        return pictures(ax, {"As seen": self.noisy, "Probability of white": self.probability})

@@ -1,0 +1,79 @@
+"""What the kernels for tours share."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxchains.annealing.mover import Mover
+from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.random import Keys
+from jaxchains.models.tours.distances import Distances, lengths
+
+
+class Tours(NamedTuple):
+    order: jax.Array  # (chains, cities): the cities as visited, from city 0
+    length: jax.Array
+    accepted: jax.Array
+
+
+@pytree
+class TourKernel(Mover):
+    """A sweep is some rounds of moves. Lengths are computed afresh after it, so they never drift."""
+
+    distances: Distances
+    given: Any  # the start, or None for a random one
+    rounds: int = static()
+
+    @property
+    def chain_axis(self) -> int:
+        return 0
+
+    @property
+    def cities(self) -> int:
+        return len(self.distances)
+
+    @abstractmethod
+    def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """New orders, and the fraction of each chain's proposals that was taken."""
+
+    def start(self, keys: Keys) -> Tours:
+        shape = len(keys.low), self.cities
+        if self.given is None:
+            cities = lax.broadcasted_iota(jnp.int32, shape, 1)
+            ranks = [jnp.where(cities > 0, word.T, 0) for word in keys.words(jnp.arange(self.cities)[:, None])]
+            order = lax.sort((*ranks, cities), num_keys=2)[2]
+        else:
+            order = jnp.broadcast_to(self.given, shape)
+        return Tours(order, lengths(self.distances, order), jnp.zeros(len(order), jnp.float32))
+
+    def sweep(self, block: Tours, noise: Keys, beta: jax.Array) -> Tours:
+        def one_round(carry: Any, keys: Keys) -> Any:
+            order, taken = self.round(carry[0], keys, beta)
+            return (order, carry[1] + taken), None
+
+        forks = noise.fork(jnp.arange(self.rounds)[:, None])
+        order, taken = lax.scan(one_round, (block.order, jnp.zeros_like(block.accepted)), forks)[0]
+        return Tours(order, lengths(self.distances, order), taken / self.rounds)
+
+    def cost(self, block: Tours) -> jax.Array:
+        return block.length
+
+    def accepted(self, block: Tours) -> jax.Array:
+        return block.accepted
+
+    def better(self, block: Tours, best: Tours) -> Tours:
+        order = jnp.where((block.length < best.length)[:, None], block.order, best.order)
+        return Tours(order, jnp.minimum(block.length, best.length), best.accepted)
+
+    def show(self, block: Tours) -> jax.Array:
+        return block.order
+
+
+def take(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """Each chain's entries at its own `columns`."""
+    first = rows.shape[1] * lax.broadcasted_iota(jnp.int32, columns.shape, 0)
+    return stored(gather(rows.ravel(), stored(first + columns)))

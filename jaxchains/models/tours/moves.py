@@ -1,0 +1,78 @@
+"""The one kind of move: cut a tour in up to three places, and join the pieces another way."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+NO_TWIST = 0
+
+
+class Move(NamedTuple):
+    """Cut c, from 1 to n, is the edge that leads to position c, so the city at position 0 never moves.
+
+    The sorted cuts enclose two pieces, [low, middle) and [middle, high). `twist` is one of the cuts, or none:
+
+    | twist | the pieces become |
+    | --- | --- |
+    | `NO_TWIST` | second, first |
+    | `low` | second reversed, first |
+    | `middle` | first reversed, second reversed |
+    | `high` | second, first reversed |
+    """
+
+    low: Any
+    middle: Any
+    high: Any
+    twist: Any
+
+    @classmethod
+    def at(cls, one: jax.Array, two: jax.Array, three: jax.Array, twist: Any) -> "Move":
+        low, high = jnp.minimum(jnp.minimum(one, two), three), jnp.maximum(jnp.maximum(one, two), three)
+        return cls(low, one + two + three - low - high, high, twist)
+
+    @classmethod
+    def reversal(cls, one: jax.Array, two: jax.Array) -> "Move":
+        return cls.at(one, two, two, two)
+
+    def only_if(self, taken: jax.Array) -> "Move":
+        return Move(*(jnp.where(taken, cut, 0) for cut in self))
+
+    def shuffle(self) -> "Shuffle":
+        low, middle, high, twist = self
+        stay = twist == middle
+        seam = jnp.where(stay, middle, low + high - middle)
+        front_reversed, back_reversed = stay | (twist == low), stay | (twist == high)
+        front = jnp.where(stay, low + middle - 1, jnp.where(front_reversed, low + high - 1, middle - low))
+        back = jnp.where(stay, middle + high - 1, jnp.where(back_reversed, low + high - 1, middle - high))
+        # -p is (p ^ -1) + 1.
+        flips = -front_reversed.astype(jnp.int32), -back_reversed.astype(jnp.int32)
+        return Shuffle(low, seam, high, flips[0], front - flips[0], flips[1], back - flips[1])
+
+
+class Shuffle(NamedTuple):
+    """A move as a map of positions, which is linear on [low, seam) and on [seam, high)."""
+
+    low: Any
+    seam: Any
+    high: Any
+    front_flip: Any
+    front_shift: Any
+    back_flip: Any
+    back_shift: Any
+
+    def source(self, position: jax.Array) -> jax.Array:
+        """Where the city that is now at `position` was before."""
+        front, back = (position ^ self.front_flip) + self.front_shift, (position ^ self.back_flip) + self.back_shift
+        moved = (position >= self.low) & (position < self.high)
+        return jnp.where(moved, jnp.where(position < self.seam, front, back), position)
+
+
+def compatible(one: Move, other: Move) -> jax.Array:
+    """Whether both moves can be made: they lie apart, or one lies within a piece of the other."""
+
+    def clear_of(inner: Move, outer: Move) -> jax.Array:
+        within = (outer.low < inner.low) & (inner.high < outer.high)
+        return (inner.high < outer.low) | (within & ((inner.high < outer.middle) | (outer.middle < inner.low)))
+
+    return clear_of(one, other) | clear_of(other, one)

@@ -1,0 +1,192 @@
+"""The travelling salesman problem."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.problem import Problem, Setup
+from jaxchains.annealing.search import Film
+from jaxchains.models.tours import neighbours
+from jaxchains.models.tours.distances import (
+    LARGEST,
+    METRICS,
+    ON_EARTH,
+    Distances,
+    Points,
+    Table,
+    degrees,
+    legs,
+    lengths,
+    tabulated,
+)
+from jaxchains.models.tours.kernel import TourKernel
+from jaxchains.models.tours.optimiser import ROUNDS, Optimiser
+from jaxchains.models.tours.route import Route
+from jaxchains.models.tours.sampler import Sampler
+from jaxchains.results.archive import fields_of
+
+MOST_CITIES = 200_000
+MOST_IN_A_MATRIX = 10_000
+_MOST_TABULATED = 256  # points, whose distances a kernel then looks up and does not compute
+
+
+class Tour(Problem):
+    """The shortest round trip through some cities. A state is the cities in the order of their visits, from city 0.
+
+    Args:
+        distances: A square array or DataFrame, whose rows are "from". It need not be symmetric. A zero is a
+            distance like any other, and the diagonal is ignored.
+        labels: A name for each city; by default a DataFrame's index.
+        points: Where to draw the cities, of shape (cities, 2).
+    """
+
+    points: np.ndarray | None
+    metric: str | None = None
+
+    def __init__(self, distances: Any, *, labels: Iterable[Any] | None = None, points: Any = None) -> None:
+        if hasattr(distances, "columns") and set(distances.columns) == set(distances.index):
+            distances = distances[list(distances.index)] if distances.index.is_unique else distances
+        matrix = _numbers(distances, "distances", MOST_IN_A_MATRIX)
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"distances must be square, not {matrix.shape}. For coordinates use Tour.from_points.")
+        np.fill_diagonal(matrix, 0)
+        _check_finite(matrix, "distances", " To forbid an edge, give it a length that no good tour reaches.")
+        self._distances: Distances = Table(matrix, np.array_equal(matrix, matrix.T))
+        self.labels = _names(labels, distances, len(matrix))
+        self.points = None if points is None else _check_finite(_numbers(points, "points", MOST_CITIES), "points")
+        if self.points is not None and len(self.points) != len(matrix):
+            raise ValueError(f"There are {len(matrix):,} cities but {len(self.points):,} points.")
+
+    @classmethod
+    def from_points(cls, points: Any, *, metric: str = "euclidean", labels: Iterable[Any] | None = None) -> "Tour":
+        """Cities at `points`, of shape (cities, dimensions). No matrix of distances is made.
+
+        `metric` is "euclidean"; "great_circle", in kilometres between (latitude, longitude) in degrees; or one of
+        TSPLIB's, which are whole numbers: "EUC_2D", "CEIL_2D", "ATT" and "GEO".
+        """
+        if metric not in METRICS:
+            raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}.")
+        array = _check_finite(_numbers(points, "points", MOST_CITIES), "points")
+        if metric != "euclidean" and array.shape[1] != 2:
+            raise ValueError(f"The metric {metric} takes points of shape (cities, 2), not {array.shape}.")
+        if metric == "great_circle" and (wrong := (abs(array) > [90, 360]).any(axis=1)).any():
+            raise ValueError(f"{tuple(array[wrong][0].tolist())} is not a latitude and then a longitude, in degrees.")
+        tour = cls.__new__(cls)
+        tour._distances, tour.points, tour.metric = Points.of(array, metric), array, metric
+        tour.labels = _names(labels, points, len(array))
+        return tour
+
+    @property
+    def symmetric(self) -> bool:
+        return self._distances.symmetric
+
+    def __len__(self) -> int:
+        return len(self._distances)
+
+    def __repr__(self) -> str:
+        return f"Tour({len(self):,} cities, {self.metric or 'a'[self.symmetric :] + 'symmetric distances'})"
+
+    def cost(self, order: Any) -> Any:
+        """The length of a tour, or of tours on the leading axes: in float64, or in JAX inside a statistic."""
+        if isinstance(order, jax.core.Tracer):
+            return lengths(self._distances.for_kernel(), order)
+        return lengths(self._distances, self._checked(order, "A tour"))
+
+    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+        n, sign, distances = len(self), -1 if negated else 1, self._distances
+        if negated:
+            distances = replace(table := tabulated(distances), matrix=-table.matrix)
+        on_device = (tabulated(distances) if n <= _MOST_TABULATED else distances).for_kernel()
+        order = None if start is None or (isinstance(start, str) and start == "random") else self._from_first(start)
+        near = neighbours.survey(distances, None) if negated else None
+        mover: TourKernel
+        if purpose == "anneal":
+            near = near or self._neighbourhood
+            order = self._from_first(near.start) if start is None and near.start is not None else order
+            mover = Optimiser(on_device, order, ROUNDS, near.origins.astype(np.int32))
+        else:
+            mover = Sampler(on_device, order, n if purpose == "temper" else 1)
+        return Setup(
+            mover,
+            jax.ShapeDtypeStruct((n,), np.int32),
+            "random" if order is None else order,
+            n,
+            lambda orders: sign * self.cost(orders),
+            lambda probe: neighbours.temperatures(distances, near or self._neighbourhood),
+            log_reference_mass=math.lgamma(n),
+            effort=(max(4, 2 * mover.least_block), min(100 + 2 * n, 600)),
+            present=self._route,
+        )
+
+    def barrier(self, beta: float) -> float:
+        # While a tour is melted, the barrier grows with the logarithm of beta.
+        melted, _, cool, _ = neighbours.temperatures(self._distances, self._neighbourhood)
+        return 0.5 * math.sqrt(len(self)) * math.log1p(min(beta, 1 / cool) * melted)
+
+    @cached_property
+    def _neighbourhood(self) -> neighbours.Neighbourhood:
+        return neighbours.survey(self._distances, self.points)
+
+    def _checked(self, order: Any, name: str) -> np.ndarray:
+        order = np.asarray(order)
+        rule = f"{name} must hold each of the cities 0 to {len(self) - 1:,} once"
+        if order.shape[-1:] != (len(self),) or order.dtype.kind not in "iuf":
+            raise ValueError(f"{rule}; this has the shape {order.shape} and dtype {order.dtype}.")
+        if (wrong := (np.sort(order) != np.arange(len(self))).any(axis=-1)).any():
+            raise ValueError(f"{rule}; this lacks city {np.setdiff1d(range(len(self)), order[wrong][0])[0]}.")
+        return order.astype(np.int32)
+
+    def _from_first(self, start: Any) -> np.ndarray:
+        order = self._checked(np.ravel(start), "start")
+        return np.roll(order, -order.argmin())
+
+    def _route(self, result: Annealing, film: Film) -> Route:
+        points = self.points if self.points is None else degrees(self.points, self.metric or "")
+        return Route(
+            **fields_of(result),
+            legs=legs(self._distances, result.state),
+            points=points,
+            on_earth=self.metric in ON_EARTH,
+            stages=film.states,
+            stage_times=film.times,
+            stage_costs=self.cost(film.states),
+        )
+
+
+def _numbers(values: Any, name: str, most: int) -> np.ndarray:
+    if hasattr(values, "tocsr"):
+        raise TypeError(f"{name} must be dense: a zero is a distance, and not a missing edge.")
+    if hasattr(values, "__len__") and np.iterable(values) and len(values) > most:
+        raise ValueError(f"{name} has {len(values):,} rows, and the limit is {most:,} cities.")
+    try:
+        array = np.array(values).astype(object if np.iscomplexobj(values) else float).astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of real numbers ({error}).") from None
+    if array.ndim != 2 or not array.size:
+        raise ValueError(f"{name} must have a row for each city, and has the shape {array.shape}.")
+    return array
+
+
+def _check_finite(array: np.ndarray, name: str, remedy: str = "") -> np.ndarray:
+    if (wrong := ~(abs(array) <= LARGEST)).any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(f"{name}[{row}, {column}] is {array[row, column]}, not a number within ±{LARGEST:g}.{remedy}")
+    return array
+
+
+def _names(labels: Iterable[Any] | None, table: Any, count: int) -> list[Any] | None:
+    """Two cities may share a name."""
+    if labels is None and not hasattr(table, "columns"):
+        return None
+    names = [
+        name.item() if isinstance(name, np.generic) else name for name in (table.index if labels is None else labels)
+    ]
+    if len(names) != count:
+        raise ValueError(f"There are {count:,} cities but {len(names):,} labels.")
+    return names

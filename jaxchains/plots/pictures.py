@@ -1,0 +1,23 @@
+"""Black-and-white pictures side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxchains.plots.tiles import tiles
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def pictures(ax: Axes | Sequence[Axes] | None, images: dict[str, np.ndarray]) -> list[Axes]:
+    """By title, from 0 for black to 1 for white. A single axes gets the last of them."""
+    shown = list(images.items())[-1 if ax is not None and np.size(ax) == 1 else 0 :]  # type: ignore[arg-type]
+    axes = tiles(ax, len(shown), side=4)
+    for panel, (title, image) in zip(axes, shown, strict=True):
+        panel.imshow(image, cmap="gray", vmin=0, vmax=1)
+        panel.set(title=title, xticks=[], yticks=[])
+    return axes

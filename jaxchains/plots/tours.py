@@ -1,0 +1,50 @@
+"""Tours on a map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxchains.plots.axes import label
+from jaxchains.plots.tiles import tiles
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMES = 40
+
+
+class Map(NamedTuple):
+    points: np.ndarray  # of which the first two coordinates are drawn
+    on_earth: bool  # whether they are latitude and longitude
+
+    def draw(self, ax: Axes, order: np.ndarray, title: str, weight: float = 1.0) -> np.ndarray:
+        """Returns where the cities were put."""
+        xy = self.points[:, ::-1] if self.on_earth else np.pad(self.points, ((0, 0), (0, 1)))[:, :2]
+        size = weight * min(1.0, 14 / len(order) ** 0.5) ** 0.6
+        ax.plot(*xy[np.append(order, order[0])].T, lw=1.3 * size)
+        ax.plot(*xy.T, "k.", ms=5 * size, mew=0)
+        ax.plot(*xy[order[0]], "o", color="C3", ms=5 * weight)
+        # A degree of longitude shrinks towards the poles.
+        ax.set_aspect(1 / max(0.2, np.cos(np.radians(xy[:, 1].mean()))) if self.on_earth else 1, adjustable="datalim")
+        ax.set_title(title, fontsize="large" if weight == 1 else "medium")
+        return xy
+
+
+def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequence[Any] | None) -> Axes:
+    [ax] = tiles(ax, 1, side=6.5)
+    xy = chart.draw(ax, order, title)
+    for name, place in zip(names if names and len(names) <= _MOST_NAMES else (), xy, strict=False):
+        ax.annotate(str(name), place, (3, 3), textcoords="offset points", fontsize="small", parse_math=False)
+    return label(ax, "longitude", "latitude") if chart.on_earth else label(ax, "x", "y")
+
+
+def stages(ax: Sequence[Axes] | None, chart: Map, frames: Sequence[tuple[np.ndarray, str]]) -> list[Axes]:
+    axes = tiles(ax, len(frames) if ax is None else np.size(ax))  # type: ignore[arg-type]
+    for panel in axes:
+        panel.set_axis_off()
+    for panel, (order, title) in zip(axes, frames, strict=False):
+        chart.draw(panel, order, title, weight=0.7)
+    return axes
