@@ -33,7 +33,7 @@ def recognises(text: str) -> bool:
 def problem(text: str) -> Tour:
     if text.count("\n") > 2 * MOST_CITIES + _TOP:
         raise ValueError(f"it has {text.count(chr(10)):,} lines, and the limit is {MOST_CITIES:,} cities.")
-    headings, body = _split(cells.parse(_uncommented(text)))
+    headings, body = _split(cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-"))))
     meanings = [_meanings(heading) for heading in headings]
     axes = _pair(set().union(*meanings))
     columns = [_only(axis, meanings, headings) for axis in axes] if axes else _unnamed_pair(headings, meanings, body)
@@ -67,7 +67,7 @@ def _pair(meanings: set[str]) -> list[str]:
 
 def _uncommented(text: str) -> str:
     """Headings may come after a # sign, as NumPy writes them. So may a name, which would lose its city."""
-    if row := re.search(r"(?m)^[ \t]*[#%].*(?:[,;\t] *-?\d[\d.,]*){2}[,;\t ]*$", text):
+    if row := re.search(r"(?m)^[ \t]*[#%].*[,;\t] *-?\d[\d.]*[,;\t ]*$", text):
         checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
     last = re.search(r"(?m)^[ \t]*[#%] *([^,;\t\n].*)\n(?=[^#%\n]*\d)", text)
     is_heading = last and not recognises(text) and _pair(_meanings(last[1]))
@@ -133,18 +133,18 @@ def _unnamed_pair(headings: list[str], meanings: list[set[str]], body: Grid) -> 
     if len(columns) == 3 and _counts(body, columns[0]):
         columns = columns[1:]
     if len(columns) != 2:
-        raise ValueError(f"it has {len(columns)} columns of numbers, where two coordinates belong. {_ADVICE}")
+        raise ValueError(f"it has {len(columns)} column(s) of numbers, and needs two. {_ADVICE}")
     if not any(headings) and (stray := ~np.isnan(body.numbers[:, columns[1] + 1 :]).all(axis=1)).any():
         raise ValueError(f"line {body.lines[stray][0]} has more numbers than the others.")
     return columns
 
 
 def _labels(meanings: list[set[str]], body: Grid, coordinates: list[int]) -> list[Any] | None:
-    """From a column headed as names, or else the first of text, or else one of row numbers."""
+    """From a column headed as names, or else the first of varied text, or else one of row numbers."""
     others = [column for column in range(body.shape[1]) if column not in coordinates]
     candidates = [
         *(column for column in others if "name" in meanings[column]),
-        *(column for column in others if 2 * body.is_text[:, column].sum() > body.shape[0]),
+        *(column for column in others if 2 * len(set(body.cells[body.is_text[:, column], column])) > body.shape[0]),
         *(column for column in others if "number" in meanings[column] or _counts(body, column)),
     ]
     if any(re.fullmatch(r"(?i)totals?|sum|mean|average", str(cell)) for cell in body.cells[-1]):

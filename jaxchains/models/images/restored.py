@@ -58,10 +58,11 @@ class PixelProbabilities(Result):
     def summary(self) -> Summary:
         chains, model = self.settings["chains"], self.settings["model"]
         undecided = np.mean((self.lower < 0.5) & (self.upper > 0.5))
+        wrong, width = np.minimum(self.probability, 1 - self.probability).mean(), np.mean(self.upper - self.lower)
         lines = [
-            f"Expected share of wrong pixels in .image: {np.minimum(self.probability, 1 - self.probability).mean():.2%}.",
-            f"The {self.confidence:.4g} bounds (.lower, .upper) on .probability are {np.mean(self.upper - self.lower):.2g} "
-            f"wide on average, and leave {undecided:.2%} of the pixels undecided.",
+            f"Under the model, {wrong:.2%} of the pixels of .image are expected to be wrong.",
+            f"The {100 * self.confidence:g}% bounds (.lower, .upper) on .probability are {width:.2g} wide on average, "
+            f"and leave {undecided:.2%} of the pixels undecided.",
             f"Chains from black and from white still differ in {self.unsettled:.2g} of the pixels.",
         ]
         return Summary(self._title(f"{chains:,} pairs of chains for {self.sweeps:,} sweeps of {model}"), lines)

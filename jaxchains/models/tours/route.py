@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +61,7 @@ class Route(Annealing):
             ax, tours.Map(self.points, self.on_earth), self.state, f"Length {self.cost:.10g}", self.labels
         )
 
-    def plot_stages(self, ax: Sequence[Axes] | None = None, count: int = 6) -> list[Axes]:
+    def plot_stages(self, ax: Any = None, count: int = 6) -> list[Axes]:
         """The first chain as it untangles, and last the best tour: `count` panels in all."""
         if self.points is None:
             raise ValueError("These cities have no coordinates to draw. Give them as Tour(distances, points=...).")

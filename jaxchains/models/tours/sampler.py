@@ -29,7 +29,7 @@ class Sampler(TourKernel):
         # Draws beyond the last whole multiple of n propose nothing, so that the cuts are exactly uniform.
         fair = (bits[1:] <= np.uint32(2**32 // n * n - 1)).all(axis=0)
         cuts = stored(1 + (bits[1:] % np.uint32(n)).astype(jnp.int32))
-        move = Move.reversal(*cuts) if symmetric else Move.at(*cuts, NO_TWIST)
+        move = Move.reversal(*cuts) if symmetric else Move.at(cuts[0], cuts[1], cuts[2], NO_TWIST)
         ends = jnp.stack([move.low, move.high] if symmetric else move[:3], axis=1)
         before, after = take(order, ends - 1).T, take(order, jnp.where(ends == n, 0, ends)).T
         between = partial(edges, self.distances)

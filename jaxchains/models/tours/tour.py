@@ -1,9 +1,9 @@
 """The travelling salesman problem."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -102,12 +102,12 @@ class Tour(Problem):
         n, sign, distances = len(self), -1 if negated else 1, self._distances
         if negated:
             distances = replace(table := tabulated(distances), matrix=-table.matrix)
-        on_device = (tabulated(distances) if n <= _MOST_TABULATED else distances).for_kernel()
+        on_device, common = _for_kernel(distances)
         order = None if start is None or (isinstance(start, str) and start == "random") else self._from_first(start)
-        near = neighbours.survey(distances, None) if negated else None
+        survey = cache(lambda: neighbours.survey(distances, None) if negated else self._neighbourhood)
         mover: TourKernel
         if purpose == "anneal":
-            near = near or self._neighbourhood
+            near = survey()
             order = self._from_first(near.start) if start is None and near.start is not None else order
             mover = Optimiser(on_device, order, ROUNDS, near.origins.astype(np.int32))
         else:
@@ -118,7 +118,8 @@ class Tour(Problem):
             "random" if order is None else order,
             n,
             lambda orders: sign * self.cost(orders),
-            lambda probe: neighbours.temperatures(distances, near or self._neighbourhood),
+            lambda probe: neighbours.temperatures(distances, survey()),
+            offset=n * common,
             log_reference_mass=math.lgamma(n),
             effort=(max(4, 2 * mover.least_block), min(100 + 2 * n, 600)),
             present=self._route,
@@ -159,10 +160,19 @@ class Tour(Problem):
         )
 
 
+def _for_kernel(distances: Distances) -> tuple[Distances, float]:
+    """Less a length that is common to all edges, on which float32 would waste its digits; and that length."""
+    if isinstance(distances, Points) and len(distances) > _MOST_TABULATED:
+        return distances.for_kernel(), 0.0
+    table = tabulated(distances)
+    common = table.matrix.min(where=~np.eye(len(table), dtype=bool), initial=np.inf) if len(table) > 1 else 0.0
+    return replace(table, matrix=table.matrix - common).for_kernel(), float(common)
+
+
 def _numbers(values: Any, name: str, most: int) -> np.ndarray:
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} must be dense: a zero is a distance, and not a missing edge.")
-    if hasattr(values, "__len__") and np.iterable(values) and len(values) > most:
+    if isinstance(values, Sized) and getattr(values, "ndim", 1) and len(values) > most:
         raise ValueError(f"{name} has {len(values):,} rows, and the limit is {most:,} cities.")
     try:
         array = np.array(values).astype(object if np.iscomplexobj(values) else float).astype(float, copy=False)

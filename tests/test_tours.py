@@ -1,0 +1,209 @@
+"""Tours: lengths, the sampler's exact law, and the optimiser."""
+
+import itertools
+import re
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxchains as jc
+from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.random import Keys
+from jaxchains.models.tours.moves import NO_TWIST, Move
+from tests import test_conformance as conformance
+from tests.support import compilations, public, same
+
+RNG = np.random.default_rng(0)
+ONE_WAY = RNG.integers(1, 9, (5, 5))
+BOTH_WAYS = ONE_WAY + ONE_WAY.T
+RING = np.exp(2j * np.pi * RNG.permutation(48) / 48).view(float).reshape(48, 2)
+BETA = 0.3
+
+
+def every_tour(n):
+    return np.array([(0, *rest) for rest in itertools.permutations(range(1, n))])
+
+
+def length(matrix, orders):
+    return np.asarray(matrix)[orders, np.roll(orders, -1, axis=-1)].sum(axis=-1)
+
+
+@pytree
+class Numbered(Wrapper):
+    """Shows a tour of five cities as its row in `every_tour`."""
+
+    def show(self, block):
+        digits = 5 ** np.arange(4, -1, -1, dtype=np.int32)
+        codes = (self.inner.show(block) * digits).sum(axis=1, dtype=jnp.int32)
+        return (codes > (every_tour(5) @ digits).astype(np.int32)[:, None]).sum(axis=0, dtype=jnp.int32)
+
+
+def sampler(matrix):
+    """The kernel beside its transition matrix, which is built here from lists."""
+    tours, symmetric = [list(tour) for tour in every_tour(5)], (matrix == matrix.T).all()
+    draws = list(itertools.product(range(1, 6), repeat=2 if symmetric else 3))
+    moves = np.zeros((24, 24))
+    for (row, old), cuts in itertools.product(enumerate(tours), map(sorted, draws)):
+        i, j, k = cuts[0], cuts[1], cuts[-1]
+        new = old[:i] + (old[i:k][::-1] if symmetric else old[j:k] + old[i:j]) + old[k:]
+        moves[row, tours.index(new)] += min(1, np.exp(BETA * (length(matrix, old) - length(matrix, new)))) / len(draws)
+    moves += np.diag(1 - moves.sum(axis=1))
+    kernel = Numbered(jc.Tour(matrix).at(BETA).prepare().kernel)
+    return conformance.Case(lambda: kernel, [moves] * 2, np.full(24, 1 / 24))
+
+
+@pytest.mark.parametrize("matrix", [BOTH_WAYS, ONE_WAY], ids=["symmetric", "asymmetric"])
+def test_the_sampler_has_its_law_which_is_boltzmanns(matrix):
+    case, weights = sampler(matrix), np.exp(-BETA * length(matrix, every_tour(5)))
+    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
+    assert np.allclose(jc.FiniteChain(case.matrices[0]).stationary, weights / weights.sum())
+
+
+def test_the_sampler_ignores_how_work_is_split(monkeypatch):
+    assert conformance.ignores_how_work_is_split(sampler(BOTH_WAYS), monkeypatch)
+
+
+def test_tempering_gives_the_partition_function():
+    points = np.random.default_rng(1).random((8, 2))
+    lengths = length(np.linalg.norm(points[:, None] - points, axis=-1), every_tour(8))
+    weights = np.exp(-6 * lengths)
+    ladder = jc.temper(jc.Tour.from_points(points), beta=6, sweeps=300, rungs=6, seed=0)
+    assert ladder.mixed and ladder.log_z_error < 0.02
+    assert abs(ladder.log_z - np.log(weights.sum())) < 4.5 * ladder.log_z_error
+    assert abs(ladder.mean_energy[-1] - weights @ lengths / weights.sum()) < 4.5 * ladder.mean_energy_error[-1]
+
+
+@given(st.lists(st.integers(1, 12), min_size=3, max_size=3, unique=True), st.integers(0, 3))
+def test_a_move_rearranges_its_pieces(cuts, kind):
+    (low, middle, high), tour = sorted(cuts), list(range(12))
+    first, second = tour[low:middle], tour[middle:high]
+    pieces = [second + first, second[::-1] + first, first[::-1] + second[::-1], second + first[::-1]][kind]
+    move = Move.at(*jnp.array(cuts), [NO_TWIST, low, middle, high][kind])
+    assert move.shuffle().source(jnp.arange(12)).tolist() == tour[:low] + pieces + tour[high:]
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_frozen_rounds_never_lengthen_a_tour(symmetric):
+    """Which fails if any move is scored as another, or if moves that are made together disturb each other."""
+    matrix = np.random.default_rng(2).integers(0, 1000, (40, 40))
+    problem = jc.Tour(matrix + matrix.T * symmetric)
+    mover, chains = problem.setup("anneal").mover, np.arange(512, dtype=np.uint32)
+    orders = np.random.default_rng(3).permuted(np.tile(np.arange(40, dtype=np.int32), (512, 1)), axis=1)
+    one_round, made = jax.jit(type(mover).round), []
+    for step in range(60):
+        later, taken = jax.device_get(one_round(mover, orders, Keys(0 * chains + step, chains), jnp.full(512, 1e9)))
+        assert (problem.cost(later) <= problem.cost(orders)).all()
+        orders, made = later, [*made, taken.mean() * mover.proposals]
+    assert made[0] > 1 and problem.cost(orders).mean() < 0.6 * problem.cost(np.arange(40))
+
+
+@pytest.mark.parametrize("purpose", ["anneal", "temper"])
+@pytest.mark.parametrize("x64", [False, True])
+def test_kernels_lower_for_cuda_with_fixed_loops(purpose, x64, as_on_gpu):
+    problem = jc.Tour(ONE_WAY) if x64 else jc.Tour.from_points(np.tile(RING, (6, 1)), metric="great_circle")
+    with jax.enable_x64(x64):
+        mover, words = problem.setup(purpose).mover, np.arange(4, dtype=np.uint32)
+        step = jax.jit(lambda mover, keys: mover.step(mover.start(keys), keys, 0))
+        assert "callback" not in jax.export.export(step, platforms=["cuda"])(mover, Keys(words, words)).mlir_module()
+        assert not re.search(r"\bwhile\[", str(step.trace(mover, Keys(words, words)).jaxpr))
+
+
+@pytest.fixture(scope="module")
+def route():
+    return jc.anneal(jc.Tour.from_points(RING, labels=[f"${k}_<b>" for k in range(48)]), seed=0)
+
+
+def test_points_on_a_circle_are_visited_in_turn(route):
+    assert route.cost == pytest.approx(96 * np.sin(np.pi / 48), rel=1e-12) and route.cost == route.legs.sum()
+    assert (np.sort(route.states) == np.arange(48)).all() and not route.states[:, 0].any()
+    assert route.stage_times[0] == 0 and route.stage_costs[0] > 5 * route.stage_costs[-1]
+    assert route.to_frame()["city"].tolist() == [f"${k}_<b>" for k in route.state]
+
+
+def test_a_route_is_drawn_and_saved(route, tmp_path):
+    loop = RING[np.append(route.state, 0)]
+    route.save(tmp_path / "route.npz")
+    assert same(jc.load(tmp_path / "route.npz").plot().lines[0].get_xydata(), loop)
+    first, *_, last = panels = route.plot_stages()
+    assert len(panels) == 6 and same(last.lines[0].get_xydata(), loop)
+    assert same(first.lines[0].get_xydata()[:-1], RING[route.stages[0]])
+    assert "<b>" not in route._repr_html_()
+
+
+def test_a_plan_repeats_a_route_and_other_cities_need_no_compilation(route):
+    with compilations() as seen:
+        again = jc.anneal(jc.Tour.from_points(RING), plan=route.plan, workers=1)
+        longest = jc.anneal(jc.Tour.from_points(np.arange(48.0)[:, None]), maximize=True, seed=0)
+        # Twelve visits to each corner of a square, far from the origin.
+        square = jc.anneal(jc.Tour.from_points(1e9 + np.tile([[0, 0], [1, 1], [0, 1], [1, 0]], (12, 1))), seed=0)
+        tolled = jc.anneal(jc.Tour(1e7 + np.linalg.norm(RING[:, None] - RING, axis=-1)), seed=0)
+    assert same(again.states, route.states) and not seen
+    assert tolled.cost - 48e7 == pytest.approx(route.cost)
+    assert (longest.cost, square.cost) == (48**2 / 2, 4)
+
+
+@pytest.mark.parametrize(("name", "optimum"), [("att48.tsp", 10628), ("br17.atsp", 39)])
+def test_defaults_find_the_optimum(name, optimum):
+    assert jc.anneal(jc.read_problem(public(f"tsplib/{name}")), seed=0).cost == optimum
+
+
+def test_a_zero_is_a_distance():
+    assert jc.anneal(jc.Tour([[0, 0, 5, 1], [0, 0, 1, 5], [5, 1, 0, 0], [1, 5, 0, 0]]), seed=0).cost == 2
+
+
+@pytest.mark.parametrize(
+    ("metric", "end", "distance"),
+    [
+        ("GEO", (0, 1.30), 167),
+        ("GEO", (0, -1.30), 167),
+        ("ATT", (10, 0), 4),
+        ("EUC_2D", (2.5, 0), 3),
+        ("CEIL_2D", (1, 1), 2),
+        ("euclidean", (3, 4), 5),
+        ("great_circle", (0, 180), pytest.approx(20015.1, abs=0.1)),
+    ],
+)
+def test_metrics(metric, end, distance):
+    assert jc.Tour.from_points([(0, 0), end], metric=metric).cost([0, 1]) / 2 == distance
+
+
+def test_a_frame_is_read_by_its_labels_and_rows_are_from():
+    frame = pd.DataFrame([[np.nan, 1, 10], [20, np.inf, 2], [4, 40, 99]], list("abc"), list("abc"))
+    problem = jc.Tour(frame[["c", "a", "b"]])
+    assert problem.labels == ["a", "b", "c"] and problem.cost([[0, 1, 2], [0, 2, 1]]).tolist() == [7, 70]
+
+
+def test_many_points_need_no_matrix_and_start_from_a_rough_tour():
+    problem = jc.Tour.from_points(np.random.default_rng(0).random((20_000, 2)))
+    tracemalloc.start()
+    setup = problem.setup("anneal")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**8 and problem.cost(setup.start) < 300  # a random tour is 10,000 long
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: jc.Tour(RING), "must be square.*from_points"),
+        (lambda: jc.Tour([[0, np.inf], [1, 0]]), r"distances\[0, 1\] is inf.*forbid"),
+        (lambda: jc.Tour([["a", "b"], ["c", "d"]]), "real numbers"),
+        (lambda: jc.Tour(ONE_WAY, labels="abc"), "5 cities but 3 labels"),
+        (lambda: jc.Tour.from_points([1, 2, 3]), "a row for each city"),
+        (lambda: jc.Tour.from_points([[0, np.nan]]), r"points\[0, 1\] is nan"),
+        (lambda: jc.Tour.from_points(np.zeros((10**6, 2))), "limit is 200,000"),
+        (lambda: jc.Tour.from_points([[120, 30]], metric="great_circle"), "not a latitude"),
+        (lambda: jc.Tour.from_points(RING, metric="taxi"), "must be one of"),
+        (lambda: jc.Tour(ONE_WAY).cost([0, 1, 2, 3, 3]), "lacks city 4"),
+        (lambda: jc.anneal(jc.Tour(ONE_WAY), start=[1, 2, 3, 4, 5]), "start must hold.*lacks city 0"),
+    ],
+)
+def test_bad_input_is_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
