@@ -137,12 +137,12 @@ def test_a_route_is_drawn_and_saved(route, tmp_path):
 
 
 def test_a_plan_repeats_a_route_and_other_cities_need_no_compilation(route):
+    corners = 1e9 + np.tile([[0, 0], [1, 1], [0, 1], [1, 0]], (12, 1))  # many cities at each, far from the origin
     with compilations() as seen:
         again = jc.anneal(jc.Tour.from_points(RING), plan=route.plan, workers=1)
-        longest = jc.anneal(jc.Tour.from_points(np.arange(48.0)[:, None]), maximize=True, seed=0)
-        # Twelve visits to each corner of a square, far from the origin.
-        square = jc.anneal(jc.Tour.from_points(1e9 + np.tile([[0, 0], [1, 1], [0, 1], [1, 0]], (12, 1))), seed=0)
-        tolled = jc.anneal(jc.Tour(1e7 + np.linalg.norm(RING[:, None] - RING, axis=-1)), seed=0)
+        longest = jc.anneal(jc.Tour.from_points(np.arange(48.0)[:, None]), maximize=True, sweeps=40, seed=0)
+        square = jc.anneal(jc.Tour.from_points(corners), sweeps=40, seed=0)
+        tolled = jc.anneal(jc.Tour(1e7 + np.linalg.norm(RING[:, None] - RING, axis=-1)), sweeps=40, seed=0)
     assert same(again.states, route.states) and not seen
     assert tolled.cost - 48e7 == pytest.approx(route.cost)
     assert (longest.cost, square.cost) == (48**2 / 2, 4)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
@@ -55,6 +56,7 @@ class Tour(Problem):
         matrix = _numbers(distances, "distances", MOST_IN_A_MATRIX)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"distances must be square, not {matrix.shape}. For coordinates use Tour.from_points.")
+        checks.require_memory(5 * matrix.nbytes, f"Work on {len(matrix):,} cities", "Use Tour.from_points.")
         np.fill_diagonal(matrix, 0)
         _check_finite(matrix, "distances", " To forbid an edge, give it a length that no good tour reaches.")
         self._distances: Distances = Table(matrix, np.array_equal(matrix, matrix.T))
