@@ -174,7 +174,7 @@ def _for_kernel(distances: Distances) -> tuple[Distances, float]:
 def _numbers(values: Any, name: str, most: int) -> np.ndarray:
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} must be dense: a zero is a distance, and not a missing edge.")
-    if isinstance(values, Sized) and getattr(values, "ndim", 1) and len(values) > most:
+    if isinstance(values, Sized) and getattr(values, "shape", None) != () and len(values) > most:
         raise ValueError(f"{name} has {len(values):,} rows, and the limit is {most:,} cities.")
     try:
         array = np.array(values).astype(object if np.iscomplexobj(values) else float).astype(float, copy=False)
