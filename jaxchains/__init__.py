@@ -19,9 +19,12 @@ from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
 from jaxchains.io.offspring import read_offspring
 from jaxchains.io.problems import read_problem
+from jaxchains.io.tsplib import read_tour, write_tour
 from jaxchains.mixing.curve import Curve, plot_cutoff
 from jaxchains.mixing.distance import tv_curve
 from jaxchains.models.spins.ising import Ising
+from jaxchains.models.tours.route import Route
+from jaxchains.models.tours.tour import Tour
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import load
 from jaxchains.version import __version__
@@ -43,9 +46,11 @@ __all__ = [
     "Moments",
     "Notice",
     "Paths",
+    "Route",
     "Simulation",
     "Sweep",
     "Tempering",
+    "Tour",
     "Uncertainty",
     "__version__",
     "anneal",
@@ -57,7 +62,9 @@ __all__ = [
     "read_chain",
     "read_offspring",
     "read_problem",
+    "read_tour",
     "simulate",
     "temper",
     "tv_curve",
+    "write_tour",
 ]

@@ -95,7 +95,8 @@ def mix_command(source: str, start: str | None, **options: Any) -> Result:
 def anneal_command(source: str, kind: str | None, **options: Any) -> Result:
     """Search for the state of least cost.
 
-    SOURCE is a Max-Cut edge list, a qbsolv .qubo file or a Biq Mac .sparse file.
+    SOURCE is a Max-Cut edge list, a qbsolv .qubo file, a Biq Mac .sparse file, a TSPLIB .tsp or .atsp file, a CSV
+    of coordinates, or a noisy PNG. --out also writes a tour as .tour, and a restored image as .png.
     """
     return anneal(read_problem(source, kind=kind), **options)
 
@@ -113,6 +114,6 @@ def anneal_command(source: str, kind: str | None, **options: Any) -> Result:
 def temper_command(source: str, kind: str | None, **options: Any) -> Result:
     """Sample the Boltzmann law by parallel tempering, with its mean energy and log Z.
 
-    SOURCE is a Max-Cut edge list, a qbsolv .qubo file or a Biq Mac .sparse file.
+    SOURCE is any file that `jaxchains anneal` reads.
     """
     return temper(read_problem(source, kind=kind), **options)

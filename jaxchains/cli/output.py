@@ -32,7 +32,7 @@ _SPELLINGS = [
     (r"\bGive either start=", "Give --start"),
     (r" for tv_curve", ""),
     (r"\btv_curve\b", "`jaxchains mix`"),
-    (r"\b(start|column|steps|times|kind|directed|draws|warmup)=", r"--\1"),
+    (r"\b(start|column|by|sheet|steps|times|kind|directed|draws|warmup)=", r"--\1"),
 ]
 
 
