@@ -24,7 +24,7 @@ import jaxchains as jc
 from benchmarks.harness import Row, medians
 from benchmarks.overheads import MATRIX, in_fresh_process
 from jaxchains.engine import journal
-from jaxchains.engine.progress import Progress
+from jaxchains.engine.wave import Wave
 
 ROOT = Path(__file__).resolve().parents[1]
 # A network that has only a loopback interface, a host name of its own, and children that die with their parent.
@@ -108,15 +108,15 @@ def devices() -> Iterator[Row]:
 
 def saving_often(verb: str, path: str | None) -> None:
     """Say when the work begins, and at its end give its digest and its seconds. It saves as often as it can."""
-    journal._LEAST_SECONDS, journal._WORK_PER_SAVE, began, update = 0, 1, [], Progress.__call__
+    journal._LEAST_SECONDS, journal._WORK_PER_SAVE, began, advance = 0, 1, [], Wave.advance
 
-    def announce(bar: Progress, steps: int) -> None:
+    def announce(*arguments: Any) -> None:
         if not began:
             began.append(time.perf_counter())
             print(flush=True)
-        update(bar, steps)
+        advance(*arguments)
 
-    Progress.__call__ = announce
+    Wave.advance = announce
     result = call(verb, LONG[verb] // 3, checkpoint=path)
     print(json.dumps([digest(result), time.perf_counter() - began[0] if began else 0]))
 

@@ -129,6 +129,16 @@ def test_the_file_does_not_grow_with_the_run(name, length, short, tmp_path, shor
     assert (tmp_path / "long").stat().st_size < 1.2 * (tmp_path / "short").stat().st_size
 
 
+def test_saves_come_every_second_unless_they_are_large(tmp_path, small_waves, rounds, monkeypatch):
+    saves, ticks = [], itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: rounds.count / 4 + next(ticks) * 1e-9)
+    monkeypatch.setattr(os, "fsync", lambda _: saves.append(rounds.count))
+    weather(chains=10_240, steps=8, checkpoint=tmp_path / "small")
+    monkeypatch.setattr(journal, "_BYTES_PER_SECOND", 1000)
+    weather(chains=10_240, steps=8, checkpoint=tmp_path / "large")
+    assert saves == [0, 4, 8, 10, 10, 20]
+
+
 def test_a_drawn_seed_comes_from_the_checkpoint(path, short_turns, rounds):
     rounds.stop(partial(weather, seed=None, checkpoint=path), 2)
     resumed = weather(seed=None, checkpoint=path)

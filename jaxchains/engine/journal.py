@@ -25,6 +25,7 @@ Number = TypeVar("Number", int, float)
 
 _LEAST_SECONDS, _USUAL_SECONDS = 1.0, 60.0  # between saves
 _WORK_PER_SAVE = 100  # times as long as the save took
+_BYTES_PER_SECOND = 3e8  # a guess, which keeps the first save of a large state from coming too soon
 
 
 class Carrier(Protocol):
@@ -63,7 +64,7 @@ class Journal:
         self._seconds, self._steps = contents["seconds"], contents["steps"]
         self.was_finished: bool = contents.get("finished", False)
         self._began: float | None = None
-        self._due = 0.0
+        self._saved = self._pause = self._guessed_cost = 0.0
         self.progress: Any = None
         self.working = False  # until then, what is on the disk is as good as what is here
 
@@ -77,15 +78,15 @@ class Journal:
         self._cursor += 1
         return entry
 
-    def follow(self, entry: Entry, run: Any) -> None:
-        """Save the state of `run` in `entry` for as long as the verb holds on to it."""
+    def follow(self, entry: Entry, run: Any, size: int) -> None:
+        """Save the state of `run`, of `size` bytes, in `entry` for as long as the verb holds on to it."""
         reference = weakref.ref(run)
 
         def state() -> Any:
             run = reference()
             return run.snapshot() if processes.all_equal(bytes([run is None])) and run else None
 
-        entry.source, entry.value = state, None
+        entry.source, entry.value, self._guessed_cost = state, None, size / _BYTES_PER_SECOND
 
     def begin_work(self) -> None:
         """The old answers have run out. Saving at once shows a path that cannot be written before any work is lost."""
@@ -96,7 +97,8 @@ class Journal:
             self.save()
 
     def tick(self) -> None:
-        if processes.agreed(time.perf_counter() >= self._due):
+        pause = max(self._pause, _WORK_PER_SAVE * self._guessed_cost)
+        if processes.agreed(time.perf_counter() >= self._saved + pause):
             self.save()
 
     def save(self, finished: bool = False) -> None:
@@ -108,9 +110,8 @@ class Journal:
         self._write(
             {"entries": entries, "readings": readings, "seconds": self.seconds(), "steps": steps, "finished": finished}
         )
-        now = time.perf_counter()
-        pause = min(_USUAL_SECONDS, self.seconds() / 20)
-        self._due = now + max(_LEAST_SECONDS, pause, _WORK_PER_SAVE * (now - began))
+        self._saved, usual = time.perf_counter(), min(_USUAL_SECONDS, self.seconds() / 20)
+        self._pause = max(_LEAST_SECONDS, usual, _WORK_PER_SAVE * (self._saved - began))
 
     def seconds(self) -> float:
         """How long the work that it holds has taken, over all calls. Catching up with it does not count."""

@@ -126,7 +126,8 @@ class Run:
                 if state["wave"] and state["until"] != until:
                     state = {**state, "wave": {**state["wave"], "totals": None}}  # they were of an earlier stage
                 self.restore(state, times)
-            kept.follow(self._entry, self)
+            program = self.job.program
+            kept.follow(self._entry, self, self._wave_size * program.carry_bytes // program.shape.block)
         kept.begin_work()
 
     def _advance(self, times: Times, until: int, report: Callable[[int], None]) -> Outcome:
