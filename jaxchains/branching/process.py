@@ -69,10 +69,12 @@ class Branching:
 
     @property
     def mean(self) -> float:
+        """Of the offspring; of their last law, if it changes."""
         return self.schedule.laws[-1].mean
 
     @property
     def variance(self) -> float:
+        """Of the same law as `mean`."""
         return self.schedule.laws[-1].variance
 
     @property

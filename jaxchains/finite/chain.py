@@ -119,6 +119,7 @@ class FiniteChain(NamedStates):
 
     @property
     def communicating_classes(self) -> list[list[Any]]:
+        """By label, in the order of their first states. So are the recurrent and the transient ones."""
         return self.recurrence.named(np.ones_like(self.recurrence.closed))
 
     @property
