@@ -1,7 +1,6 @@
 """The coolings of one call of `anneal`, and the result that they add up to."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +13,7 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.pacing import Attempt
 from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.search import Search, Trace
+from jaxchains.engine import journal
 
 
 @dataclass
@@ -32,15 +32,15 @@ class Attempts:
     def make(self, attempt: Attempt, search: Search, report: Callable[[int], None]) -> bool:
         """Run one, and say whether it reached the target."""
         self._made.append((attempt.length, search))
-        began = time.perf_counter()
-        for stage in attempt.stages:
+        began = journal.clock()
+        for stage in journal.resumable(attempt.stages, search):
             search.advance(stage, attempt.length, report)
             # The mover's rounded costs only say when to look: success is judged on the true ones.
             rounded = search.latest.best_cost.astype(float)
             hopeful = np.minimum(rounded * (1 - 1e-5), rounded * (1 + 1e-5)) + self.setup.offset
             if self._reached(hopeful).all() and self._reached(search.best()[1]).all():
                 break
-        self._seconds = time.perf_counter() - began
+        self._seconds = journal.clock() - began
         return self.target is not None and bool(self._reached(search.best()[1]).any())
 
     def _reached(self, costs: np.ndarray) -> np.ndarray:

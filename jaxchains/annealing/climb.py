@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ from jaxchains.annealing.ladder import Ladder, Rungs
 from jaxchains.annealing.ladder_totals import Totals, drifts
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.watch import Watch
+from jaxchains.engine.journal import resumable
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
 from jaxchains.engine.tracing import as_arrays
@@ -44,6 +44,9 @@ def _sums(rungs: Rungs, _: None) -> PyTree:
 
 
 class Climb:
+    carried = "_time", "_joined"
+    _joined: Any = None
+
     def __init__(
         self, mover: Mover, betas: np.ndarray, observe: Any, report: Callable[[int], None], **options: Any
     ) -> None:
@@ -66,7 +69,10 @@ class Climb:
 
     def _unobserved(self, rounds: int) -> Totals:
         self.warmup += rounds
-        return reduce(Totals.joined, (self.stage(length, np.array([], int))[0] for length in stage_lengths(rounds)))
+        for number, length in resumable(enumerate(stage_lengths(rounds)), self):
+            totals = self.stage(length, np.array([], int))[0]
+            self._joined = self._joined.joined(totals) if number else totals
+        return self._joined
 
     def tune(self, rounds: int, resize: bool) -> None:
         """Move the rungs after stages that double in length, and if `resize` start again with a better number."""

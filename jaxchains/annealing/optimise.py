@@ -1,7 +1,6 @@
 """The verb `anneal`."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from jaxchains.annealing import pacing, schedules, tuning
 from jaxchains.annealing.attempts import Attempts
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
-from jaxchains.engine import hardware
+from jaxchains.engine import hardware, journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.results.interruption import keeping, verb
@@ -41,6 +40,8 @@ def anneal(
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
+    block: int | None = None,
+    checkpoint: checks.FilePath | None = None,
 ) -> Any:
     """Search for the state of least cost with an ensemble of independent chains, and return an `Annealing`.
 
@@ -60,9 +61,9 @@ def anneal(
         start: Replaces the problem's own start.
         plan: The `plan` of an earlier result, which it repeats exactly. A schedule or start given as a
             function must be given again.
-        seed, progress, workers: As for `simulate`.
+        seed, progress, workers, block, checkpoint: As for `simulate`.
     """
-    began = time.perf_counter()
+    began = journal.clock()
     if not isinstance(problem, Problem):
         raise TypeError(
             f"anneal takes an Ising or a Landscape, or a model such as a Tour, not {type(problem).__name__}."
@@ -84,11 +85,13 @@ def anneal(
         chains = setup.effort[0]
     if chains is None:
         # Only a timed run may follow the machine: its plan repeats it anywhere.
-        cores = (workers or hardware.default_workers()) if seconds else 4
+        cores = journal.lasting(workers or hardware.default_workers()) if seconds else 4
         chains = (cores if hardware.on_cpu() else 64) * (setup.mover.least_block if method == "annealing" else 8)
     chains = checks.whole("chains", chains, 1)
     if seconds is None:
         sweeps = sweeps or (setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000)))
+    if callable(schedule) and sweeps:
+        journal.identify("the schedule", lambda: schedules.from_temperatures(schedule, np.arange(4096) * sweeps >> 12))
     new_search = _searches(setup, method, schedule, betas, chains=chains, seed=seed, workers=workers)
 
     betas = None if betas is None else tuple(map(float, betas))

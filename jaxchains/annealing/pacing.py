@@ -1,10 +1,10 @@
 """How a search spends its sweeps or seconds: in attempts, each of which cools fresh chains in stages."""
 
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxchains.checks import MAX_STEPS
+from jaxchains.engine import journal
 
 _FIRST_ATTEMPT = 100
 
@@ -42,9 +42,9 @@ def timed(deadline: float, most: int, longest: int) -> Attempt:
 
     def stages() -> Iterator[Stage]:
         fraction, sweeps, done, pace = 0.0, 1, 0, 0.0
-        span = deadline - time.perf_counter()
+        span = deadline - journal.clock()
         while fraction < 1:
-            began = time.perf_counter()
+            began = journal.clock()
             if done:
                 left = max(1, min(most - done, int((deadline - began) / pace)))
                 sweeps = min(left, longest, 4 * sweeps, max(1, int(span / 50 / pace)))
@@ -52,7 +52,7 @@ def timed(deadline: float, most: int, longest: int) -> Attempt:
             elif most == 1:
                 fraction = 1.0
             yield Stage(sweeps, fraction)
-            done, pace = done + sweeps, (time.perf_counter() - began) / sweeps
+            done, pace = done + sweeps, (journal.clock() - began) / sweeps
 
     return Attempt(min(most, 10_000), stages())
 
@@ -60,7 +60,7 @@ def timed(deadline: float, most: int, longest: int) -> Attempt:
 def doubling(deadline: float, most: int, longest: int) -> Iterator[Attempt]:
     """Attempts that double in length, until the time left is better spent on one."""
     sweeps, took = _FIRST_ATTEMPT, 0.0
-    while sweeps < most and (began := time.perf_counter()) + 6 * took < deadline:
+    while sweeps < most and (began := journal.clock()) + 6 * took < deadline:
         yield counted(sweeps, longest) if took else timed(deadline, sweeps, longest)
-        sweeps, took = 2 * sweeps, time.perf_counter() - began
+        sweeps, took = 2 * sweeps, journal.clock() - began
     yield timed(deadline, most, longest)

@@ -58,6 +58,8 @@ def _best(shown: Any, _: None) -> PyTree:
 class Search:
     """Follows `schedule`, or else holds a ladder of `rungs`, which it spaces evenly as it goes."""
 
+    carried = "stages", "traces", "_films", "sweeps", "latest", "_rungs"
+
     def __init__(
         self, setup: Setup, schedule: Schedule | None = None, rungs: np.ndarray | None = None, **options: Any
     ) -> None:
@@ -120,10 +122,11 @@ class Search:
             self._rungs = tuning.spread_evenly(self._rungs, swaps.mean(axis=0) / stage.sweeps, len(self._rungs))
         spread = np.sort(seen.cost, axis=1)[:, (np.array(QUANTILES) * seen.cost.shape[1]).astype(int)]
         best = seen.best_cost.min(axis=1)
-        self.traces.append(
-            Trace(sweeps[observed] + 1, betas[observed], spread, best, seen.accepted.mean(axis=1, dtype=float))
-        )
-        self._films.append(Film(times, self._watch.read_closely(outcome)))
+        if len(observed) or not self.traces:
+            self.traces.append(
+                Trace(sweeps[observed] + 1, betas[observed], spread, best, seen.accepted.mean(axis=1, dtype=float))
+            )
+            self._films.append(Film(times, self._watch.read_closely(outcome)))
         self.latest = latest
         self.sweeps += stage.sweeps
         self.stages.append(stage)

@@ -1,6 +1,7 @@
 """The verb `temper`."""
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from jaxchains.annealing.climb import Climb, Draws, stage_lengths
 from jaxchains.annealing.ladder_totals import Totals, standard_error
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
+from jaxchains.engine.journal import resumable
 from jaxchains.engine.program import size_in_bytes
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import PyTree, pytree
@@ -45,6 +47,8 @@ def temper(
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
+    block: int | None = None,
+    checkpoint: checks.FilePath | None = None,
 ) -> Any:
     """Sample with weight exp(-beta x cost) by parallel tempering, and return a `Tempering`.
 
@@ -61,7 +65,7 @@ def temper(
         betas: A rising ladder to use as it is, in place of `beta`, `rungs` and `hottest`.
         observe: A JAX function of the state, `Moments` or a `Histogram`, to be averaged at every rung.
         draws: Samples to keep from each ladder; by default up to 1,000, or what fits in 64 MB.
-        seed, progress, workers: As for `simulate`.
+        seed, progress, workers, block, checkpoint: As for `simulate`.
     """
     problems = list(problem) if isinstance(problem, Sequence) else [problem]
     if not problems or not all(isinstance(one, Problem) for one in problems):
@@ -103,11 +107,11 @@ def temper(
             if not stream:
                 ladder = np.append(climb.betas[:-1].astype(float), ladder[-1])
             measuring = _Measurement(setup, ladder, climb.warmup, seed, {"model": repr(one), **settings})
-            done = 0
             for half, rounds in enumerate((sweeps // 2, sweeps - sweeps // 2)):
-                for length in stage_lengths(rounds):
+                lengths = stage_lengths(rounds)
+                begins = itertools.accumulate(lengths, initial=half * (sweeps // 2))
+                for length, done in resumable(zip(lengths, begins, strict=False), climb, measuring):
                     measuring.add(half, *climb.stage(length, kept[(kept > done) & (kept <= done + length)] - done))
-                    done += length
             finished += filter(None, [measuring.result(True)])
         return result()
 
@@ -164,6 +168,8 @@ def _statistic(observe: Any, setup: Setup) -> Any:
 class _Measurement:
     """Gathers the stages of one problem's measured rounds, in two halves."""
 
+    carried = "_halves", "_draws", "_observed"
+
     def __init__(self, setup: Setup, betas: np.ndarray, warmup: int, seed: int, settings: dict[str, Any]) -> None:
         self._setup, self._betas, self._warmup, self._seed, self._settings = setup, betas, warmup, seed, settings
         self._halves: list[Totals] = []
@@ -183,7 +189,8 @@ class _Measurement:
             )
         halves = [*self._halves[:half], self._halves[half].joined(totals) if half < len(self._halves) else totals]
         observed = jax.tree.map(np.add, self._observed, sums) if self._draws else sums
-        self._halves, self._observed, self._draws = halves, observed, [*self._draws, draws._replace(observed=None)]
+        drawn = [draws._replace(observed=None)] if len(draws.costs) or not self._draws else []
+        self._halves, self._observed, self._draws = halves, observed, self._draws + drawn
 
     def result(self, complete: bool) -> Tempering | None:
         if not sum(len(stage.costs) for stage in self._draws):
