@@ -6,11 +6,11 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import branching, ensembles, files, overheads, shuffles, spins, theory, tours
+from benchmarks import branching, ensembles, files, overheads, scale, shuffles, spins, theory, tours
 from benchmarks.harness import HEADER
 from jaxchains.engine.hardware import default_workers
 
-modules = ensembles, shuffles, branching, spins, tours, theory, files, overheads
+modules = ensembles, shuffles, branching, spins, tours, theory, files, scale, overheads
 suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
 if unknown := set(sys.argv[1:]) - set(suites):
     sys.exit(f"No suite is named {', '.join(unknown)}. The suites are: {', '.join(suites)}.")
