@@ -12,6 +12,7 @@ from scipy import stats
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 LEVEL = 1e-6
 WEATHER = [[0.9, 0.1], [0.5, 0.5]]
+CPU_ONLY = pytest.mark.skipif(jax.default_backend() != "cpu", reason="counts the CPU's batches or compilations")
 
 
 def public(name):

@@ -1,7 +1,6 @@
 """`anneal`, and `Landscape` under it."""
 
 import itertools
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -102,7 +101,7 @@ def test_a_timed_run_is_repeated_by_its_plan(options, tmp_path):
 @pytest.mark.parametrize("slowing", [1, 1.02, 0.98])
 def test_a_timed_schedule_ends_on_time_whatever_the_pace(slowing, monkeypatch):
     now, pace, stages = [0.0], 1e-4, []
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(pacing.journal, "clock", lambda: now[0])
     for stage in pacing.timed(10.0, 10**9, 1024).stages:
         now[0], pace = now[0] + stage.sweeps * pace, pace * slowing if len(stages) < 100 else pace
         stages.append(stage)

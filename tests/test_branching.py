@@ -17,7 +17,7 @@ from jaxchains import Branching
 from jaxchains.branching import census, families, sums
 from jaxchains.cli import main
 from jaxchains.engine.run import Run
-from tests.support import compilations, fits, known, same
+from tests.support import CPU_ONLY, compilations, fits, known, same
 from tests.test_branching_theory import KNOWN
 
 CHAINS, FEW = 10**6, 20_000
@@ -161,6 +161,7 @@ def test_sizes_past_a_limit_are_errors(monkeypatch):
         follow(Branching({0: 0.5, 1: 0.2, 10**9: 0.3}), 2)
 
 
+@CPU_ONLY
 def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
     first = follow(POISSON, 30, workers=1)
     with compilations() as seen, jax.enable_x64(True):
@@ -169,10 +170,10 @@ def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
     assert not seen and same(first.extinct, again.extinct) and not same(first.extinct, other.extinct)
 
 
+@CPU_ONLY
 def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
     monkeypatch.setattr(census, "_MOST_PER_LANE", 16)
     monkeypatch.setattr(census, "_teams", lambda families, _: min(families, 2))
-    monkeypatch.setattr(families, "layout", partial(families.layout()._replace, lanes=1024))
     batch = 2 * 16 * 1024
     whole = follow(POISSON, 30, 5 * batch - 3)
     assert whole.complete and whole.chains == 5 * batch - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)

@@ -27,7 +27,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing import schedule
 from jaxchains.results import archive, checkpoints
 from tests import kernels
-from tests.support import WEATHER, same
+from tests.support import CPU_ONLY, WEATHER, same
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 SLOW = jc.FiniteChain([[0.995, 0.005], [0.005, 0.995]])
@@ -122,6 +122,7 @@ def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path
     ("name", "length", "short"),
     [("anneal", "sweeps", 6400), ("temper", "sweeps", 200), ("extinction", "chains", 20_001)],
 )
+@CPU_ONLY
 def test_the_file_does_not_grow_with_the_run(name, length, short, tmp_path, short_turns, monkeypatch):
     monkeypatch.setattr(journal.Journal, "tick", lambda _: None)
     for file, size in (("short", short), ("long", 3 * short)):
@@ -205,6 +206,7 @@ def test_a_sweep_is_extended_in_larger_blocks(path):
     assert same(call(chains=50_000, checkpoint=path).counts, call(chains=50_000).counts)
 
 
+@CPU_ONLY
 def test_more_families_extend_an_extinction(tmp_path, short_turns, rounds):
     call = partial(CALLS["extinction"], seed=0)
     first, _ = (call(checkpoint=tmp_path / name) for name in ("straight", "stopped"))

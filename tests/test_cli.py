@@ -40,6 +40,14 @@ def test_a_curve_is_printed_drawn_and_saved(run, tmp_path):
     assert repr(jc.load("curve.npz")) == outcome.stdout.rstrip("\n")
 
 
+def test_mix_a_shuffle():
+    done = CliRunner().invoke(
+        main, ["mix", "riffle", "--size", "8", "--start", "1,0,2,3,4,5,6,7", "--seed", "0", "--json"]
+    )
+    curve = json.loads(done.stdout)
+    assert curve["mixing_time"] == [4, 4] and curve["upper_method"][4] == "rising sequences"
+
+
 def test_anneal_and_temper(run, tmp_path):
     (tmp_path / "square.txt").write_text("4 4\n1 2 1\n2 3 1\n3 4 1\n4 1 2\n")
     best = json.loads(run("anneal square.txt --sweeps 50 --chains 8 --json").stdout)

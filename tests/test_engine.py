@@ -135,7 +135,7 @@ def test_an_interrupted_curve_keeps_valid_bounds(monkeypatch):
 
 def test_an_interrupt_without_a_signal_stops_a_run(monkeypatch):
     started = threading.Event()
-    monkeypatch.setattr(progress.Progress, "__call__", lambda *_: started.set())
+    monkeypatch.setattr(progress.Progress, "__call__", lambda _, steps: steps and started.set())
     threading.Thread(target=lambda: started.wait() and _thread.interrupt_main()).start()
     with pytest.raises(KeyboardInterrupt):
         jc.simulate(WALK, chains=1000, times=[0, 10**9])

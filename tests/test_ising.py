@@ -120,8 +120,8 @@ def test_the_cost_is_a_statistic_and_a_small_problem_has_a_curve():
     curve = jc.tv_curve(problem.at(0.2), start=-1, seed=0)
     assert curve.lower[0] <= 1 - np.exp(-0.2 * costs[0]) / np.exp(-0.2 * costs).sum() <= curve.upper[0]
     assert curve.mixing_time()[1] < 10 and curve.lower[-1] == 0
-    with pytest.raises(ValueError, match="up to 20 spins"):
-        jc.tv_curve(jc.Ising.lattice((5, 5)).at(0.2), start=1)
+    with pytest.raises(ValueError, match="worst start is not known"):
+        jc.tv_curve(jc.Ising.lattice((5, 5), couplings=-1).at(0.2))
 
 
 def test_string_labels_do_not_depend_on_hashing():
