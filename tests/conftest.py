@@ -1,9 +1,12 @@
+import gc
+
 import matplotlib
 import pytest
 from hypothesis import settings
 
 from jaxchains.engine import hardware
 
+gc.set_threshold(100_000, 20, 20)  # tracing makes millions of small objects
 matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -40,11 +40,8 @@ def test_a_curve_is_printed_drawn_and_saved(run, tmp_path):
     assert repr(jc.load("curve.npz")) == outcome.stdout.rstrip("\n")
 
 
-def test_mix_a_shuffle():
-    done = CliRunner().invoke(
-        main, ["mix", "riffle", "--size", "8", "--start", "1,0,2,3,4,5,6,7", "--seed", "0", "--json"]
-    )
-    curve = json.loads(done.stdout)
+def test_mix_a_shuffle(run):
+    curve = json.loads(run("mix riffle --size 8 --start 1,0,2,3,4,5,6,7 --seed 0 --json").stdout)
     assert curve["mixing_time"] == [4, 4] and curve["upper_method"][4] == "rising sequences"
 
 
@@ -68,7 +65,7 @@ def test_a_csv_keeps_labels_as_text(run):
     [
         ("mix nothing.csv", "no file nothing.csv"),
         ("anneal nothing.txt", "No such file"),
-        ("temper weather.csv", "line 1 must give"),
+        ("temper graph.txt", "line 2 is"),
         ("mix .", "directory"),
         ("mix weather.csv --start snow", "'snow' is not a state"),
         ("mix weather.csv --eps 2", "eps must lie"),

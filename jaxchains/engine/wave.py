@@ -114,15 +114,17 @@ class Wave:
             return []
         plan = program.plan(self.origin, position.time, stops)
         observed = np.searchsorted(stops, times) if program.shape.stride else slice(len(times))
-        began, moved = time.perf_counter(), []
+        began, moved, faults = time.perf_counter(), [], []
         chunks = self._chunks(position.blocks, plan, len(stops) if len(times) else 0)
         for number, (block, chunk) in enumerate(zip(position.blocks, chunks, strict=True)):
             if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
-                self._raise_fault(number, alarm)
+                faults.append((alarm, number))
             faulty = observer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
             if faulty is not None:
-                self._raise_fault(number, int(times[faulty]))
+                faults.append((int(times[faulty]), number))
             moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
+        if faults:
+            self._raise_fault(*min(faults))  # the earliest, which does not depend on the length of a round
         if steps := int(stops[-1]) - max(position.time, 0):
             program.seconds_per_step = (time.perf_counter() - began) / steps / self._blocks_per_worker()
         return moved
@@ -169,7 +171,7 @@ class Wave:
         return Position(position.time, blocks.repack(program, kernel, known, running), frozen, dropped)
 
     @usual_rules()
-    def _raise_fault(self, number: int, t: int) -> NoReturn:
+    def _raise_fault(self, t: int, number: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
         kernel, observer, program = self.job[:3]
         stops, parts = self._stops(np.array([], int), t), [] if self.position.time == UNSTARTED else ["carry"]
