@@ -67,7 +67,7 @@ def spins() -> Iterator[Row]:
 def kernel_tests() -> int:
     files = [str(Path(__file__).parents[1] / "tests" / f"test_{name}.py") for name in KERNEL_TESTS]
     # Compiling takes most of their time, so many processes share the GPU.
-    shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda"}
+    shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda,cpu"}
     return subprocess.run([sys.executable, "-m", "pytest", "-q", "--maxprocesses=16", *files], env=shared).returncode
 
 
