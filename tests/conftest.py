@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import matplotlib
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import settings
 from jaxchains.engine import hardware
 
 gc.set_threshold(100_000, 20, 20)  # tracing makes millions of small objects
+# A background job starts with Ctrl-C ignored, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 matplotlib.use("Agg")
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
