@@ -48,7 +48,7 @@ class Contrast(Method):
         rival: Kernel | None = None,
     ) -> None:
         self._question, self._kernel, self._state, self._new_critic = question, kernel, state, critic
-        self._reference, self._moves = stationary or rival, stationary is None
+        self._reference, self._two_starts = stationary or rival, stationary is None and rival is not None
         self.name = critic().name + ("" if stationary else ", two starts" if rival else ", later time")
         self._runs: list[Run] = []
 
@@ -61,7 +61,7 @@ class Contrast(Method):
             fixed = question.times is not None
             limit = self._later = self._settling_time(ours, min(4 * limit, checks.MAX_STEPS) if fixed else limit)
         for t in schedule.landmarks(limit):
-            reference = theirs[t if self._reference and self._moves else self._later]
+            reference = theirs[t if self._two_starts else self._later]
             mixed = critic.distance(ours[t], reference) < max(question.eps / 5, 0.02)
             if mixed and t >= 8 and (question.homogeneous or question.times is None):
                 break
@@ -95,7 +95,7 @@ class Contrast(Method):
             "Choose fewer with times=, or let the statistic return fewer numbers.",
         )
         if self._reference:
-            plans = [(self._reference, scored if self._moves else np.zeros(1, int)), (self._kernel, scored)]
+            plans = [(self._reference, scored if self._two_starts else np.zeros(1, int)), (self._kernel, scored)]
         else:
             plans = [(self._kernel, np.union1d(scored, [max(last, self._later)]))]
         for kernel, observed in plans:
@@ -112,7 +112,7 @@ class Contrast(Method):
         theirs = theirs[: len(times)] if self._reference else theirs[-1:]
         lower, estimate = samples.contrast(ours[: len(times)], theirs, self.risk / len(self._scored))
         # The laws from two starts cannot both be nearer to stationarity than half their distance.
-        share = 0.5 if self._reference and self._moves else 1.0
+        share = 0.5 if self._two_starts else 1.0
         return Found(
             outcomes[-1].chains, times, share * lower, 1.0, share * estimate, against_later=not self._reference
         )
