@@ -10,6 +10,7 @@ import numpy as np
 
 import jaxchains as jc
 from benchmarks.harness import Row, race, seconds
+from benchmarks.models import same_law
 
 CARDS, DECKS = 52, 100_000
 
@@ -57,10 +58,8 @@ def numba_loop(shuffle):
 
 def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Each place holds each card as often on both sides."""
-    first, second = (
-        np.bincount((decks + CARDS * np.arange(CARDS)).ravel(), minlength=CARDS**2) for decks in (ours, theirs)
-    )
-    return bool((abs(first - second) <= 7 * np.sqrt(first + second + 1)).all())
+    cells = CARDS * np.arange(CARDS)
+    return same_law(*(np.bincount((decks + cells).ravel(), minlength=CARDS**2) for decks in (ours, theirs)))
 
 
 def final_decks(model, steps: int) -> np.ndarray:
