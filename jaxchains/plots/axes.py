@@ -26,7 +26,19 @@ def panels(ax: Axes | Sequence[Axes] | None, count: int = 1) -> list[Axes]:
     return given
 
 
+def tiles(ax: Axes | Sequence[Axes] | None, count: int, side: float = 3.5) -> list[Axes]:
+    """The given axes, or `count` new square ones in rows of three."""
+    if ax is not None:
+        return panels(ax, count)
+    import matplotlib.pyplot as plt
+
+    rows, columns = -(-count // 3), min(count, 3)
+    figure = plt.figure(figsize=(side * columns, side * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
 def label(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, str]] = ()) -> Axes:
+    """Name the axes, and in a legend each of some artists."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     if legend:
@@ -53,6 +65,7 @@ def shortened(names: Iterable[Any], width: int = 24) -> list[str]:
 
 
 def whole_ticks(axis: Any) -> None:
+    """Put ticks at integers only."""
     if axis.get_scale() == "linear":
         axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
 

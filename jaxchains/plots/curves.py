@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_LINES = 8
 _MOST_PATHS = 100
+_SPANS = 1000  # of time, each narrower than a pixel
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,12 @@ def band_key(band: str, lines: int) -> list[tuple[Any, str]]:
 def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, states: Sequence[str] | None) -> Axes:
     """One line for each of the first rows of `values`."""
     [ax] = panels(ax)
-    shown = values[:_MOST_PATHS]
+    kept = _outline(values[:_MOST_PATHS])
+    shown = np.take_along_axis(values[:_MOST_PATHS], kept, axis=1)
     style = "steps-post" if values.dtype.kind in "biu" else "default"
     if states is not None and len(states) <= MOST_NAMES:  # side by side, so that chains in one state all show
         shown = shown + 0.4 * ((np.arange(len(shown))[:, None] + 0.5) / len(shown) - 0.5)
-    lines = ax.plot(times, shown.T, lw=1, alpha=0.8, drawstyle=style, marker="." if len(times) == 1 else "")
+    lines = ax.plot(times[kept].T, shown.T, lw=1, alpha=0.8, drawstyle=style, marker="." if len(times) == 1 else "")
     whole_ticks(ax.xaxis)
     if states is None:
         fit_growth(ax, shown)
@@ -81,6 +83,17 @@ def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, sta
     if len(values) > len(shown):
         name += f" (first {len(shown)} chains)"
     return label(ax, "step", name, [(line, f"chain {row}") for row, line in enumerate(lines)] * (len(lines) <= 10))
+
+
+def _outline(rows: np.ndarray) -> np.ndarray:
+    """Places in each row that draw as all would: its ends, and its least and greatest in each span."""
+    count, length = rows.shape
+    if (span := length // _SPANS) < 4:
+        return np.tile(np.arange(length), (count, 1))
+    spans = np.pad(rows, ((0, 0), (0, -length % span)), mode="edge").reshape(count, -1, span)
+    starts = np.arange(0, length, span)
+    ends = np.tile([0, length - 1], (count, 1))
+    return np.sort(np.hstack([ends, starts + spans.argmin(axis=2), starts + spans.argmax(axis=2)]))
 
 
 def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict[str, np.ndarray], eps: float) -> Axes:

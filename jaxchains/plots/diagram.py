@@ -24,7 +24,7 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
 
     Where the arrows would be too many to follow, the matrix is shown in colour instead.
     """
-    from matplotlib.patches import Circle, FancyArrowPatch, Patch
+    from matplotlib.patches import Circle, Patch
 
     if (count := len(names)) > MOST_STATES:
         raise ValueError(f"A diagram shows up to {MOST_STATES} states, not {count:,}. Draw to_networkx() instead.")
@@ -47,21 +47,9 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
     between = np.sort(matrix[sources, targets][sources != targets])
     unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
     for source, target in zip(sources, targets, strict=True):
-        chance, here, there = matrix[source, target], places[source], places[target]
-        if source == target:
-            ends, bend = here * (1 + radius * np.exp([-0.5j, 0.5j])), 1.6
-            spot, clipped = here * (1 + 2.05 * radius), {}
-        else:
-            ends, bend = np.array([here, there]), _BEND
-            # Nearer its source, so that arrows that cross in the middle keep their numbers apart.
-            spot = here + (there - here) * (0.4 - 2j * 0.4 * 0.6 * bend)
-            clipped = {"patchA": nodes[source], "patchB": nodes[target]}
-        style = {"lw": 0.5 + 2 * chance, "color": str(0.6 - 0.5 * chance**0.5), "mutation_scale": 13, **clipped}
-        points = [(end.real, end.imag) for end in ends]
-        ax.add_patch(FancyArrowPatch(*points, arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", **style))
-        if source == target or chance > unnumbered:
-            box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
-            ax.text(spot.real, spot.imag, _chance(chance), ha="center", va="center", size=8, bbox=box, zorder=2)
+        chance = matrix[source, target]
+        numbered = source == target or chance > unnumbered
+        _arrow(ax, places[source], places[target], radius, chance, numbered)
     reach = 1 + 2.7 * radius
     height = reach if count > 2 else 0.6
     ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
@@ -71,6 +59,27 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
         keys = [Patch(fc=_colour(number), ec="black", label=kind) for number, kind in kinds]
         ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize="small")
     return ax
+
+
+def _arrow(ax: Axes, here: complex, there: complex, radius: float, chance: float, numbered: bool) -> None:
+    """From the rim of one state to that of another. Matplotlib would search for the rims at every drawing."""
+    from matplotlib.patches import FancyArrowPatch
+    from matplotlib.path import Path
+
+    if here == there:
+        start, end = here * (1 + radius * np.exp([-0.5j, 0.5j]))
+        pull, spot = (start + end) / 2 - 1.6j * (end - start), here * (1 + 2.05 * radius)
+    else:
+        pull = (here + there) / 2 - 1j * _BEND * (there - here)
+        start, end = (centre + 1.05 * radius * np.sign(pull - centre) for centre in (here, there))
+        # Nearer its source, so that arrows that cross in the middle keep their numbers apart.
+        spot = 0.6**2 * start + 2 * 0.6 * 0.4 * pull + 0.4**2 * end
+    path = Path([(point.real, point.imag) for point in (start, pull, end)], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+    style: dict[str, Any] = {"lw": 0.5 + 2 * chance, "color": str(0.6 - 0.5 * chance**0.5), "mutation_scale": 13}
+    ax.add_artist(FancyArrowPatch(path=path, arrowstyle="-|>", in_layout=False, **style))
+    if numbered:
+        box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
+        ax.text(spot.real, spot.imag, _chance(chance), ha="center", va="center", size=8, bbox=box, zorder=2)
 
 
 def _table(ax: Axes, matrix: np.ndarray, names: Sequence[str]) -> Axes:

@@ -64,6 +64,7 @@ def fixed_point(ax: Axes | None, function: FixedPoint) -> Axes:
 
 
 def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Axes:
+    """The tail of the total size, between what it is so far and what it could become."""
     [ax] = panels(ax)
     [most] = ax.plot(sizes, upper, color="C1", lw=1, drawstyle="steps-pre")
     [least] = ax.plot(sizes, lower, color="C0", lw=1.5, drawstyle="steps-pre")

@@ -18,9 +18,9 @@ _MOST_CELLS = 300
 
 def number_line(labels: Sequence[Any]) -> np.ndarray | None:
     """Edges with each label in the middle of its bin, if the labels are evenly rising numbers."""
-    if len(labels) < 2 or not all(isinstance(name, int | float) for name in labels):
+    if len(labels) < 2 or not all(issubclass(kind, int | float) for kind in set(map(type, labels))):
         return None
-    centres = np.array(labels, float)
+    centres = np.fromiter(labels, float, len(labels))
     gaps = np.diff(centres)
     even = gaps[0] > 0 and np.allclose(gaps, gaps[0], atol=0)
     return np.append(centres, centres[-1] + gaps[0]) - gaps[0] / 2 if even else None
@@ -106,14 +106,18 @@ def masses(ax: Axes | None, law: np.ndarray, states: Sequence[Any], quantity: st
 
 
 def histogram(ax: Axes | None, values: np.ndarray, name: str) -> Axes:
+    """The finite values, in up to 100 bins."""
     [ax] = panels(ax)
-    values = values[np.isfinite(values)].astype(float)
-    bins: Any = int(np.clip(values.size**0.5, 1, 100))
-    if values.size and np.all(values == values.round()) and abs(values).max() < 2**50:
-        width = np.ptp(values) // 100 + 1  # whole, or some bins would hold more integers than others
-        bins = np.arange(values.min() - 0.5, values.max() + width, width)
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        values = values[finite]
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+    bins = int(np.clip(values.size**0.5, 1, 100))
+    if max(-low, high) < 2**50 and (values.dtype.kind != "f" or (values == values.round()).all()):
+        width = (high - low) // 100 + 1  # whole, or some bins would hold more integers than others
+        bins = int((high - low) // width) + 1
+        low, high = low - 0.5, low - 0.5 + bins * width
         whole_ticks(ax.xaxis)
-    ax.hist(values, bins=bins)
+    ax.stairs(*np.histogram(values.astype(float, copy=False), bins, (low, high)), fill=True)
     return label(ax, name, "chains")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxchains.plots.tiles import tiles
+from jaxchains.plots.axes import tiles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

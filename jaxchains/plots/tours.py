@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxchains.plots.axes import label
-from jaxchains.plots.tiles import tiles
+from jaxchains.plots.axes import label, tiles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,6 +16,8 @@ _MOST_NAMES = 40
 
 
 class Map(NamedTuple):
+    """Where the cities are."""
+
     points: np.ndarray  # of which the first two coordinates are drawn
     on_earth: bool  # whether they are latitude and longitude
 
@@ -34,6 +35,7 @@ class Map(NamedTuple):
 
 
 def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequence[Any] | None) -> Axes:
+    """One tour, with the names of its cities if they are few."""
     [ax] = tiles(ax, 1, side=6.5)
     xy = chart.draw(ax, order, title)
     for name, place in zip(names if names and len(names) <= _MOST_NAMES else (), xy, strict=False):
@@ -42,6 +44,7 @@ def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequ
 
 
 def stages(ax: Sequence[Axes] | None, chart: Map, frames: Sequence[tuple[np.ndarray, str]]) -> list[Axes]:
+    """A panel for each tour, under its title."""
     axes = tiles(ax, len(frames) if ax is None else np.size(ax))  # type: ignore[arg-type]
     for panel in axes:
         panel.set_axis_off()
