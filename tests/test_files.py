@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.finite.matrices import as_dense
-from jaxchains.io import cells, workbooks
+from jaxchains.io import bulk, cells, workbooks
 from tests.support import WEATHER, public, random_matrix
 
 PATH = [[0, 1, 0], [0.5, 0, 0.5], [0, 1, 0]]
@@ -86,6 +86,9 @@ def read(tmp_path_factory):
         (" a b\na 9 1\nb 2 2", ["a", "b"]),
         ("none,1\n0.9,0.1\n0.5,0.5", ["none", "1"]),
         ("from,to,n\nA: x,A: x,9\nA: x,B: y,1\nB: y,A: x,2\nB: y,B: y,2", ["A: x", "B: y"]),
+        ("dry,wet,from\n0.9,0.1,dry\n0.5,0.5,wet", ["dry", "wet"]),
+        (",dry,wet,Remarks\ndry,0.9,0.1,checked\nwet,0.5,0.5,", ["dry", "wet"]),
+        ("1E+00,1,9\n1E+00,2,1\n2E+00,1,2\n2E+00,2,2", [1, 2]),
         ("9/10,1/10\n1/2,1/2", [0, 1]),
         (",to_b,to_a\nfrom_a,1,9\nfrom_b,2,2", ["from_a", "from_b"]),
         ("from,to,n\na,a,9\na,b,1\nfrom,to,n\nb,a,2\nb,b,2", ["a", "b"]),
@@ -161,6 +164,12 @@ def test_a_row_of_zeros_must_be_declared_absorbing(read, last):
     with pytest.raises(ValueError, match=r"absorbing=\['b'\]"):
         read(f",a,b\na,0.9,0.1\n{last}")
     assert read(f",a,b\na,0.9,0.1\n{last}", absorbing="b") == ([[0.9, 0.1], [0, 1]], ["a", "b"], "")
+
+
+def test_kind_settles_a_matrix_that_could_be_edges(read):
+    assert read("0 0 100\n1 0 100", kind="edges")[0] == [[1, 0], [1, 0]]
+    assert read("0 0 100\n1 0 100", kind="matrix")[0] == [[0, 1], [0, 1]]
+    assert read("0 90 10\n1 50 50")[0] == WEATHER and read("0 1 0\n0 0 1\n1 0 0")[0][2] == [1, 0, 0]
 
 
 def test_rows_win_when_columns_fit_too(read):
@@ -274,25 +283,99 @@ def test_an_array_that_is_wrong_names_the_cause(read, content, message):
         read(content, "a.npy")
 
 
+@pytest.fixture
+def in_bulk(monkeypatch):
+    """Call it, and all but the first and last lines of a file go through pandas, a few at a time."""
+
+    def switch():
+        monkeypatch.setattr(bulk, "is_long", lambda text: True)
+        monkeypatch.setattr(bulk, "_PIECE", 500)
+        monkeypatch.setattr(bulk, "_PER_COLUMN", 0)
+        monkeypatch.setattr(cells, "_MARGIN", 20)
+        monkeypatch.setattr(cells, "_SAMPLE_LINES", 30)
+
+    return switch
+
+
 @pytest.mark.parametrize(
-    ("first", "row", "last", "options"),
+    ("first", "row", "odd", "options"),
     [
-        ("# edges", "{0} {1}", "\n1 2", {}),
+        ("# edges", "{0} {1}", "\n1 2\n# more", {}),
         ("from,to,weight", "n{0},n{1},1e-2{0}", "n1,n2,0.000000000000000000012345", {}),
+        ("from,time,to", "{0},May {2},{1}", "from,time,to", {"kind": "counts"}),
+        ("from,time,to", "{2},a{0},May,a{1}", None, {"kind": "counts"}),
         ("", "{0}\t{1}", "01\tx\nx\t1", {}),
+        ("", "{0}\t{1}", "01\t+2\n+2\t01", {}),
+        ("from,to", "{0},{1}", "1.10,1.1\n1.1,1.10", {}),
         ("", "{0},{1}", f"{2**60},{2**60 + 1}\n{2**60 + 1},1", {}),
-        ("from;to;n", "{0};{1};{2}", "1;2;\n2;1;0,5\nTotal;;9", {}),
-        ("day,sky", "{2},{0}", "1,\n2,1\n\n3,2", {"column": "sky"}),
+        ("", "{0},{1}", f"{2**40},-5\n-5,{2**40}", {}),
+        ("id,from,to", "{2},1.{0}0,1.{1}0", "7,1.10,1.20", {}),
+        ("from,to", "été {0},été {1}", 'e\u0301te\u0301 1 , "été 2"', {"kind": "counts"}),
+        ("from,to", "n{0},n{1}", f"n1,{'x' * 20}1\nn1,{'x' * 20}2\nn2,{'x' * 999}", {"absorbing": True}),
+        ("from,to", "n{0},n{1}", 'n1,"a' + "\nn2,n3" * 200 + '"', {"absorbing": True}),
+        ("from;to;n", "{0};{1};{2}", "1;2;\n2;1;0,5\n1;1;-", {}),
+        ("from;to;n", "{0};{1};{2},5", "1;2;0.5", {}),
+        ("day,sky", "{2},{0}", "1,\n2,1\n\n3,2\n4,NA", {"column": "sky"}),
         ("sky", "1.{0}0", "1.1\n1.10", {"column": "sky"}),
         ("sky,day", "0{0},{2}", "1,7\n01,8", {"column": "sky"}),
+        ('"wind" "sky"', '"{2}" 0.{1} "s{0}"', None, {"column": "sky"}),
+        ("Variable:,sky\nsky,day", "s{0},d{2}", None, {"column": "sky"}),
+        (f"{'A title ' * 30}\nsky,day", "s{0},d{2}", None, {"column": "sky"}),
+        ("note,who,sky", "é{2},p{1},s{0}", ",p1,\nx,p2,s1", {"column": "sky", "by": "who"}),
     ],
 )
-def test_a_long_file_is_read_as_a_short_one_is(read, monkeypatch, first, row, last, options):
-    ends = np.random.default_rng(0).integers(1, 4, (60, 2))
-    content = "\n".join([first, *(row.format(*pair, index) for index, pair in enumerate(ends)), last])
+def test_a_long_file_is_read_as_a_short_one_is(read, in_bulk, first, row, odd, options):
+    ends = np.random.default_rng(0).integers(1, 4, (400, 2))
+    rows = [row.format(*pair, index) for index, pair in enumerate(ends)]
+    content = "\n".join([first, *rows[:200], *[odd] * bool(odd), *rows[200:], "Source: us" * (first != "sky")])
     short = read(content, **options)
-    monkeypatch.setattr(cells, "_SAMPLE_CHARACTERS", 100)
+    in_bulk()
     assert read(content, **options) == short
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [
+        ("1;2;1.200", "line 202 has '1.200'.*thousands"),
+        ("1;2;nan", "line 202 has 'nan'"),
+        ("1;2;-3", "line 202 has '-3'"),
+        ("1;2;3;4", "line 202 has 4 cells"),
+        (";2;3", "line 202 does not name both"),
+        ('"1;2;3', "quote on line 202"),
+    ],
+)
+def test_a_fault_deep_in_a_long_file_is_named(read, in_bulk, odd, message):
+    in_bulk()
+    rows = ["1;2;3", "2;1;4"] * 100
+    with pytest.raises(ValueError, match=message):
+        read("\n".join(["from;to;n", *rows, odd, *rows]))
+
+
+def test_long_files_of_offspring_and_of_problems(tmp_path, in_bulk):
+    in_bulk()
+    rng, path = np.random.default_rng(0), tmp_path / "long.txt"
+    counts, points = rng.integers(0, 5, 300), rng.random((300, 2))
+    pd.DataFrame({"name": [f"P{number}" for number in range(300)], "cases": counts}).to_csv(path)
+    assert jc.read_offspring(path).schedule == jc.Branching.from_observations(counts).schedule
+    names = [f"{number:04}" for number in range(300)]
+    pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "name": names}).to_csv(path, index=False)
+    assert (jc.read_problem(path).points == points).all() and jc.read_problem(path).labels == names
+    lines = [f" {city} {x!r}\t{y!r} " for city, (x, y) in enumerate(points.tolist(), 1)]
+    path.write_text("\n".join(["DIMENSION: 300", "EDGE_WEIGHT_TYPE: EUC_2D", "NODE_COORD_SECTION", *lines, "EOF"]))
+    assert (jc.read_problem(path).points == points).all()
+    lines = ["301 300", *(f"{node} {node + 1} {weight}" for node, weight in enumerate(counts, 1))]
+    path.write_text("\n".join(lines))
+    assert jc.read_problem(path).cost((-1) ** np.arange(301)) == -counts.sum()
+    for spoilt in ("7 8", "7 8 1 1", "7 8 x"):
+        path.write_text("\n".join([*lines[:200], spoilt, *lines[201:]]))
+        with pytest.raises(ValueError, match=f"line 201 is '{spoilt}'"):
+            jc.read_problem(path)
+
+
+def test_the_faulty_line_of_a_graph_without_weights_is_named(tmp_path):
+    (tmp_path / "graph.txt").write_text("3 2\n1 2\n2 x\n")
+    with pytest.raises(ValueError, match="line 3 is '2 x'"):
+        jc.read_problem(tmp_path / "graph.txt")
 
 
 def test_a_long_table_keeps_every_digit(tmp_path):
@@ -368,10 +451,19 @@ def test_repeated_pairs_are_counted_on_request(read):
     assert read("from,to,p\na,a,0.9\na,b,0.1\nb,a,0.2\nb,b,0.2", kind="counts")[0] == WEATHER
 
 
+@pytest.mark.parametrize("edges", [[[1, 2], [2, 3], [3, 1], [3, 2]], [[0, 2], [2, 1], [1, 0], [2, 0]]])
+def test_the_header_that_pandas_gives_an_array_is_no_silent_edge(read, edges):
+    clean = read(pd.DataFrame(edges).to_csv(index=False, header=False))
+    assert "0, 1, is taken as an edge" in read(pd.DataFrame(edges).to_csv(index=False))[2]
+    assert read(pd.DataFrame(edges, dtype=float).to_csv(index=False)) == clean
+    assert read(pd.DataFrame(edges).to_csv()) == clean
+
+
 def test_doubtful_states_are_noticed(read):
     assert "'A' and 'a'" in read("from,to\na,b\nb,A\nA,a")[2]
     assert "'#N/A' is taken as a state" in read("from,to\na,b\nb,a\n#N/A,a")[2]
     assert "If it is a header" in read("0,1,2\n0,1,5\n1,0,1\n1,1,1\n0,0,2")[2]
+    assert "files were joined" in read("day,sky\n1,a\n2,b\nday,sky\n1,b\n2,a", column="sky")[2]
     assert "gives the sizes" in read("4 5\n1 2\n2 3\n3 4\n1 4\n1 3")[2]
 
 
@@ -409,6 +501,10 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         (",a,b\na,1.5,-0.5\nb,0.5,0.5", {}, "line 2 has '-0.5'"),
         ("0.5,0.5,0\n0.5,0.5,0", {}, "neither a square table"),
         ("0 1 5\n1 2 5\n2 0 5", {}, 'kind="counts" or kind="edges"'),
+        (",a,b\na,9,1\nb,5,,5x", {}, "line 3 has '5x'"),
+        ("0 0 100\n1 0 100", {}, 'kind="matrix" or kind="edges"'),
+        ("1,2,100\n2,1,100", {}, 'kind="matrix" or kind="edges"'),
+        ("0 1 100\n1 2 100", {}, 'kind="matrix" or kind="edges"'),
         ("0 1 5\n1 0 4\n1 2 1\n2 1 1", {"directed": False}, "different weight each way"),
         ("a b 1\nb a x\nb c 1\nc a 1\nc b 1", {}, "line 2 has 'x'"),
         (";a;b\na;1.200;3\nb;4;5", {}, "decimals or thousands"),

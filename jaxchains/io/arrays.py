@@ -7,13 +7,15 @@ from tokenize import TokenError
 import numpy as np
 
 from jaxchains.finite.matrices import Matrix
-from jaxchains.io.grid import EXACT_INTEGERS, Grid, require_size
+from jaxchains.io.grid import Block, Grid, require_size
+from jaxchains.io.notation import EXACT_INTEGERS
 
 MOST_STATES = 10**8
 _MOST_UNMENTIONED = 10**6
 
 
 def is_matrix_market(text: str) -> bool:
+    """Whether it begins with that format's banner."""
     return text[:1000].lstrip().lower().startswith("%%matrixmarket")
 
 
@@ -21,7 +23,7 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
     """The matrix, whether it is only a pattern, and whether it is declared symmetric."""
     from scipy.io import mminfo, mmread
 
-    data = text.strip().encode() + b"\n"
+    data = (text.lstrip() + "\n" * (text[-1] != "\n")).encode()
     rows, columns, stored, _, field, symmetry = mminfo(io.BytesIO(data))
     # Checked before any memory is set aside for what the header declares.
     if max(rows, columns) > min(MOST_STATES, 2 * stored + _MOST_UNMENTIONED) or stored > 2 * len(data):
@@ -45,12 +47,13 @@ def read_npy(path: Path) -> np.ndarray:
             f"it holds {array.dtype} of shape {array.shape}, not a matrix, a list of edges or a sequence of states."
         )
     require_size(len(array), array.size // len(array))
-    return np.array(array).reshape(len(array), -1)
+    return np.asarray(array).reshape(len(array), -1)
 
 
 def as_grid(array: np.ndarray) -> Grid:
-    if array.dtype.kind in "US" or (abs(numbers := array.astype(float)) >= EXACT_INTEGERS).any():
-        return Grid.of_text(array.astype(str).astype(object)).without_blank_rows()
-    written = np.empty(array.shape, object)
-    written[np.isnan(numbers)] = "NaN"
-    return Grid(written, numbers, np.arange(1, len(array) + 1))
+    """The cells of an array of two axes. Integers that a float would round are kept as text."""
+    if array.dtype.kind not in "US":
+        numbers = array.astype(float, order="F")
+        if not ((numbers >= EXACT_INTEGERS) | (numbers <= -EXACT_INTEGERS)).any():
+            return Grid.of_numbers(numbers)
+    return Grid.of([Block.of_rows(array.astype(str).tolist(), array.shape[1])]).without_blank_rows()

@@ -1,136 +1,106 @@
-"""A text file as a grid of cells, whatever separates them."""
+"""Text as a grid of cells, whatever separates them."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
-from jaxchains.finite.matrices import spelling
-from jaxchains.io.grid import EXACT_INTEGERS, SPREADSHEET_ERRORS, Grid, as_labels, require_size
+from jaxchains.finite.inputs import spelling
+from jaxchains.io import bulk, margins
+from jaxchains.io.grid import SPREADSHEET_ERRORS, Block, Grid, require_size
+from jaxchains.io.text import end_of_line, without_comments
 
-__all__ = ["Grid", "as_labels", "parse", "read_text"]
+Uses = Callable[[Grid], np.ndarray]  # the `bulk.Use` of each column, given the first rows
 
-_COMMENT = re.compile(r"^[ \t]*([#%](?![,;\t])[^,;\t\n]*).*", re.MULTILINE)
 _QUOTED = re.compile(r'"[^"]*"')
-_INTEGER = re.compile(r"|0|-?[1-9]\d*")
-_DECIMAL = re.compile(r"[\d.eE+-]*")
-_SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**20, 1000
-_SAVE_AS = "Save it as CSV UTF-8: Excel's Unicode Text is UTF-16, and its plain CSV has a local encoding."
+_NOT_PLAIN = r"[^\s\d.eE+-]", r"[\n\t] *\t"  # a word, and a blank cell
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**19, 1000
+_MARGIN = 2**12  # characters at each end of a long file, where its headings and notes are
 
 
-def read_text(path: Path) -> str:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 text ({error}). {_SAVE_AS}") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"it is not a whole gzip file ({error}).") from None
-    if "\0" in text:
-        raise ValueError(f"it is not UTF-8 text, as it holds a NUL byte. {_SAVE_AS}")
-    return text
-
-
-def parse(text: str, heading: str | None = None) -> Grid:
+def parse(text: str, heading: str | None = None, uses: Uses | None = None) -> Grid:
     """Split at tabs, semicolons, commas or spaces, and leave out comments, blank rows and titles.
 
-    A line that is just `heading` stands above a single column, which is not split.
+    A line that is just `heading` stands above a single column, which is not split. `uses` saves time in a long file.
     """
-    text = _without_comments(text[5:] if re.match(r"sep=.\n", text) else text)  # less a hint for Excel
-    end = text.find("\n", _SAMPLE_CHARACTERS) + 1 or len(text)
-    head = "\n".join(text[:end].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+    text = _uncommented(text[5:] if re.match(r"sep=.\n", text) else text)  # less a hint for Excel
+    head = "\n".join(text[: end_of_line(text, _SAMPLE_CHARACTERS)].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
     sample = [line for line in _QUOTED.sub("_", head).split("\n") if line.strip()]
     if not sample:
         raise ValueError("it holds no data.")
     separator = _separator(sample)
-    if separator == "\t" and " " in text and not re.search(r"(?m)[^\s\d.eE+-]|(?:^|\t) *\t", text):
+    if separator == "\t" and " " in text and not any(re.search(one, "\n" + text) for one in _NOT_PLAIN):
         separator = " "  # between plain numbers a space does as well, and some lists mix the two
-    lone_cells = [spelling(line.strip().strip('"')) for line in head.split("\n", 20)[:20]]
+    lone_cells = (spelling(line.strip().strip('"')) for line in head.split("\n", 20)[:20])
     if single := heading is not None and separator == " " and spelling(heading) in lone_cells:
         separator = "\t"
-    width = max(len(line.split(None if separator == " " else separator)) for line in sample)
+    width = max(len(line.split()) if separator == " " else line.count(separator) + 1 for line in sample)
     require_size(text.count("\n"), width)
-    grid = _in_bulk(text, head, separator, width, heading is None) if end < len(text) else None
-    grid = (grid or _as_text(text, separator, width)).without_blank_rows()
+    grid = Grid.of(_blocks(text, separator, width, uses), separator).without_blank_rows()
     if separator == ";":
         grid.refuse_thousands()
-    return grid if single else without_titles(grid)
+    return grid if single else margins.without_titles(grid)
 
 
-def without_titles(grid: Grid) -> Grid:
-    """Less its first lines of one text cell, if lines of several follow."""
-    top = grid[:_SAMPLE_LINES, :]
-    titles = (top.is_text.sum(axis=1) == 1) & ~top.is_number.any(axis=1)
-    return grid[titles.argmin() :, :] if grid.shape[1] > 1 and titles[0] else grid
-
-
-def _without_comments(text: str) -> str:
+def _uncommented(text: str) -> str:
     """Blank the lines that begin with # or %, unless that is a label which another line has in a later cell."""
-    if (last := max(text.rfind("#"), text.rfind("%"))) < 0:
-        return text
-    end = text.find("\n", last) + 1 or len(text)
-    labels = {cell.strip() for cell in re.findall(r"[,;\t] *([#%][^,;\t\n]+)", text[:end])}
-    labels.update(SPREADSHEET_ERRORS)
-    return _COMMENT.sub(lambda line: line[0] if line[1].strip() in labels else "", text[:end]) + text[end:]
+
+    @cache
+    def labels() -> set[str]:
+        top = text[: end_of_line(text, max(text.rfind("#"), text.rfind("%")))]
+        return {*map(str.strip, re.findall(r"[,;\t] *([#%][^,;\t\n]+)", top)), *SPREADSHEET_ERRORS}
+
+    def is_comment(line: str) -> bool:
+        first, *others = re.split(r"[,;\t]", line, maxsplit=1)
+        return not (len(first) == 1 and others) and first.strip() not in labels()
+
+    return without_comments(text, "#%", is_comment)
 
 
 def _separator(sample: list[str]) -> str:
     """The first of tab, semicolon and comma that most lines have, or most lines of figures. Otherwise a space."""
     # Tabs at the ends of a line mark blank cells, unless spaces do the separating.
     sample = [line.strip() if " " in line.strip() else line for line in sample]
+    if mark := _commonest(sample):
+        return mark
     figures = [line for line in sample if re.search(r"\d[%\s,;]*$", line[-50:])]
-    for lines in (sample, figures if len(figures) > 1 else []):
-        for mark in "\t;,":
-            if 2 * sum(mark in line for line in lines) > len(lines):
-                return mark
-    return " "
+    return (len(figures) > 1 and _commonest(figures)) or " "
 
 
-def _frame(text: str, separator: str, width: int, **options: Any) -> Any:
-    import pandas as pd
+def _commonest(lines: list[str]) -> str | None:
+    return next((mark for mark in "\t;," if 2 * sum(mark in line for line in lines) > len(lines)), None)
 
-    options |= {"header": None, "names": range(width), "skip_blank_lines": False, "skipinitialspace": True}
-    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
-        options["float_precision"] = "round_trip"  # or digits after the 17th place are lost
+
+def _blocks(text: str, separator: str, width: int, uses: Uses | None) -> list[Block]:
+    """A long file's middle is read in bulk, by the example of its first rows."""
+    start, stop = end_of_line(text, _MARGIN + 64 * width), end_of_line(text, max(len(text) - _MARGIN, 0))
+    if bulk.is_long(text) and start < stop:
+        # If a cut falls within quotes, or a line is at fault and must be named, the whole is read again.
+        with suppress(ValueError):
+            first = _split(text[:start], separator, width)
+            top = Grid.of([first], separator).without_blank_rows()
+            layout = bulk.Layout.of(top, separator, uses(top) if uses else np.full(width, bulk.Use.LABEL))
+            middle = bulk.in_pieces(
+                lambda piece: layout.read(piece) or _split(piece, separator, width), text, start, stop, width
+            )
+            return [first, *middle, _split(text[stop:], separator, width)]
+    return [_split(text, separator, width)]
+
+
+def _split(text: str, separator: str, width: int) -> Block:
+    text = text.replace("\t", " ") if separator == " " else text
+    ending = "\n" if text[-1:] in ("", "\n") else "\n\n"  # a blank line, which only an open quote swallows
     try:
-        return pd.read_csv(io.BytesIO(text.encode()), sep=r"\s+" if separator == " " else separator, **options)
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(f"its rows do not form a table ({str(error).strip()}).") from None
-
-
-def _as_text(text: str, separator: str, width: int) -> Grid:
-    return Grid.of_text(_frame(text, separator, width, dtype=object, na_filter=False).to_numpy(), separator)
-
-
-def _in_bulk(text: str, head: str, separator: str, width: int, weighted: bool) -> Grid | None:
-    """A long file, whose columns of plain numbers are never made into text. None if they do not stay plain."""
-    try:
-        top = _as_text(head.rstrip(), separator, width)
-        skipped = top.shape[0] // 2
-        # The first two columns, or any in a sequence, may hold labels such as 007 or 1.10, whose spelling matters.
-        patterns = [_DECIMAL if weighted and column > 1 else _INTEGER for column in range(width)]
-        rest = top[skipped:, :]
-        plain = np.array([all(map(one.fullmatch, cells)) for one, cells in zip(patterns, rest.written.T, strict=True)])
-        plain &= rest.is_number.any(axis=0) & ~np.isinf(rest.numbers).any(axis=0)
-        types = {column: float if plain[column] else object for column in range(width)}
-        blanks = {column: [""] for column in np.flatnonzero(plain).tolist()}
-        frame = _frame(text, separator, width, skiprows=skipped, dtype=types, keep_default_na=False, na_values=blanks)
-    except ValueError:
-        return None
-    figures = frame.loc[:, plain].to_numpy(float)
-    if (abs(figures) >= EXACT_INTEGERS).any():
-        return None
-    words = Grid.of_text(frame.loc[:, ~plain].to_numpy(object), separator)
-    shape = (skipped + len(frame), width)
-    written, numbers = np.empty(shape, object, order="F"), np.empty(shape, order="F")
-    written[:skipped], numbers[:skipped] = top.written[:skipped], top.numbers[:skipped]
-    numbers[skipped:, plain], numbers[skipped:, ~plain] = figures, words.numbers
-    written[skipped:][np.isnan(numbers[skipped:]) & plain] = ""
-    written[skipped:, ~plain] = words.written
-    return Grid(written, numbers, np.arange(1, shape[0] + 1), top.spaced)
+        *rows, last = csv.reader(io.StringIO(text + ending), delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
+        raise ValueError(f"its rows do not form a table ({error}). A quote may have been left open.") from None
+    if last:
+        raise ValueError(f"its rows do not form a table: a quote on line {len(rows) + 1} is never closed.")
+    for line, row in enumerate(rows, 1):
+        if len(row) > width and any(row[width:]):
+            raise ValueError(f"its rows do not form a table: line {line} has {len(row)} cells, and others {width}.")
+    return Block.of_rows(rows, width)

@@ -1,18 +1,20 @@
 """The reader `read_chain`."""
 
+import re
 import unicodedata
-from os import PathLike
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.finite import matrices
+from jaxchains.finite import inputs, matrices
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.matrices import Matrix
 from jaxchains.io import arrays, cells, edges, long_form, margins, observations, rounding, tables, workbooks
 from jaxchains.io.grid import Grid
+from jaxchains.io.text import read_text, reading
 
 KINDS = ("matrix", "counts", "edges")
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".npz", ".mat", ".rds", ".rda", ".parquet", ".zip")
@@ -29,7 +31,7 @@ class _Options(NamedTuple):
 
 
 def read_chain(
-    path: str | PathLike[str],
+    path: checks.FilePath,
     *,
     kind: str | None = None,
     column: str | None = None,
@@ -60,20 +62,19 @@ def read_chain(
     if sheet is not None and suffix not in workbooks.SUFFIXES:
         raise ValueError(f"sheet= is for an .xlsx workbook, not for {path.name}.")
     options = _Options(kind, column, by, directed, absorbing)
-    try:
+    with reading(path):
         if suffix in _OTHER_FORMATS:
             raise ValueError(f"{suffix} files are not read. Save it as CSV UTF-8, .xlsx, .npy or Matrix Market.")
         if suffix == ".npy":
             weights = _from_array(arrays.read_npy(path), options)
         elif suffix in workbooks.SUFFIXES:
             weights = _from_grid(workbooks.read_sheet(path, sheet), options)
-        elif arrays.is_matrix_market(text := cells.read_text(path)):
+        elif arrays.is_matrix_market(text := read_text(path)):
             weights = _from_matrix_market(text, kind, directed)
         else:
-            weights = _from_grid(cells.parse(text, column), options)
+            uses = long_form.uses if column is None else partial(observations.uses, column=column, by=by)
+            weights = _from_grid(cells.parse(text, column, uses), options)
         return _chain(*weights, absorbing)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"Cannot read {path.name}: {error}") from None
 
 
 def _from_grid(grid: Grid, options: _Options) -> Weights:
@@ -84,7 +85,7 @@ def _from_grid(grid: Grid, options: _Options) -> Weights:
     grid = margins.without_notes(grid)
     if (table := _table_unless_edges(grid, options.kind)) is None:
         graph, labels = edges.weights(grid, options.kind, options.directed)
-        if options.absorbing is None and options.directed is None and not graph.sum(axis=1).all():
+        if options.absorbing is None and options.directed is None and not matrices.row_sums(graph).all():
             raise ValueError(edges.dead_end(graph, labels))
         return graph, labels
     for notice in table.notices:
@@ -108,7 +109,13 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
             raise
         return None
     cornered = grid.is_blank[0, 0] and grid.is_word[1:, 0].all() and grid.is_word[0, 1:].all()
-    if kind is not None or cornered or rounding.is_stochastic(table.values):
+    if kind is not None or cornered:
+        return table
+    if rounding.is_stochastic(table.values):
+        if edges.form_a_chain(grid):
+            raise ValueError(
+                'it could be a table of probabilities or a list of edges. Pass kind="matrix" or kind="edges".'
+            )
         return table
     either = f"it could be a {len(table.values)} x {len(table.values)} table of counts or a list of edges"
     if table.labels is None or grid.is_text.any():
@@ -118,7 +125,7 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
 
 
 def _from_table(table: Matrix, labels: list[Any] | None, kind: str | None) -> Weights:
-    weights = matrices.weights(table, labels)[0]
+    weights = inputs.weights(table, labels)[0]
     if kind == "matrix" or (kind is None and not rounding.are_counts(weights)):
         rounding.check_probabilities(weights, labels)
     return weights, labels
@@ -134,7 +141,7 @@ def _from_matrix_market(text: str, kind: str | None, directed: bool | None) -> W
     table, pattern, symmetric = arrays.matrix_market(text)
     if not pattern and kind != "edges" and directed is None:
         return _from_table(table, None, kind)
-    listed = matrices.as_sparse(matrices.weights(table, None)[0]).tocoo()
+    listed = matrices.as_sparse(inputs.weights(table, None)[0]).tocoo()
     values = None if pattern else listed.data
     return edges.oriented(listed.row, listed.col, values, listed.shape[0], False if symmetric else directed), None
 
@@ -146,13 +153,20 @@ def _chain(weights: Matrix, labels: list[Any] | None, absorbing: Any) -> FiniteC
         written = {str(label): label for label in labels or range(weights.shape[0])}
         several = np.iterable(absorbing) and not isinstance(absorbing, str)
         absorbing = [written.get(str(name), name) for name in (absorbing if several else [absorbing])]
+    if labels and labels[0] == 0 and labels[-1] == len(labels) - 1 and labels == list(range(len(labels))):
+        labels = None  # as they are by default, with no table of them to build
     return FiniteChain.from_counts(weights, labels, absorbing=absorbing)
 
 
 def _notice_twins(labels: list[Any]) -> None:
+    if not (labels and isinstance(labels[0], str)):
+        return
+    # All at once, since they may be millions.
+    joined = "\0".join([*labels, ""])
+    plain = unicodedata.normalize("NFKC", joined).casefold()
+    plain = " ".join(re.sub(r"\.\.*\0", "\0", plain).split()).replace(" \0", "\0")
     first: dict[str, str] = {}
-    for label in labels if labels and isinstance(labels[0], str) else []:
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        if (twin := first.setdefault(plain, label)) != label:
+    for label, spelling in zip(labels, plain.split("\0"), strict=False) if plain != joined else ():
+        if (twin := first.setdefault(spelling, label)) != label:
             checks.notify(f"{twin!r} and {label!r} are spelled almost alike, and are taken as two states.")
             return

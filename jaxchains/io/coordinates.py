@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from jaxchains import checks
 from jaxchains.io import cells
-from jaxchains.io.cells import Grid
+from jaxchains.io.bulk import Use
+from jaxchains.io.grid import Grid
+from jaxchains.io.notation import as_labels
 from jaxchains.models.tours.tour import MOST_CITIES, Tour
 
 # What a word in a heading may say that its column holds.
@@ -31,16 +34,17 @@ def recognises(text: str) -> bool:
 
 
 def problem(text: str) -> Tour:
-    if text.count("\n") > 2 * MOST_CITIES + _TOP:
-        raise ValueError(f"it has {text.count(chr(10)):,} lines, and the limit is {MOST_CITIES:,} cities.")
-    headings, body = _split(cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-"))))
+    """The cities in the order of their rows."""
+    if (lines := text.count("\n")) > 2 * MOST_CITIES + _TOP:
+        raise ValueError(f"it has {lines:,} lines, and the limit is {MOST_CITIES:,} cities.")
+    headings, body = _split(cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-")), uses=_uses))
     meanings = [_meanings(heading) for heading in headings]
     axes = _pair(set().union(*meanings))
     columns = [_only(axis, meanings, headings) for axis in axes] if axes else _unnamed_pair(headings, meanings, body)
     points = body.numbers[:, columns]
     if (wrong := ~np.isfinite(points)).any():
         row, column = np.argwhere(wrong)[0]
-        cell = body.cells[row, columns[column]]
+        cell = body.row(row)[columns[column]]
         raise ValueError(f"line {body.lines[row]} has {repr(cell) if cell else 'nothing'} where a coordinate belongs.")
     on_earth = "latitude" in axes
     if on_earth and (wrong := (abs(points) > [90, 360]).any(axis=1)).any():
@@ -51,6 +55,14 @@ def problem(text: str) -> Tour:
         checks.notify("These points are read as x and y. If they are degrees, head them latitude and longitude.")
     labels = _labels(meanings, body, columns)
     return Tour.from_points(points, metric="great_circle" if on_earth else "euclidean", labels=labels)
+
+
+def _uses(top: Grid) -> np.ndarray:
+    return np.array([Use.NUMBER if _is_axis(heading) else Use.LABEL for heading in _split(top)[0]])
+
+
+def _is_axis(heading: str) -> bool:
+    return bool(_meanings(heading) - {"name", "number"})
 
 
 def _meanings(heading: str) -> set[str]:
@@ -67,6 +79,8 @@ def _pair(meanings: set[str]) -> list[str]:
 
 def _uncommented(text: str) -> str:
     """Headings may come after a # sign, as NumPy writes them. So may a name, which would lose its city."""
+    if "#" not in text and "%" not in text:
+        return text
     if row := re.search(r"(?m)^[ \t]*[#%].*[,;\t] *-?\d[\d.]*[,;\t ]*$", text):
         checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
     last = re.search(r"(?m)^[ \t]*[#%] *([^,;\t\n].*)\n(?=[^#%\n]*\d)", text)
@@ -77,11 +91,12 @@ def _uncommented(text: str) -> str:
 def _split(grid: Grid) -> tuple[list[str], Grid]:
     """A heading for each column, blank if there is none, and the rows of the cities."""
     top = grid[:_TOP, :]
-    rows = [[str(cell) for cell in row] for row in top.cells]
-    figures = (~np.isnan(top.numbers)).sum(axis=1)
+    rows = top.cells.tolist()
+    figures = top.is_number.sum(axis=1)
     if not figures.any():
         raise ValueError("it holds no coordinates. They must be plain numbers, such as decimal degrees.")
-    named = [row for row in np.flatnonzero(figures < 2).tolist() if _heads(rows[row]) and not (figures[:row] > 1).any()]
+    above = range(np.argmax(np.append(figures, 2) > 1))  # the first row with two numbers
+    named = [row for row in above if sum(map(_is_axis, rows[row])) > 1]
     first = named[-1] + 1 if named else int(np.argmax(figures > 0))
     if not first and rows[0][-2:] == ["0", "1"]:  # the headings that pandas gives to an array
         if rows[0] == ["", "0", "1"]:
@@ -91,7 +106,7 @@ def _split(grid: Grid) -> tuple[list[str], Grid]:
     headings, body = rows[first - 1] if first else [""] * grid.shape[1], grid[first:, :]
     if not body.shape[0]:
         raise ValueError("it has headings and no cities.")
-    filled = body.cells != ""
+    filled = ~body.is_blank
     end = max((column + 1 for column, heading in enumerate(headings) if heading), default=len(headings))
     if filled[:, end:].any():
         if filled[:, end].all() and not filled[:, end + 1 :].any() and (body.is_text[:, 0].all() or _counts(body, 0)):
@@ -101,10 +116,6 @@ def _split(grid: Grid) -> tuple[list[str], Grid]:
             "Quote a name that holds the separator, and with decimal commas separate by semicolons."
         )
     return headings, body
-
-
-def _heads(row: list[str]) -> bool:
-    return sum(bool(_meanings(cell) - {"name", "number"}) for cell in row) > 1
 
 
 def _counts(body: Grid, column: int) -> bool:
@@ -134,19 +145,21 @@ def _unnamed_pair(headings: list[str], meanings: list[set[str]], body: Grid) -> 
         columns = columns[1:]
     if len(columns) != 2:
         raise ValueError(f"it has {len(columns)} column(s) of numbers, and needs two. {_ADVICE}")
-    if not any(headings) and (stray := ~np.isnan(body.numbers[:, columns[1] + 1 :]).all(axis=1)).any():
+    if not any(headings) and (stray := body[:, columns[1] + 1 :].is_number.any(axis=1)).any():
         raise ValueError(f"line {body.lines[stray][0]} has more numbers than the others.")
     return columns
 
 
 def _labels(meanings: list[set[str]], body: Grid, coordinates: list[int]) -> list[Any] | None:
     """From a column headed as names, or else the first of varied text, or else one of row numbers."""
-    others = [column for column in range(body.shape[1]) if column not in coordinates]
-    candidates = [
-        *(column for column in others if "name" in meanings[column]),
-        *(column for column in others if 2 * len(set(body.cells[body.is_text[:, column], column])) > body.shape[0]),
-        *(column for column in others if "number" in meanings[column] or _counts(body, column)),
+    others = [
+        column for column in range(body.shape[1]) if column not in coordinates and not body.only(column).is_blank.all()
     ]
-    if any(re.fullmatch(r"(?i)totals?|sum|mean|average", str(cell)) for cell in body.cells[-1]):
+    candidates = chain(
+        (column for column in others if "name" in meanings[column]),
+        (column for column in others if 2 * len(set(body.codes[body.is_text[:, column], column])) > body.shape[0]),
+        (column for column in others if "number" in meanings[column] or _counts(body, column)),
+    )
+    if any(re.fullmatch(r"(?i)totals?|sum|mean|average", cell) for cell in body.row(-1)):
         raise ValueError(f"line {body.lines[-1]} looks like a total and not a city. Remove it.")
-    return cells.as_labels(body.cells[:, candidates[0]]) if candidates else None
+    return next((as_labels(body.column(column)) for column in candidates), None)

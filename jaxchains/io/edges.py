@@ -10,7 +10,7 @@ from jaxchains.finite import matrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io import long_form, rounding
-from jaxchains.io.grid import MISSING, Grid
+from jaxchains.io.grid import Grid
 
 _TOTALS = {"total", "grand total", "sum", "all"}
 
@@ -24,19 +24,16 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
     if (blank := rows[:, :2].is_blank.any(axis=1)).any():
         raise ValueError(f"line {rows.lines[blank.argmax()]} does not name both ends of its edge.")
     ends, names = rows[:, :2].states()
-    if (
-        kind is None
-        and directed is None
-        and not long_form.is_headed(grid)
-        and _is_like_a_log(rows, ends, any(headings))
-    ):
+    undeclared = kind is None and directed is None and not long_form.is_headed(grid)
+    if undeclared and len(ends) <= len(names) and _is_like_a_log(rows, ends, any(headings)):
         column = f"pass column={headings[1]!r}" if headings[1] else "pass its heading as column="
         remedy = f"For an observed sequence, {column}" if rows.shape[1] == 2 else "If not, head them id,from,to"
         raise ValueError(
             f'its first column could name the rows or the starts of edges. For edges, pass kind="edges". {remedy}.'
         )
-    if missing := sorted(MISSING.intersection(names)):
-        checks.notify(f"{missing[0]!r} is taken as a state. If it marks a missing value, remove its lines.")
+    if (missing := rows[:, :2].is_missing).any():
+        name = names[ends[missing].min()]
+        checks.notify(f"{name!r} is taken as a state. If it marks a missing value, remove its lines.")
     if not any(headings):
         _doubt_first_line(rows, ends, names)
     if rows.shape[1] == 2:
@@ -46,15 +43,14 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
     if headings[2] not in ("", "0") and not meaning & long_form.WEIGHTS:
         checks.notify(f"The column {headings[2]!r} is taken as the weights. If it is not, remove it.")
     # A blank count is none, but a blank weight might mean 1.
-    values = rows[:, 2:].values(blank=0 if meaning & (long_form.COUNTS | long_form.PROBABILITIES) else np.nan, dash=0)[
-        :, 0
-    ]
+    blank_value = 0 if meaning & (long_form.COUNTS | long_form.PROBABILITIES) else np.nan
+    values = rows[:, 2:].values(blank=blank_value, dash=0)[:, 0]
     if kind is None and not headings[2] and 5e8 < values.min() < values.max() < 3e9:
         raise ValueError(
             'its third column could hold weights or Unix times. Pass kind="edges" for weights, or head it from,to,time.'
         )
     graph, names = _without_totals(oriented(ends[:, 0], ends[:, 1], values, len(names), directed), names)
-    like_probabilities = directed is not False and (values % 1).any() and rounding.is_stochastic(graph, share=0.6)
+    like_probabilities = directed is not False and rounding.is_stochastic(graph, share=0.6) and (values % 1).any()
     if kind == "matrix" or (kind is None and (meaning & long_form.PROBABILITIES or like_probabilities)):
         rounding.check_probabilities(graph, names)
     return graph, names
@@ -70,8 +66,9 @@ def oriented(
         checks.notify(f'An edge counts once, so {repeats:,} repeats were left out. To count them, pass kind="counts".')
     if directed or (directed is None and values is not None):
         return listed
-    # Most directed graphs show it in their degrees, which are quicker to compare than their edges.
-    both_ways = np.allclose(listed.sum(axis=0), listed.sum(axis=1)) and not (listed != listed.T).sum()
+    # Most directed graphs show it at their first node, which is quicker to look at than all of them.
+    ahead, behind = (np.unique(far[near == sources[:1]]) for near, far in ((sources, targets), (targets, sources)))
+    both_ways = (values is not None or np.array_equal(ahead, behind)) and not (listed != listed.T).sum()
     if directed is None:
         if not (both_ways or (sources <= targets).all()):
             return listed
@@ -85,6 +82,16 @@ def oriented(
     if conflicts := (mirrored != mirrored.T).sum():
         raise ValueError(f"it is declared undirected, but {conflicts // 2:,} edge(s) have a different weight each way.")
     return listed + (back - mirrored)
+
+
+def form_a_chain(grid: Grid) -> bool:
+    """Whether a few rows of three numbers are distinct edges that leave every node, or have probabilities."""
+    if grid.shape[1] != 3 or not grid.is_number.all() or grid[:, :2].is_fraction.any():
+        return False
+    ends, names = grid[:, :2].states()
+    graph = counts_of_pairs(ends[:, 0], ends[:, 1], grid.numbers[:, 2], len(names))
+    certain = np.isin(graph.sum(axis=1), (0, 1, 100)).all()
+    return np.count_nonzero(graph) == len(ends) and bool(graph.any(axis=1).all() or certain)
 
 
 def dead_end(graph: Matrix, names: list[Any]) -> str:
@@ -119,10 +126,20 @@ def _is_like_a_log(rows: Grid, ends: np.ndarray, headed: bool) -> bool:
     return 1 < states <= len(ends) / 2 or (headed and rows.shape[1] == 2)
 
 
+def _may_head_an_array(rows: Grid, ends: np.ndarray) -> bool:
+    """Whether the first line could be 0,1 or 0,1,2 as pandas writes it above an array."""
+    if rows.row(0) != ["0", "1", "2"][: rows.shape[1]] or rows.lines[0] > 1:
+        return False
+    # Between spaces, which pandas writes only if told to, 0 1 is the commonest of first edges.
+    if rows.spaced and rows.shape[1] == 2:
+        return bool(ends[0, 0] not in ends[1:] or (ends[1:] == ends[0]).all(axis=1).any())
+    return True
+
+
 def _doubt_first_line(rows: Grid, ends: np.ndarray, names: list[Any]) -> None:
     first = rows.row(0)
-    strangers = isinstance(names[0], str) and len(ends) > 2 and not np.isin(ends[0], ends[1:]).any()
-    if strangers or first == ["0", "1", "2"]:
+    strangers = isinstance(names[0], str) and len(ends) > 2 and not any(end in ends[1:] for end in ends[0])
+    if strangers or _may_head_an_array(rows, ends):
         checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it is a header, write from,to.")
     elif len(ends) > 4 and rows.numbers[0, 1] == len(ends) - 1 and 0 <= rows.numbers[0, 0] - len(names) + 1 <= 1:
         checks.notify(f"The first line, {', '.join(first)}, is taken as an edge. If it gives the sizes, remove it.")

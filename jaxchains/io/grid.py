@@ -1,53 +1,83 @@
 """A table of cells, whatever kind of file it came from."""
 
-import re
-import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import chain, count
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
+from jaxchains.io.notation import EXACT_INTEGERS, GROUPED, as_labels, as_numbers, as_texts
+
 MOST_CELLS = 10**9
-EXACT_INTEGERS = 2**53
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
-MISSING = frozenset(["", "?", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", *SPREADSHEET_ERRORS])
-_DASHES = ["-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}"]
-_RATIO = re.compile(r"(\d{1,15})/([1-9]\d{0,14})")
-_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_MISSING = ("?", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", *SPREADSHEET_ERRORS)
+_DASHES = ("-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")
+
+# Every grid's texts begin with these, so that a code alone tells what kind of cell it is.
+_COMMON = (None, "", *_DASHES, *_MISSING)
+_UNWRITTEN, _BLANK, _FIRST_WORD = 0, 1, 2 + len(_DASHES)
+
+
+class Block(NamedTuple):
+    """Some rows as they were split: `numbers` for the `plain` columns, and positions in `texts` for the others."""
+
+    plain: np.ndarray
+    numbers: np.ndarray  # NaN where blank
+    codes: np.ndarray
+    texts: list[str]
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[list[str]], width: int) -> "Block":
+        """From rows of text, which are cut or filled up to `width`."""
+        require_size(len(rows), width)
+        seen: dict[str, int] = defaultdict(count().__next__)
+        cells = chain.from_iterable(row if len(row) == width else (row + [""] * width)[:width] for row in rows)
+        codes = np.fromiter(map(seen.__getitem__, cells), np.int32).reshape(len(rows), width)
+        return cls(np.zeros(width, bool), np.zeros((len(rows), 0)), codes, list(seen))
 
 
 @dataclass(frozen=True)
 class Grid:
     """The rows that hold anything. Blank cells are empty strings."""
 
-    written: np.ndarray  # of str objects, with None for a number whose spelling was not kept
+    texts: np.ndarray  # distinct str objects, after a None for the numbers whose spelling was not kept
+    codes: np.ndarray  # each cell's position in `texts`
     numbers: np.ndarray  # NaN where a cell is not a number, and infinite where it could be either of two
     lines: np.ndarray  # each row's line in the file
     spaced: bool = False  # whether it was split at spaces, which cannot show where a blank cell is
 
     @classmethod
-    def of_text(cls, cells: np.ndarray, separator: str = ",") -> "Grid":
-        """From an array of str objects. Each distinct one is cleaned and read once."""
-        import pandas as pd
+    def of(cls, blocks: Sequence[Block], separator: str = ",") -> "Grid":
+        """The blocks one under another. Each distinct text is read once."""
+        seen: dict[Any, int] = defaultdict(count(len(_COMMON)).__next__, zip(_COMMON, count()))
+        cleaned = (map(str.strip, map(partial(normalize, "NFC"), block.texts)) for block in blocks)
+        places = [np.fromiter(map(seen.__getitem__, texts), np.int32) for texts in cleaned]
+        texts = np.fromiter(seen, object)
+        values = np.append(np.nan, as_numbers(texts[1:], "." if separator == ";" else ","))
+        ends = np.cumsum([len(block.codes) for block in blocks])
+        shape = len(blocks[0].plain), ends[-1]
+        codes, numbers = np.zeros(shape, np.int32), np.empty(shape)  # by column
+        for block, place, end in zip(blocks, places, ends, strict=True):
+            rows = slice(end - len(block.codes), end)
+            numbers[block.plain, rows] = block.numbers.T
+            if (blank := np.isnan(block.numbers.T)).any():
+                codes[block.plain, rows] = blank * _BLANK
+            codes[~block.plain, rows] = place.take(block.codes.T)
+            numbers[~block.plain, rows] = values[place].take(block.codes.T)
+        return cls(texts, codes.T, numbers.T, np.arange(1, ends[-1] + 1, dtype=np.int32), separator == " ")
 
-        require_size(*cells.shape)
-        codes, distinct = pd.factorize(cells.ravel())
-        names = np.array([unicodedata.normalize("NFC", cell).strip() for cell in distinct], object)
-        numbers = np.array([_number(cell) for cell in names], float)
-        # This mark may be for thousands, unless some number shows it to be decimal.
-        mark = "." if separator == ";" else ","
-        marked = np.array([mark in cell for cell in names], bool) & np.isfinite(numbers)
-        if all(map(_GROUPED.fullmatch, names[marked])):
-            numbers[marked] = np.inf
-        codes = codes.reshape(cells.shape)
-        return cls(names[codes], numbers[codes], np.arange(1, len(cells) + 1), separator == " ")
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Grid":
+        """From an array of floats, in which NaN is a missing value."""
+        codes = np.isnan(numbers) * np.int8(_COMMON.index("NaN"))
+        return cls(np.array(_COMMON, object), codes, numbers, np.arange(1, len(numbers) + 1))
 
     def __getitem__(self, index: tuple[Any, Any]) -> "Grid":
-        part = Grid(self.written[index], self.numbers[index], self.lines[index[0]], self.spaced)
-        if "is_blank" in vars(self):  # slow to find again in a long file
-            vars(part)["is_blank"] = self.is_blank[index]
-        return part
+        return Grid(self.texts, self.codes[index], self.numbers[index], self.lines[index[0]], self.spaced)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,23 +86,27 @@ class Grid:
     @cached_property
     def cells(self) -> np.ndarray:
         """Every cell as text."""
-        cells, unwritten = self.written.copy(), self.is_number
-        unwritten[unwritten] = np.equal(self.written[unwritten], np.array(None))
-        distinct, codes = np.unique(self.numbers[unwritten], return_inverse=True)
-        cells[unwritten] = np.array([repr(number).removesuffix(".0") for number in distinct.tolist()], object)[codes]
+        cells, unwritten = self.texts[self.codes], self.codes == _UNWRITTEN
+        cells[unwritten] = as_texts(self.numbers[unwritten])
         return cells
 
+    def only(self, column: int) -> "Grid":
+        """One column, not copied."""
+        return self[:, column : column + 1]
+
     def row(self, index: int) -> list[str]:
-        return list(self[[index], :].cells[0])
+        return self[[index], :].cells[0].tolist()
 
     def column(self, index: int) -> list[str]:
-        return list(self[:, [index]].cells[:, 0])
+        return self[:, [index]].cells[:, 0].tolist()
 
-    @cached_property
+    def is_spelled(self, text: str) -> np.ndarray:
+        """Which cells are this text, which is no plain number."""
+        return self.codes == next(iter(np.flatnonzero(self.texts == text)), -1)
+
+    @property
     def is_blank(self) -> np.ndarray:
-        blank = np.isnan(self.numbers)
-        blank[blank] = self.written[blank] == ""
-        return blank
+        return self.codes == _BLANK
 
     @property
     def is_number(self) -> np.ndarray:
@@ -84,14 +118,17 @@ class Grid:
 
     @property
     def is_dash(self) -> np.ndarray:
-        dash = self.is_text
-        dash[dash] = np.isin(self.written[dash], _DASHES)
-        return dash
+        return (self.codes > _BLANK) & (self.codes < _FIRST_WORD)
 
     @property
     def is_word(self) -> np.ndarray:
         """Text that cannot stand for zero."""
-        return self.is_text & ~self.is_dash
+        return np.isnan(self.numbers) & (self.codes >= _FIRST_WORD)
+
+    @property
+    def is_missing(self) -> np.ndarray:
+        """Blank, or a word such as NA."""
+        return self.is_blank | ((self.codes >= _FIRST_WORD) & (self.codes < len(_COMMON)))
 
     @property
     def is_fraction(self) -> np.ndarray:
@@ -101,16 +138,18 @@ class Grid:
         """The numbers, if every cell is one that is finite and not negative."""
         values = self.numbers.copy()
         values[self.is_blank], values[self.is_dash] = blank, dash
-        if (wrong := ~np.isfinite(values) | (values < 0)).any():
+        if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
             self.refuse_thousands()
-            row, column = np.argwhere(wrong)[0]
+            row, column = np.argwhere(~np.isfinite(values) | (values < 0))[0]
             cell = self.row(row)[column]
             raise ValueError(f"line {self.lines[row]} has {cell!r} where a number, 0 or more, belongs.")
         return values
 
     def refuse_thousands(self) -> None:
-        for row, column in np.argwhere(np.isinf(self.numbers))[:1]:
-            if _GROUPED.fullmatch(cell := self.row(row)[column]):
+        """Refuse a number such as 1,200, unless another has shown its mark to be decimal."""
+        if (doubtful := np.isinf(self.numbers)).any():
+            row, column = np.argwhere(doubtful)[0]
+            if GROUPED.fullmatch(cell := self.row(row)[column]):
                 raise ValueError(
                     f"line {self.lines[row]} has {cell!r}, whose mark could be for decimals or thousands. "
                     "Save it without thousands marks."
@@ -118,15 +157,28 @@ class Grid:
 
     def states(self) -> tuple[np.ndarray, list[Any]]:
         """Each cell's position among the distinct cells, and those as sorted labels."""
-        import pandas as pd
+        if self.codes[self.shape[0] // 2, 0] == _UNWRITTEN and (integers := self._integers()) is not None:
+            codes, distinct = _ranks(integers)
+            return codes, distinct.tolist()
+        texts, codes = self.texts, self.codes
+        if (unwritten := codes == _UNWRITTEN).any():
+            numbers, extra = np.unique(self.numbers[unwritten], return_inverse=True)
+            texts, codes = np.concatenate([texts, as_texts(numbers)]), codes.astype(np.int32)
+            codes[unwritten] = len(self.texts) + extra
+        codes, used = _ranks(codes)
+        names = as_labels(texts[used].tolist())
+        labels = sorted(set(names))  # 1 and 1.0 are one state
+        places = dict(zip(labels, count()))
+        return np.fromiter(map(places.__getitem__, names), np.int32).take(codes.T).T, labels
 
-        if self.written[-1, 0] is None and (self.numbers == np.floor(self.numbers)).all():
-            codes, labels = pd.factorize(self.numbers.astype(np.int64).ravel(), sort=True)
-        else:
-            codes, seen = pd.factorize(self.cells.ravel())
-            merged, labels = pd.factorize(pd.Series(as_labels(seen)), sort=True)  # 1 and 1.0 are one state
-            codes = merged[codes]
-        return codes.reshape(self.shape), labels.tolist()
+    def _integers(self) -> np.ndarray | None:
+        """The cells, if all are written as integers that a float holds."""
+        low, high = self.numbers.min(), self.numbers.max()
+        if not -EXACT_INTEGERS < low <= high < EXACT_INTEGERS:
+            return None
+        integers = self.numbers.astype(np.int32 if max(-low, high) < 2**31 else np.int64)
+        written = as_labels(self.texts[np.unique(self.codes.T[self.codes.T != _UNWRITTEN])])
+        return integers if all(isinstance(name, int) for name in written) and (integers == self.numbers).all() else None
 
     def require_known_columns(self) -> None:
         """Refuse short rows among cells that only spaces separate."""
@@ -137,46 +189,41 @@ class Grid:
             )
 
     def without_blank_rows(self) -> "Grid":
-        if not (filled := ~self.is_blank.all(axis=1)).any():
+        filled: Any = ~self.is_blank.all(axis=1)
+        if not filled.any():
             raise ValueError("it holds no data.")
-        return self if filled.all() else self[filled, :]
+        first, end = filled.argmax(), len(filled) - filled[::-1].argmax()
+        return self[slice(first, end) if filled[first:end].all() else filled, :]
 
     def without_blank_columns(self) -> "Grid":
-        filled = ~self.is_blank.all(axis=0)
-        return self if filled.all() else self[:, filled]
+        if not self[:100, :].is_blank.all(axis=0).any():
+            return self
+        return self[:, ~self.is_blank.all(axis=0)]
+
+    def transposed(self) -> "Grid":
+        return Grid(self.texts, self.codes.T, self.numbers.T, np.arange(self.shape[1]))
 
     def with_corner(self) -> "Grid":
         """With the first row moved one cell to the right, since R writes no heading above the labels."""
-        written, numbers = self.written.copy(), self.numbers.copy()
-        written[0], numbers[0] = np.roll(written[0], 1), np.roll(numbers[0], 1)
-        return replace(self, written=written, numbers=numbers)
+        codes, numbers = self.codes.copy("K"), self.numbers.copy("K")
+        codes[0], numbers[0] = np.roll(codes[0], 1), np.roll(numbers[0], 1)
+        return replace(self, codes=codes, numbers=numbers)
 
 
 def require_size(rows: int, columns: int) -> None:
+    """Refuse a table that is too large, before its memory is set aside."""
     if rows * columns > MOST_CELLS:
         raise ValueError(f"it spans {rows:,} rows of up to {columns:,} cells, and the limit is {MOST_CELLS:,} cells.")
 
 
-def as_labels(cells: Any) -> list[Any]:
-    """Names from a file: integers if all are written as such, and otherwise text."""
-    names = list(cells)
-    # NumPy writes whole numbers as 1.000000000000000000e+00.
-    whole = [_number(name) if "e+" in name else np.nan for name in names]
-    plain = [
-        str(int(number)) if abs(number) < EXACT_INTEGERS and number.is_integer() else name.removesuffix(".0")
-        for name, number in zip(names, whole, strict=True)
-    ]
-    try:
-        numbers = [int(name) for name in plain]
-    except ValueError:
-        return names
-    return numbers if list(map(str, numbers)) == plain else names
+def _ranks(integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each one's position among the distinct integers, and those in order."""
+    low, high = int(integers.min()), int(integers.max())
+    if high - low > 4 * integers.size + 2**16:
+        import pandas as pd
 
-
-def _number(cell: str) -> float:
-    try:
-        value = float(cell.removesuffix("%").replace(",", "."))
-    except ValueError:
-        ratio = _RATIO.fullmatch(cell)
-        return int(ratio[1]) / int(ratio[2]) if ratio and int(ratio[1]) <= int(ratio[2]) else np.nan
-    return np.nan if "_" in cell else value / 100 if cell.endswith("%") else value
+        codes, distinct = pd.factorize(integers.T.ravel(), sort=True)
+        return codes.reshape(integers.T.shape).T, distinct
+    offsets, seen = integers - low if low else integers, np.zeros(high - low + 1, bool)
+    seen[offsets.ravel("K")] = True
+    return offsets if seen.all() else (seen.cumsum(dtype=np.int32) - 1).take(offsets.T).T, np.flatnonzero(seen) + low

@@ -7,16 +7,33 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.io import margins
+from jaxchains.io.bulk import UNREAD, Use
 from jaxchains.io.grid import Grid
+from jaxchains.io.margins import TOP
 
 _SOURCES = {"from", "source", "src", "origin", "current", "previous", "node1", "fromnodeid"}
 _TARGETS = {"to", "target", "dst", "dest", "destination", "next", "node2", "tonodeid"}
 _ROW_NAMES = {"", "id", "index", "rownames", "row", "unnamed"}
-_BOOKKEEPING = {*_ROW_NAMES, "time", "timestamp", "date"}
+_TIMES = {"time", "timestamp", "date"}
+_BOOKKEEPING = _ROW_NAMES | _TIMES
 PROBABILITIES = {"probability", "prob", "p"}
 COUNTS = {"count", "counts", "n", "freq", "frequency"}
 WEIGHTS = {"weight", "w", "value", *COUNTS, *PROBABILITIES}
 _STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataFrame's stack()
+
+
+def uses(top: Grid) -> np.ndarray:
+    """What is wanted of each column of a table or a list, given its first rows."""
+    wanted, filled = np.full(top.shape[1], Use.NUMBER), np.flatnonzero(~top.is_blank.all(axis=0))
+    first = top.only(filled[0])
+    # Row numbers stand before three more columns, or under a heading.
+    numbered = margins.is_rising(first.numbers[len(first.lines) // 2 :, 0])
+    wanted[filled[: 2 + (numbered and (len(filled) > 3 or not first.is_number.all()))]] = Use.LABEL
+    if (header := _usual_header(top)) is not None:
+        if (headings := top.row(header))[filled[-1]]:  # or they may not stand above their own columns
+            wanted[[column for column in _headed(headings, _TIMES) if top.only(column).is_word[-1, 0]]] = Use.NONE
+        wanted[_headed(headings, _SOURCES | _TARGETS)] = Use.LABEL
+    return wanted
 
 
 def is_headed(grid: Grid) -> bool:
@@ -26,7 +43,7 @@ def is_headed(grid: Grid) -> bool:
 
 def fits(grid: Grid) -> bool:
     """Whether the grid has the shape of an edge list."""
-    rows = grid[1:1000, :].without_blank_columns()
+    rows = grid[1:TOP, :].without_blank_columns()
     rows = rows[:, 1:] if rows.shape[1] == 4 and margins.is_rising(rows.numbers[:, 0]) else rows
     ends = rows[:, :2]
     if is_headed(grid) or (rows.shape[0] > rows.shape[1] > 1 and ends.is_word.all()):
@@ -40,7 +57,7 @@ def split(grid: Grid) -> tuple[list[str], Grid]:
     if header:
         checks.notify(f"Skipped what stands above the header on line {grid.lines[header]}.")
     grid = margins.aligned(grid[header or 0 :, :].without_blank_columns())
-    if header is None and not _has_header(grid[:1000, :]):
+    if header is None and not _has_header(grid[:TOP, :]):
         return [""] * grid.shape[1], grid
     if not (rows := _under_header(grid)).shape[0]:
         raise ValueError("it holds no edge.")
@@ -49,7 +66,7 @@ def split(grid: Grid) -> tuple[list[str], Grid]:
 
 def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
     """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
-    used, top = list(range(len(headings))), rows[:1000, :]
+    used, top = list(range(len(headings))), rows[:TOP, :]
     sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
     if sources and targets and sources[0] != targets[0]:
         ends = [sources[0], targets[0]]
@@ -60,7 +77,7 @@ def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
         row_names = [0] if margins.is_numbering(rows.numbers[:, 0]) else []
         bookkeeping = [column for column in _headed(headings, _BOOKKEEPING) if headings[column] or column < max(ends)]
         used = ends + (named[:1] or [column for column in others if column not in bookkeeping + row_names])
-    elif len(used) == 3 and (rows.written[:, 2] == "{}").all():
+    elif len(used) == 3 and rows[:, 2:].is_spelled("{}").all():
         used = used[:2]  # NetworkX writes each edge's attributes, even if it has none
     elif len(used) > 2 and margins.is_rising(rows.numbers[:, 0]):
         headed = any(headings) and words(headings[0]) & _ROW_NAMES
@@ -68,12 +85,12 @@ def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
     if len(used) not in (2, 3):
         found = f" ({listing([headings[column] for column in used])})" * any(headings)
         raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {len(used)}{found}.")
-    return [headings[column] for column in used], rows if used == list(range(len(headings))) else rows[:, used]
+    return [headings[column] for column in used], rows[:, slice(len(used)) if used == list(range(len(used))) else used]
 
 
 def _under_header(grid: Grid) -> Grid:
     """Less the first row, and its repeats where files were joined."""
-    repeats = (grid.written == grid.written[0]).all(axis=1) & grid.is_text[0].any()
+    repeats = ((grid.codes == grid.codes[0]) | grid.is_spelled(UNREAD)).all(axis=1) & grid[:1, :].is_text.any()
     return grid[~repeats, :] if repeats[1:].any() else grid[1:, :]
 
 
@@ -83,8 +100,8 @@ def _usual_header(grid: Grid) -> int | None:
         sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
         # "From, To A, To B" heads a square table, and a title may have both words too.
         if sources and 0 < len(targets) <= len(sources) and sources[0] != targets[0]:
-            below = _under_header(grid[row : row + 1000, :])
-            names_nodes = np.isin([headings[sources[0]], headings[targets[0]]], below.written[below.is_text]).any()
+            below = _under_header(grid[row : row + TOP, :])
+            names_nodes = np.isin(grid.codes[row, [sources[0], targets[0]]], below.codes).any()
             if not (names_nodes or grid[[row], :].is_number.any()):
                 return row
     return None
@@ -99,10 +116,15 @@ def _has_header(top: Grid) -> bool:
         return True
     if top.row(0) in _STACKED:
         return True
-    if margins.is_numbering(first.numbers[0]) and rest.is_text[:, :2].all():
+    if margins.is_numbering(first.numbers[0]) and _has_integers(first) and not _has_integers(rest[:100, :2]):
         return True
     numeric = np.append(rest.is_number[:, :2].all(axis=0), rest.is_number[:, 2:].any(axis=0))
     return bool(first.is_text[0, :2].all() and (first.is_word[0] & numeric).any())
+
+
+def _has_integers(grid: Grid) -> bool:
+    """Whether some cell is a number that is written without a point."""
+    return any("." not in cell for cell in grid.cells[grid.is_number])
 
 
 def _headed(headings: list[str], usual: set[str]) -> list[int]:

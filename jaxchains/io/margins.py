@@ -1,4 +1,4 @@
-"""What people put round their data: notes, totals and row numbers."""
+"""What people put round their data: titles, notes, totals and row numbers."""
 
 import re
 
@@ -8,13 +8,21 @@ from jaxchains import checks
 from jaxchains.io.grid import Grid
 
 DEEPEST_HEADER = 30
+TOP = 1000  # rows that show what a long file is like
 TOTAL = re.compile(r"((grand|row|col|column)[ ._]?)?totals?( \(.*\))?:?", re.IGNORECASE)
 _KEYED = re.compile(r"[*†]|[^\W\d][\w ]*:(\s|$)")  # as in "Source: the census"
 
 
+def without_titles(grid: Grid) -> Grid:
+    """Less its first lines of one text cell, if lines of several follow."""
+    top = grid[:TOP, :]
+    titles = (top.is_text.sum(axis=1) == 1) & ~top.is_number.any(axis=1)
+    return grid[titles.argmin() :, :] if grid.shape[1] > 1 and titles[0] else grid
+
+
 def without_notes(grid: Grid) -> Grid:
     """Less the lines of prose above and below the data, and a last row headed Total."""
-    if (~grid[:1000, :].is_blank).sum(axis=1).max() == 1:
+    if (~grid[:TOP, :].is_blank).sum(axis=1).max() == 1:
         return grid
     first, last, notes = 0, grid.shape[0] - 1, []
     while last > max(1, grid.shape[0] - 2 * DEEPEST_HEADER) and (
@@ -28,13 +36,15 @@ def without_notes(grid: Grid) -> Grid:
     if len(notes) > DEEPEST_HEADER or _is_keyed(grid, last):
         return grid  # the labels themselves look like notes
     if notes:
-        shown = "; ".join(f"line {grid.lines[row]}, {' '.join(_filled(grid, row))[:40]!r}" for row in sorted(notes))
+        texts = {grid.lines[row]: " ".join(filter(None, grid.row(row))) for row in sorted(notes)}
+        shown = "; ".join(f"line {line}, {text[:40]!r}" for line, text in texts.items())
         checks.notify(f"Skipped as notes: {shown}.")
     return grid[first : last + 1, :]
 
 
 def is_rising(numbers: np.ndarray) -> bool:
-    return bool((numbers == np.floor(numbers)).all() and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all())
+    """Whether these are integers, each above the last."""
+    return bool((np.diff(numbers) > 0).all() and np.isfinite(numbers).all() and (numbers == np.floor(numbers)).all())
 
 
 def is_numbering(numbers: np.ndarray) -> bool:
@@ -44,7 +54,7 @@ def is_numbering(numbers: np.ndarray) -> bool:
 
 def aligned(grid: Grid) -> Grid:
     """With each heading above its own column, where R has left out the one above the row numbers."""
-    top = grid[:1000, :]
+    top = grid[:TOP, :]
     short = top.is_text[0, :-1].all() and top.is_blank[0, -1] and not top.is_blank[1:, -1].any()
     if not (short and grid.shape[0] > 1 and grid.shape[1] > 1 and is_rising(grid.numbers[1:, 0])):
         return grid
@@ -52,31 +62,40 @@ def aligned(grid: Grid) -> Grid:
     return grid.with_corner()
 
 
-def _filled(grid: Grid, row: int) -> list[str]:
-    return [cell for cell in grid.row(row) if cell]
+def _count(grid: Grid, row: int) -> int:
+    return int(np.count_nonzero(~grid[[row], :].is_blank))
+
+
+def _first(grid: Grid, row: int) -> str:
+    """The first cell that is not blank."""
+    line = grid[[row], :]
+    return line.column(int(line.is_blank.argmin()))[0]
+
+
+def _rows_with(grid: Grid, text: str) -> np.ndarray:
+    return np.flatnonzero(grid.is_spelled(text).any(axis=1))
 
 
 def _is_total(grid: Grid, row: int) -> bool:
     """A state may be called Total, but then it is in some other row too, the header apart."""
-    name = _filled(grid, row)[0]
-    return bool(TOTAL.fullmatch(name)) and not (grid.written[:row, :3][grid.is_number[:row].any(axis=1)] == name).any()
+    name = _first(grid, row)
+    return bool(TOTAL.fullmatch(name)) and not grid[_rows_with(grid[:row, :3], name), :].is_number.any()
 
 
 def _is_footnote(grid: Grid, row: int) -> bool:
-    line, cells = grid[[row], :], _filled(grid, row)
-    shaped_like_data = len(cells) == len(_filled(grid, row - 1)) > 1
+    line = grid[[row], :]
+    shaped_like_data = _count(grid, row) == _count(grid, row - 1) > 1
     prose = _is_keyed(grid, row) or not (line.is_number.any() or line.is_dash.any() or shaped_like_data)
-    return prose and not (grid.written[:row] == cells[0]).any()
+    return prose and not grid[:row, :].is_spelled(_first(grid, row)).any()
 
 
 def _is_preamble(grid: Grid, row: int, last: int) -> bool:
     # Spaces split a title into words, which are seldom as many as the columns or a header without a corner.
-    spare = len(_filled(grid, last)) - len(cells := _filled(grid, row))
-    words = grid[[row], :].is_word.sum()
-    title = grid.spaced and spare not in (0, 1) and 2 * words > len(cells)
-    return (title or _is_keyed(grid, row)) and not (grid.written[row + 1 : row + 1000] == cells[0]).any()
+    cells, words = _count(grid, row), grid[[row], :].is_word.sum()
+    title = grid.spaced and _count(grid, last) - cells not in (0, 1) and 2 * words > cells
+    return (title or _is_keyed(grid, row)) and not grid[row + 1 : row + TOP, :].is_spelled(_first(grid, row)).any()
 
 
 def _is_keyed(grid: Grid, row: int) -> bool:
-    keyed = _KEYED.match(_filled(grid, row)[0]) is not None
+    keyed = _KEYED.match(_first(grid, row)) is not None
     return keyed and (grid.spaced or grid[[row], :].is_number.sum() <= 1)

@@ -7,10 +7,12 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
-from jaxchains.finite.matrices import Matrix, spelling
+from jaxchains.finite.inputs import spelling
+from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io import margins
-from jaxchains.io.grid import MISSING, Grid
+from jaxchains.io.bulk import Use
+from jaxchains.io.grid import Grid
 
 _SUBJECT = re.compile(r"(.*[ ._])?(id|subject|patient|person|individual|customer|user|session|run|chain|ptnum)")
 
@@ -23,15 +25,25 @@ def fits(grid: Grid) -> bool:
 def from_line(grid: Grid) -> tuple[Matrix, list[Any]]:
     """The transition counts and states of a grid's only row or column."""
     if grid.shape[0] == 1:
-        grid = Grid(grid.written.T, grid.numbers.T, np.arange(grid.shape[1]))
+        grid = grid.transposed()
     if grid.is_fraction.any():
         raise ValueError("it is one row or column of fractions. If they are states, head them and pass column=.")
     first = grid.row(0)[0]
-    if not grid.is_number[0, 0] and not (grid.written[1:] == first).any():
+    if not grid[:1, :].is_number.any() and not grid[1:, :].is_spelled(first).any():
         checks.notify(f"Read as an observed sequence under the heading {first!r}. If that is a state, add a heading.")
         return _transitions(grid[1:, :])
     checks.notify("Read as an observed sequence with no heading. If it has one, pass column=.")
     return _transitions(grid)
+
+
+def uses(top: Grid, column: str, by: str | None) -> np.ndarray:
+    """Which columns `from_column` reads, given the first rows. All of them, if those lack its heading."""
+    names = {spelling(name) for name in (column, by) if name is not None}
+    found = np.vectorize(lambda cell: spelling(cell) in names or bool(_SUBJECT.fullmatch(spelling(cell))))(top.cells)
+    wanted = found.any(axis=0)
+    if top.is_blank[found.any(axis=1), -1].any():  # R gives the row numbers no heading, so the others stand to the left
+        wanted |= np.append(True, wanted[:-1])
+    return np.where(wanted | (spelling(column) not in map(spelling, top.cells[found])), Use.LABEL, Use.NONE)
 
 
 def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[Any]]:
@@ -44,17 +56,19 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
     grid[:, 1:].require_known_columns()
     if not rows.shape[0]:
         raise ValueError(f"it has nothing under the heading {column!r}.")
+    if rows.only(position).is_spelled(headings[position]).any() and not grid[:1, :].only(position).is_number.any():
+        checks.notify(f"The heading {column!r} recurs, and is taken as a state. If files were joined, remove it there.")
     if by is not None:
-        return _transitions(rows[:, [position]], rows[:, [_position(headings, by)]].states()[0][:, 0])
+        return _transitions(rows.only(position), rows.only(_position(headings, by)).states()[0][:, 0])
     for other, heading in enumerate(headings):
         if other != position and _SUBJECT.fullmatch(spelling(heading)):
-            subjects = len(rows[:, [other]].states()[1])
+            subjects = len(rows.only(other).states()[1])
             if 1 < subjects < rows.shape[0]:
                 raise ValueError(
                     f"it could be one sequence, or one for each of the {subjects:,} values of {heading!r}. "
                     f"Pass by={heading!r}, or remove that column."
                 )
-    return _transitions(rows[:, position : position + 1])
+    return _transitions(rows.only(position))
 
 
 def _position(headings: list[str], name: str) -> int:
@@ -68,19 +82,16 @@ def _position(headings: list[str], name: str) -> int:
 
 def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matrix, list[Any]]:
     """A missing value or a blank line is a gap in the record, across which nothing is counted."""
-    import pandas as pd
-
-    known = column.is_number[:, 0]
-    known[~known] = ~pd.Index(column.written[~known, 0], object).isin(MISSING)
-    if known.sum() < 2:
+    known = ~column.is_missing[:, 0]
+    if np.count_nonzero(known) < 2:
         raise ValueError("it holds no transition: one needs two states in a row.")
-    states = np.full(len(known), -1)
     codes, labels = (column if known.all() else column[known, :]).states()
+    states = np.full(len(known), -1, np.int32)
     states[known] = codes[:, 0]
     if subjects is None:
         lines, joined = column.lines, np.diff(column.lines) == 1
     else:
-        order = np.argsort(subjects, kind="stable")
+        order = np.argsort(subjects.astype(np.min_scalar_type(subjects.max())), kind="stable")  # narrow sorts faster
         states, lines, joined = states[order], column.lines[order], np.diff(subjects[order]) == 0
     paired = joined & (states[:-1] >= 0) & (states[1:] >= 0)
     if not paired.any():
@@ -89,4 +100,5 @@ def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matr
         checks.notify(
             f"No transition is counted across blank or missing values, the first near line {lines[lost.argmax()]}."
         )
-    return counts_of_pairs(states[:-1][paired], states[1:][paired], np.ones(paired.sum()), len(labels)), labels
+    sources, targets = states[:-1][paired], states[1:][paired]
+    return counts_of_pairs(sources, targets, np.ones(len(sources)), len(labels)), labels

@@ -1,8 +1,9 @@
 """The reader `read_offspring`."""
 
 import re
-from os import PathLike
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from jaxchains import checks
 from jaxchains.branching.process import Branching
 from jaxchains.ensemble.labels import listing
 from jaxchains.io import cells
+from jaxchains.io.bulk import Use
+from jaxchains.io.grid import Grid
+from jaxchains.io.text import read_text, reading
 
 # A missing or inexact count, which must not pass for a heading.
 _SPOILT = re.compile(r'"?(#[a-z/0]+[!?]|#?n/?a|nan|null|none|unknown|[-.?]|[<>~]?=?\d\S*)"?', re.IGNORECASE)
+_SUMMARY = re.compile(r"\W*(grand )?(totals?|sum|mean|average)\b", re.IGNORECASE)
 _ROW_NUMBERS = "(row)"
 
 
 def read_offspring(
-    path: str | PathLike[str], *, column: str | None = None, weights: str | None = None, founders: int = 1
+    path: checks.FilePath, *, column: str | None = None, weights: str | None = None, founders: int = 1
 ) -> Branching:
     """Read observed numbers of children, one for each parent, from a row or a column of UTF-8 text.
 
@@ -30,47 +35,57 @@ def read_offspring(
         founders: As for `Branching`.
     """
     path, founders = Path(path), checks.whole("founders", founders, 1, 2**63)
-    try:
-        headings, body = _split(cells.read_text(path), column)
+    with reading(path):
+        headings, body = _split(read_text(path), column, weights)
         if body.shape[0] == 1 and column is None and np.count_nonzero(headings != "") <= 1:
-            return _process(body[:, body.cells[0] != ""], None, founders)
-        tallies = None if weights is None else _whole(body[:, [_position(headings, weights)]])
+            return _process(body[:, ~body.is_blank[0]], None, founders)
+        tallies = None if weights is None else _whole(body.only(_position(headings, weights)))
         position = _only_numbers(headings, body, weights) if column is None else _position(headings, column)
-        return _process(body[:, [position]], tallies, founders)
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path.name}: {error}") from None
+        return _process(body.only(position), tallies, founders)
 
 
-def _split(text: str, column: str | None) -> tuple[np.ndarray, cells.Grid]:
+def _split(text: str, column: str | None, weights: str | None) -> tuple[np.ndarray, Grid]:
     """The headings, blank if there are none, and the rows of data under them."""
     # R and pandas write row numbers under no heading.
-    grid = cells.parse(re.sub(r'\A(?:""(?=[,;\t])|(?=,0?\n|,\D))', _ROW_NUMBERS, text), column)
-    numeric, worded = ~np.isnan(grid.numbers), grid.is_text
-    if not numeric.any():
+    if corner := re.match(r'""(?=[,;\t])|(?=,0?\n|,\D)', text):
+        text = _ROW_NUMBERS + text[corner.end() :]
+    grid = cells.parse(text, column, partial(_uses, headings=[column, weights]))
+    numeric, worded = grid.is_number, grid.is_text
+    figures: Any = numeric.any(axis=1)
+    if not figures.any():
         raise ValueError("it holds no numbers.")
     # Titles and headings have words where the last row of numbers has none.
-    last = np.flatnonzero(numeric.any(axis=1))[-1]
-    plain = ~worded[last] & (numeric[last] | ~worded[numeric.any(axis=1)][1:].any(axis=0))
+    last = len(figures) - 1 - figures[::-1].argmax()
+    figures[figures.argmax()] = False
+    plain = ~worded[last] & (numeric[last] | ~(worded & figures[:, None]).any(axis=0))
     first = 0
-    while first < last and (grid.cells[first, 0] == _ROW_NUMBERS or worded[first, plain].any()):
-        if any(map(_SPOILT.fullmatch, grid.cells[first, plain & worded[first]])):
+    while first < last and ((row := grid[[first], :].cells[0])[0] == _ROW_NUMBERS or worded[first, plain].any()):
+        if any(map(_SPOILT.fullmatch, row[plain & worded[first]])):
             break
         first += 1
+    if _SUMMARY.match(" ".join(grid.row(-1))):
+        raise ValueError(f"line {grid.lines[-1]} sums up the others, and is no parent's count. Remove it.")
     _check_lines(text, grid.lines[first:])
-    return grid.cells[first - 1] if first else np.full(grid.shape[1], "", object), grid[first:, :]
+    return grid[[first - 1], :].cells[0] if first else np.full(grid.shape[1], "", object), grid[first:, :]
+
+
+def _uses(top: Grid, headings: list[str | None]) -> np.ndarray:
+    wanted = (top.is_number | np.isin(top.cells, np.array(headings))).any(axis=0)
+    return np.where(wanted | ~wanted.any(), Use.NUMBER, Use.NONE)
 
 
 def _check_lines(text: str, used: np.ndarray) -> None:
-    """A spoilt count can look like a title, a comment or a gap, and a total like a count. Neither passes unseen."""
-    lines = text.split("\n")
-    skipped = {number: lines[number - 1].strip() for number in np.setdiff1d(np.arange(1, used[-1]), used).tolist()}
+    """A spoilt count can look like a title, a comment or a gap. None passes unseen."""
+    unused = np.ones(used[-1], bool)
+    unused[used - 1] = False
+    numbers = (np.flatnonzero(unused) + 1).tolist()
+    lines = text.split("\n", max(numbers, default=0))
+    skipped = {number: lines[number - 1].strip() for number in numbers}
     for number, line in skipped.items():
         if _SPOILT.fullmatch(line):
             raise ValueError(f"line {number} has {line!r} where a number, 0 or more, belongs.")
     if re.match(r'[^#%]*\w \d+"?([,;\t]|$)', skipped.get(used[0] - 1, "")):
         checks.notify(f"Line {used[0] - 1}, {skipped[used[0] - 1]!r}, is taken for a heading and not for a count.")
-    if re.match(r"\W*(grand )?(totals?|sum|mean|average)\b", lines[used[-1] - 1], re.IGNORECASE):
-        raise ValueError(f"line {used[-1]} sums up the others, and is no parent's count. Remove it.")
     blank = [number for number, line in skipped.items() if line in ("", '""') and number >= used[0] - 1 and number > 1]
     if blank:
         checks.notify(f"Blank lines are skipped ({listing(blank)}). Write 0 for a parent with no children.")
@@ -82,8 +97,8 @@ def _position(headings: np.ndarray, name: str) -> int:
     return int((headings == name).argmax())
 
 
-def _only_numbers(headings: np.ndarray, body: cells.Grid, weights: str | None) -> int:
-    numeric = ~np.isnan(body.numbers).all(axis=0) & (headings != weights) & (headings != _ROW_NUMBERS)
+def _only_numbers(headings: np.ndarray, body: Grid, weights: str | None) -> int:
+    numeric = body.is_number.any(axis=0) & (headings != weights) & (headings != _ROW_NUMBERS)
     if numeric.sum() != 1:
         raise ValueError(
             f"{numeric.sum()} of its columns hold numbers, under the headings {listing(list(headings[numeric]))}. "
@@ -92,15 +107,16 @@ def _only_numbers(headings: np.ndarray, body: cells.Grid, weights: str | None) -
     return int(numeric.argmax())
 
 
-def _process(counts: cells.Grid, tallies: np.ndarray | None, founders: int) -> Branching:
-    values = counts.values().ravel()
-    if tallies is None and (values % 1).any() and values.max() < 1:
+def _process(counts: Grid, tallies: np.ndarray | None, founders: int) -> Branching:
+    if tallies is None and counts.is_fraction.any() and (values := counts.values().ravel()).max() < 1:
         return Branching(values, founders)
-    return Branching.from_observations(_whole(counts), founders, weights=tallies)
+    values, seen = np.unique(_whole(counts), return_counts=True) if tallies is None else (_whole(counts), tallies)
+    return Branching.from_observations(values, founders, weights=seen)
 
 
-def _whole(grid: cells.Grid) -> np.ndarray:
-    if (wrong := grid.values() % 1 != 0).any():
+def _whole(grid: Grid) -> np.ndarray:
+    values = grid.values()
+    if (wrong := grid.is_fraction).any():
         row, column = np.argwhere(wrong)[0]
-        raise ValueError(f"line {grid.lines[row]} has {grid.cells[row, column]!r} where a whole number belongs.")
-    return grid.values().ravel()
+        raise ValueError(f"line {grid.lines[row]} has {grid.row(row)[column]!r} where a whole number belongs.")
+    return values.ravel()

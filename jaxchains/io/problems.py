@@ -1,24 +1,25 @@
 """The reader `read_problem`."""
 
-import io
 import re
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxchains.io import cells, coordinates, tsplib
+from jaxchains.checks import FilePath
+from jaxchains.io import bulk, coordinates, tsplib
+from jaxchains.io.text import NUMBER, faulty_line, filled_lines, read_text, reading, without_comments
 from jaxchains.models.images.posterior import NoisyImage
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.tours.tour import Tour
 
 KINDS = ("maxcut", "qubo", "sparse", "tsplib", "points")
 MOST_VARIABLES = 10**7
-_COMMENT = re.compile(r"(?im)^[ \t]*(?:c(?![a-z])|[#%]).*")
+_ENDS = r"\d+[ \t,]+\d+"
+_COMMENT = re.compile(r"c(?![a-z])|[#%]", re.IGNORECASE)
 
 
-def read_problem(path: str | PathLike[str], *, kind: str | None = None) -> Ising | Tour:
+def read_problem(path: FilePath, *, kind: str | None = None) -> Ising | Tour:
     """Read a Max-Cut, QUBO or travelling salesman instance from UTF-8 text, gzipped or not, or a noisy PNG image.
 
     Args:
@@ -32,28 +33,24 @@ def read_problem(path: str | PathLike[str], *, kind: str | None = None) -> Ising
     path = Path(path)
     if path.suffix.lower() == ".png":
         return NoisyImage.from_png(path)
-    try:
-        text, suffixes = cells.read_text(path), {suffix.lower() for suffix in path.suffixes}
-        kind = kind or _kind_of(text, suffixes)
-        if kind == "tsplib":
+    with reading(path):
+        text, suffixes = read_text(path), {suffix.lower() for suffix in path.suffixes}
+        if kind == "tsplib" or (kind is None and tsplib.recognises(text)):
             return tsplib.problem(text)
-        return coordinates.problem(text) if kind == "points" else _spins(text, kind, suffixes)
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path.name}: {error}") from None
+        body = without_comments(text, "cC#%", _COMMENT.match)
+        like_points = kind is None and not _begins_with_counts(body)
+        if kind == "points" or (like_points and (suffixes & {".csv", ".tsv", ".tsp"} or coordinates.recognises(text))):
+            return coordinates.problem(text)
+        return _spins(body, kind, suffixes)
 
 
-def _kind_of(text: str, suffixes: set[str]) -> str | None:
-    """None leaves it to the reader of spins."""
-    if tsplib.recognises(text):
-        return "tsplib"
-    counts = re.match(r"\s*\d+[ \t,]+(\d+)[ \t,]*\n\s*(\d+[ \t,]+\d+[ \t,]+\S)?", body := _COMMENT.sub("", text))
-    if counts and (counts[2] or int(counts[1]) + 1 == len(re.findall(r"\S.*", body))):
-        return None
-    return "points" if suffixes & {".csv", ".tsv", ".tsp"} or coordinates.recognises(text) else None
+def _begins_with_counts(text: str) -> bool:
+    """Whether the first line gives the numbers of nodes and of the entries that follow."""
+    counts = re.match(r"\s*\d+[ \t,]+(\d+)[ \t,]*\n\s*(\d+[ \t,]+\d+[ \t,]+\S)?", text)
+    return bool(counts and (counts[2] or int(counts[1]) + 1 == len(re.findall(r"\S.*", text))))
 
 
 def _spins(text: str, kind: str | None, suffixes: set[str]) -> Ising:
-    text = _COMMENT.sub("", text)
     header = re.search(r"\S.*", text)
     if header is None:
         raise ValueError("it holds no data.")
@@ -62,7 +59,7 @@ def _spins(text: str, kind: str | None, suffixes: set[str]) -> Ising:
     if kind == "qubo" or (kind is None and words[0] == "p"):
         if len(words) != 6 or words[:2] != ["p", "qubo"] or not "".join(words[3:]).isdigit():
             raise ValueError(f"line {line} must be `p qubo 0 variables diagonals couplers`, not {header[0]!r}.")
-        return Ising.from_qubo(_entries(body, int(words[3]), int(words[4]) + int(words[5]), first=0))
+        return Ising.from_qubo(_entries(body, int(words[3]), int(words[4]) + int(words[5]), first=0).tocsr())
     if len(words) != 2 or not "".join(words).isdigit():
         raise ValueError(
             f"line {line} must give the numbers of nodes and of entries, not {header[0]!r}. "
@@ -75,49 +72,43 @@ def _spins(text: str, kind: str | None, suffixes: set[str]) -> Ising:
 def _from_triples(matrix: Any, kind: str | None) -> Ising:
     from scipy.sparse import diags_array
 
+    triangular, matrix = (matrix.row <= matrix.col).all(), matrix.tocsr()
     labels, diagonal = range(1, matrix.shape[0] + 1), matrix.diagonal()
     if kind is None and diagonal.any():
         raise ValueError(
             f'node {np.flatnonzero(diagonal)[0] + 1} has an entry with itself. Pass kind="sparse" if this is a QUBO, '
             'or kind="maxcut" to ignore such loops.'
         )
+    if triangular and kind != "sparse":
+        return Ising.from_maxcut(matrix, labels=labels)
     # A pair that is listed equally both ways is one pair.
     listed_twice = abs(matrix - matrix.T).max() == 0
     symmetric = matrix if listed_twice else matrix + matrix.T - diags_array(diagonal)
-    return (
-        Ising.from_qubo(symmetric, labels=labels) if kind == "sparse" else Ising.from_maxcut(symmetric, labels=labels)
-    )
+    return (Ising.from_qubo if kind == "sparse" else Ising.from_maxcut)(symmetric, labels=labels)
 
 
 def _entries(body: str, variables: int, count: int, first: int) -> Any:
     """The sparse matrix of the lines `i j value`."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import coo_array
 
     if not 1 <= variables <= MOST_VARIABLES:
         raise ValueError(f"it declares {variables:,} variables, and the limit is 1 to {MOST_VARIABLES:,}.")
     try:
-        table = np.loadtxt(io.StringIO(body.replace(",", " ")), ndmin=2) if body.strip() else np.zeros((0, 3))
-        if table.shape[1] == 2:
-            table = np.column_stack([table, np.ones(len(table))])
-        ends = table[:, :2] - first
-        wrong = ((ends < 0) | (ends >= variables) | (ends % 1 != 0)).any(axis=1) | ~np.isfinite(table).all(axis=1)
-        fault = int(wrong.argmax()) if wrong.any() else 0 if table.shape[1] != 3 else None
+        table = bulk.figures((re.sub(r"#.*", "", body) if "#" in body else body).replace(",", " "))
     except ValueError:
-        fault = -1
-    if fault is not None:
-        raise ValueError(
-            f"{_faulty_line(body, fault)}, not `i j value` with i and j from {first} to {variables - 1 + first}."
-        )
+        entry = _ENDS if re.match(rf"\s*{_ENDS}[ \t]*\n", body) else rf"{_ENDS}[ \t,]+{NUMBER}"
+        raise _not_an_entry(faulty_line(body, entry), variables, first) from None
+    if table.shape[1] == 2 or not len(table):
+        table = np.column_stack([table, np.ones((len(table), 3 - table.shape[1]))])
+    ends = table[:, :2] - first
+    wrong = ((ends < 0) | (ends >= variables) | (ends > np.floor(ends))).any(axis=1) | ~np.isfinite(table).all(axis=1)
+    if wrong.any() or table.shape[1] != 3:
+        raise _not_an_entry(filled_lines(body)[wrong.argmax()], variables, first)
     if len(table) != count:
         raise ValueError(f"it declares {count:,} entries and has {len(table):,}. It may have been cut short.")
-    return csr_array((table[:, 2], tuple(ends.astype(np.int64).T)), shape=(variables, variables))
+    return coo_array((table[:, 2], tuple(ends.astype(np.int64).T)), shape=(variables, variables))
 
 
-def _faulty_line(body: str, entry: int) -> str:
-    """Names the line of an entry, or with -1 the first that is not three numbers."""
-    lines = [(number, line.strip()) for number, line in enumerate(body.split("\n"), 1) if line.strip()]
-    triple = re.compile(r"\d+[\s,]+\d+[\s,]+[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-    number, line = (
-        lines[entry] if entry >= 0 else next((one for one in lines if not triple.fullmatch(one[1])), lines[0])
-    )
-    return f"line {number} is {line!r}"
+def _not_an_entry(numbered: tuple[int, str], variables: int, first: int) -> ValueError:
+    (number, line), last = numbered, variables - 1 + first
+    return ValueError(f"line {number} is {line!r}, not `i j value` with i and j from {first} to {last}.")

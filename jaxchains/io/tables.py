@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxchains.finite.matrices import BY_POSITION, column_order, spelling
+from jaxchains.finite.inputs import BY_POSITION, column_order, spelling
 from jaxchains.io import margins
-from jaxchains.io.grid import Grid, as_labels
+from jaxchains.io.grid import Grid
+from jaxchains.io.notation import as_labels
 from jaxchains.io.rounding import ROUNDING, is_stochastic
 
 _LABEL_COLUMNS = 3
@@ -64,7 +65,8 @@ def _named_header(grid: Grid) -> int | None:
     top = grid[: grid.shape[1] + margins.DEEPEST_HEADER, :]
     labels = [list(map(spelling, top.column(column))) for column in range(min(_LABEL_COLUMNS, top.shape[1] - 1))]
     best, header = 1, None
-    for row in range(min(margins.DEEPEST_HEADER, top.shape[0] - 1)):
+    worded = top[: min(margins.DEEPEST_HEADER, top.shape[0] - 1), 1:].is_text.any(axis=1)
+    for row in sorted({0, *np.flatnonzero(worded).tolist()}):
         line = top[[row], :]
         for column, down in enumerate(labels):
             # Numbers are names only in the first row, beside a corner that is not one.
@@ -86,7 +88,7 @@ def _are_named_alike(grid: Grid) -> bool:
 
 
 def _from_header(grid: Grid) -> Grid:
-    """From the header down, if there is one, and without blank columns or a total one."""
+    """From the header down, if there is one, with any labels first, and without blank columns, totals or remarks."""
     if _is_square_with_blank_columns(grid):
         return grid
     grid = grid.without_blank_columns()
@@ -95,13 +97,20 @@ def _from_header(grid: Grid) -> Grid:
         figures = (top.is_number | top.is_dash).any(axis=1)
         header = max(range(figures.argmax()), key=lambda row: (len(set(top.row(row)) - {""}), row), default=0)
     grid = _with_corner(grid[header:, :].without_blank_columns())
-    return grid[:, :-1] if grid.shape[1] > 1 and margins.TOTAL.fullmatch(grid.row(0)[-1]) else grid
+    last = grid[:, -1:]
+    if grid.shape[1] > 1 and margins.TOTAL.fullmatch(last.row(0)[0]):
+        return grid[:, :-1]
+    if grid.shape[1] > 2 and last.is_word[0, 0] and last.is_word[1:].any() and not last.is_number.any():
+        # Words in the last column are remarks or the labels, if the rest then has the same names both ways.
+        readings = grid[:, :-1], grid[:, np.roll(np.arange(grid.shape[1]), 1)]
+        return next(filter(_are_named_alike, readings), grid)
+    return grid
 
 
 def _is_square_with_blank_columns(grid: Grid) -> bool:
     """In a table with no header, a state that is never entered has a column with nothing in it."""
     (rows, columns), filled = grid.shape, ~grid.is_blank.all(axis=0)
-    if grid.spaced or grid.is_word[:, 1:].any() or filled.all():
+    if grid.spaced or filled.all() or grid.is_word[:, 1:].any():
         return False
     labelled = grid.is_word[:, 0].any() or (rows > 2 and margins.is_numbering(grid.numbers[:, 0]))
     return bool(columns == rows + 1 and labelled) or (columns == rows and not grid.is_word.any())
@@ -119,7 +128,7 @@ def _split(grid: Grid) -> Table:
     """Tell the header and the labels from the numbers."""
     while grid.shape[1] > 2 and _stands_before_labels(grid):
         grid = grid[:, 1:]
-    if grid.shape[1] > 3 and grid.is_word[1:, 1].all() and column_order(grid.column(0)[1:], grid.row(0)[2:]):
+    if grid.shape[1] > 3 and grid[1:, 1:2].is_word.all() and column_order(grid.column(0)[1:], grid.row(0)[2:]):
         grid = grid[:, np.arange(grid.shape[1]) != 1]  # longer names beside the labels
     header, labelled = _layout(grid)
     across = grid.row(0)[labelled:] if header else None
@@ -133,7 +142,7 @@ def _stands_before_labels(grid: Grid) -> bool:
     """Whether the first column holds row numbers, a caption or codes, and the labels come after it."""
     first, second = grid[1:, :1], grid[1:, 1:2]
     numbered = bool(first.is_number.any()) and margins.is_rising(first.numbers[first.is_number])
-    if not grid.is_number[0, :2].any() and _are_named_alike(grid[:, 1:]):
+    if not grid[:1, :2].is_number.any() and _are_named_alike(grid[:, 1:]):
         return numbered or not first.is_number.any()
     worded = bool(2 * second.is_word.sum() > (~second.is_blank).sum())
     return numbered and worded and not _are_named_alike(grid)
@@ -144,12 +153,13 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
     rows, columns = grid.shape
     if min(rows, columns) == 1:
         return False, False
-    if not grid.is_number[0, 0] and min(rows, columns) > 2 and _are_named_alike(grid):
+    corner = grid[:1, :1]
+    if not corner.is_number.any() and min(rows, columns) > 2 and _are_named_alike(grid):
         return True, True
     top, left = grid[:1, 1:], grid[1:, :1]
     header, labelled = (bool(line.is_word.any() and not line.is_fraction.any()) for line in (top, left))
-    blank, worded = bool(grid.is_blank[0, 0]), bool(grid.is_word[0, 0])  # the corner
-    if rows == columns and header != labelled and grid.is_number[0, 0]:
+    blank, worded = bool(corner.is_blank.any()), bool(corner.is_word.any())
+    if rows == columns and header != labelled and corner.is_number.any():
         return False, False  # the word is a slip among the numbers
     if header:
         return True, labelled or blank or (worded and columns >= rows > 2 and margins.is_rising(left.numbers[:, 0]))
@@ -164,7 +174,8 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
 
 def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
     """Less the rows with no figures, such as units. One with only a label may be a state that was never left."""
-    keep = rows.is_number.any(axis=1)
+    if (keep := rows.is_number.any(axis=1)).all() and keep.size:
+        return rows
     keep |= rows.is_dash.any(axis=1) & ~rows.is_word[:, int(labelled) :].any(axis=1)
     if labelled:
         down, known = rows.column(0), set(map(spelling, across))
@@ -204,7 +215,8 @@ def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
     bare = ([_DIRECTION.sub("", name) for name in names] for names in (down, across))
     if (order := column_order(down, across) or column_order(*bare)) is None:
         return False
-    table.keep(slice(None), order + sorted(set(range(len(across))) - set(order)))
+    if order != list(range(len(across))):
+        table.keep(slice(None), order + sorted(set(range(len(across))) - set(order)))
     return True
 
 
@@ -241,7 +253,7 @@ def _why_not_square(table: Table) -> str:
 def _drop_sample_sizes(table: Table) -> None:
     """Drop a column with no row if it adds up the others, or if they are probabilities without it."""
     rows, columns = table.values.shape
-    if not table.across or is_stochastic(table.values):
+    if not table.across or rows == columns or is_stochastic(table.values):
         return
     for column in range(rows, columns):
         others = [other for other in range(columns) if other != column]

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxchains.io import cells
+from jaxchains.checks import FilePath
+from jaxchains.io import bulk
+from jaxchains.io.text import NUMBER, faulty_line, read_text, reading
 from jaxchains.models.tours.distances import METRICS
 from jaxchains.models.tours.tour import MOST_CITIES, MOST_IN_A_MATRIX, Tour
 from jaxchains.results.archive import replacing
 
-_KEYWORD = re.compile(r"^[ \t]*(?:([A-Z_]+_SECTION|EOF)\b[ \t]*:?|([A-Z_]+)[ \t]*:(.*))", re.MULTILINE | re.IGNORECASE)
+_KEYWORD = re.compile(r"\n[ \t]*+(?:([A-Z_]+_SECTION|EOF)\b[ \t]*:?|([A-Z_]+)[ \t]*:(.*))", re.IGNORECASE)
 _SIGN = re.compile(r"^[ \t]*(?:DIMENSION[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|TOUR)_SECTION)", re.MULTILINE | re.IGNORECASE)
 _SECTIONS = ("NODE_COORD_SECTION", "EDGE_WEIGHT_SECTION", "DISPLAY_DATA_SECTION")
 _WEIGHT_TYPES = (*filter(str.isupper, METRICS), "EXPLICIT")
@@ -30,6 +31,7 @@ _FORMATS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def recognises(text: str) -> bool:
+    """Whether it has one of the format's main keywords near its top."""
     return bool(_SIGN.search(text, 0, 2**14))
 
 
@@ -39,7 +41,7 @@ class _Document:
     def __init__(self, text: str) -> None:
         self._values: dict[str, str] = {}
         self.sections: dict[str, tuple[int, str]] = {}  # each with the number of its first line
-        marks = list(_KEYWORD.finditer(text))
+        marks = list(_KEYWORD.finditer(text := "\n" + text))
         for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(text)], strict=False):
             name = (mark[1] or mark[2]).upper()
             if name == "EOF":
@@ -47,7 +49,7 @@ class _Document:
             if name != "COMMENT" and (name in self._values or name in self.sections):
                 raise ValueError(f"it has {name} twice.")
             if mark[1]:
-                self.sections[name] = text.count("\n", 0, mark.end()) + 1, text[mark.end() : end]
+                self.sections[name] = text.count("\n", 0, mark.end()), text[mark.end() : end]
             else:
                 self._values[name] = "".join(mark[3].upper().split()[:1])
 
@@ -71,13 +73,11 @@ class _Document:
         if section not in self.sections:
             raise ValueError(f"it has no {section}.")
         first, body = self.sections[section]
-        lines = []
-        for number, line in enumerate(body.split("\n"), first):
-            try:
-                lines.append(np.array(line.split(), float))
-            except ValueError:
-                raise ValueError(f"line {number} is {line.strip()[:60]!r}, where {section} needs numbers.") from None
-        values = np.concatenate(lines)
+        try:
+            values = bulk.figures(body.replace(" ", "\n").replace("\t", "\n")).ravel()  # lines may break anywhere
+        except ValueError:
+            number, line = faulty_line(body, rf"({NUMBER}(\s+|$))*+", first)
+            raise ValueError(f"line {number} is {line[:60]!r}, where {section} needs numbers.") from None
         if count is not None and len(values) != count:
             raise ValueError(f"its {section} has {len(values):,} numbers, and its DIMENSION calls for {count:,}.")
         return values
@@ -117,35 +117,26 @@ def problem(text: str) -> Tour:
     return Tour(np.where(listed, matrix, matrix.T), labels=labels, points=points)
 
 
-def read_tour(path: str | PathLike[str]) -> np.ndarray:
+def read_tour(path: FilePath) -> np.ndarray:
     """The tour in a TSPLIB `.tour` file, gzipped or not, with the cities numbered from 0 and city 0 first."""
-    try:
-        document = _Document(cells.read_text(Path(path)))
+    with reading(Path(path)):
+        document = _Document(read_text(Path(path)))
         nodes, *others = np.split(listed := document.numbers("TOUR_SECTION"), np.flatnonzero(listed == -1)[:1])
         if others and (others[0] != -1).any():
             raise ValueError("several tours in one file are not supported.")
         if not len(nodes) or ("DIMENSION" in document and len(nodes) != document.dimension(MOST_CITIES)):
             raise ValueError(f"its TOUR_SECTION has {len(nodes):,} cities, which is not its DIMENSION.")
         order = _from_zero(nodes, "TOUR_SECTION")
-    except ValueError as error:
-        raise ValueError(f"Cannot read {Path(path).name}: {error}") from None
     return np.roll(order, -order.argmin())
 
 
-def write_tour(path: str | PathLike[str], order: Any) -> None:
+def write_tour(path: FilePath, order: Any) -> None:
     """Write cities that are numbered from 0, such as the `state` of a result, as a TSPLIB `.tour` file."""
     order = np.asarray(order)
     if order.ndim != 1 or not order.size or not np.array_equal(np.sort(order), np.arange(order.size)):
         raise ValueError(f"A tour holds each of the cities 0 to n - 1 once, and this is {order}.")
     name = " ".join(Path(path).name.split())
-    lines = [
-        f"NAME : {name}",
-        "TYPE : TOUR",
-        f"DIMENSION : {len(order)}",
-        "TOUR_SECTION",
-        *order.astype(int) + 1,
-        -1,
-        "EOF",
-    ]
+    head = f"NAME : {name}", "TYPE : TOUR", f"DIMENSION : {len(order)}", "TOUR_SECTION"
+    lines = *head, *(order.astype(int) + 1).tolist(), -1, "EOF"
     with replacing(path) as file:
         file.write("".join(f"{line}\n" for line in lines).encode())

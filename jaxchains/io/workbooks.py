@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
-from jaxchains.io.cells import without_titles
-from jaxchains.io.grid import Grid, require_size
+from jaxchains.io.grid import Block, Grid
+from jaxchains.io.margins import without_titles
 
 SUFFIXES = (".xlsx", ".xlsm")
 MOST_BYTES = 10**9
@@ -32,37 +32,41 @@ def read_sheet(path: Path, sheet: str | None = None) -> Grid:
         raise ValueError(f"it is not a whole .xlsx workbook without a password ({error}).") from None
     if len(filled) > 1:
         checks.notify(f"Read the sheet {filled[0]!r}. For another ({listing(filled[1:])}), pass sheet=.")
-    require_size(len(rows), width := max(map(len, rows.values())))
-    cells = np.array([row + [""] * (width - len(row)) for row in rows.values()], object)
-    return without_titles(replace(Grid.of_text(cells), lines=np.array(list(rows))).without_blank_rows())
+    grid = Grid.of([Block.of_rows(list(rows.values()), max(map(len, rows.values())))])
+    return without_titles(replace(grid, lines=np.array(list(rows))).without_blank_rows())
 
 
 def _rows(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], list[str]]:
     """The chosen sheet's filled rows by number, and the names of the sheets that could have been chosen."""
-    from openpyxl import load_workbook
-
-    with (
-        closing(load_workbook(path, read_only=True, data_only=True)) as results,
-        closing(load_workbook(path, read_only=True)) as formulas,
-    ):
-        for page in results.worksheets + formulas.worksheets:
-            page.reset_dimensions()  # the extent that a sheet declares is often wrong
-        if sheet is not None and sheet not in results.sheetnames:
-            raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {listing(results.sheetnames)}.")
-        offered = [page for page in formulas.worksheets if page.title == sheet or (not sheet and _is_shown(page))]
+    with _opened(path, results=False) as book:
+        if sheet is not None and sheet not in book.sheetnames:
+            raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {listing(book.sheetnames)}.")
+        offered = [page for page in book if page.title == sheet or (not sheet and page.sheet_state == "visible")]
         filled = [page.title for page in offered if any(cell is not None for row in page.values for cell in row)]
         if not filled:
             raise ValueError("it holds no data.")
-        pairs = zip(results[filled[0]].rows, formulas[filled[0]].values, strict=True)
-        rows = {number: list(map(_text, *pair)) for number, pair in enumerate(pairs, 1)}
-    return {number: row for number, row in rows.items() if any(row)}, filled
+        rows = list(book[filled[0]].values)
+    if not all(_is_constant(cell) for row in rows for cell in row):
+        with _opened(path, results=True) as book:
+            rows = [tuple(map(_computed, *pair)) for pair in zip(book[filled[0]].rows, rows, strict=True)]
+    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
+    return {number: row for number, row in enumerate(texts, 1) if any(row)}, filled
 
 
-def _is_shown(page: Any) -> bool:
-    return page.sheet_state == "visible"
+def _opened(path: Path, results: bool) -> closing[Any]:
+    """A workbook that shows either its formulas or their saved results."""
+    from openpyxl import load_workbook
+
+    book = load_workbook(path, read_only=True, data_only=results)
+    for page in book:
+        page.reset_dimensions()  # the extent that a sheet declares is often wrong
+    return closing(book)
 
 
-def _text(result: Any, formula: Any) -> str:
+def _is_constant(cell: Any) -> bool:
+    return not cell.startswith("=") if isinstance(cell, str) else cell is None or isinstance(cell, int | float)
+
+
+def _computed(result: Any, formula: Any) -> Any:
     """A formula that was never computed stays as it is written, so that it cannot pass for a blank."""
-    value = formula if result.value is None and result.data_type == "n" else result.value
-    return "" if value is None else str(value)
+    return formula if result.value is None and result.data_type == "n" else result.value
