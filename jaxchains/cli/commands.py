@@ -1,5 +1,6 @@
 """The commands: one for each verb."""
 
+import gc
 from typing import Any
 
 import click
@@ -7,9 +8,21 @@ import click
 from jaxchains.annealing import schedules
 from jaxchains.annealing.optimise import METHODS, anneal
 from jaxchains.annealing.tempering import temper
-from jaxchains.cli.extinction import extinction_command
-from jaxchains.cli.options import Whole, chain_from, chain_options, label_from, problem_options, run_options
+from jaxchains.branching.following import extinction
+from jaxchains.branching.process import Branching
+from jaxchains.cli.options import (
+    Whole,
+    chain_options,
+    chains_option,
+    confidence_option,
+    eps_option,
+    output_options,
+    problem_options,
+    run_options,
+    times_option,
+)
 from jaxchains.cli.output import reporting
+from jaxchains.cli.sources import chain_from, family_from, label_from, offspring_from
 from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.problems import read_problem
@@ -17,32 +30,28 @@ from jaxchains.mixing.distance import tv_curve
 from jaxchains.results.records import Result
 from jaxchains.version import __version__
 
-_chains = click.option("--chains", type=Whole(), default=100_000, show_default=True, help="Independent chains to run.")
+
+class _Program(click.Group):
+    """Commands that have the process to themselves when they are called."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Searching JAX's modules for garbage, while tracing and at exit, would be a quarter of a short run.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        return super().__call__(*args, **kwargs)
 
 
-def _times(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
-    return None if text is None else [Whole().convert(part, option, context) for part in text.split(",")]
-
-
-_chosen_times = click.option(
-    "--times", callback=_times, metavar="T,T,...", help="Steps to observe.  [default: every one]"
-)
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="jaxchains")
 def main() -> None:
     """Run many Markov chains at once, with error bars that hold."""
 
 
-main.add_command(extinction_command)
-
-
 @main.command("simulate")
-@_chains
+@chains_option
 @click.option("--steps", type=Whole(), help="Length of the run.  [default: 100]")
 @click.option("--start", metavar="LABEL", help="The state in which every chain begins.  [default: the first]")
-@_chosen_times
+@times_option
 @chain_options
 @run_options
 @reporting
@@ -60,12 +69,12 @@ def simulate_command(source: str, start: str | None, **options: Any) -> Result:
 
 
 @main.command("mix")
-@_chains
+@chains_option
 @click.option("--steps", type=Whole(), help="Length of the run.  [default: until the mixing time is settled]")
 @click.option("--start", metavar="LABEL", help="The state in which every chain begins.  [default: the worst]")
-@_chosen_times
-@click.option("--eps", default=0.25, show_default=True, help="The distance that counts as mixed.")
-@click.option("--confidence", default=0.99, show_default=True, help="Probability that all the bounds hold.")
+@times_option
+@eps_option
+@confidence_option
 @click.option("--max-steps", type=Whole(), help="Limit on a run with no --steps.  [default: 100,000 at most]")
 @chain_options
 @run_options
@@ -78,6 +87,45 @@ def mix_command(source: str, start: str | None, **options: Any) -> Result:
     """
     chain = chain_from(source, options)
     return tv_curve(chain, start=label_from(chain, start), **options)
+
+
+@main.command("extinction")
+@click.argument("source")
+@click.option("--chains", type=Whole(), default=100_000, show_default=True, help="Independent families to follow.")
+@click.option("--generations", "--steps", type=Whole(), default=100, show_default=True, help="Length of the run.")
+@click.option("--founders", "--start", type=Whole(), default=1, show_default=True, help="Size of generation 0.")
+@click.option(
+    "--then",
+    type=(Whole(), str),
+    multiple=True,
+    metavar="GENERATION LAW",
+    help="Parents from this generation on have other offspring. Repeatable.",
+)
+@click.option("--points", type=Whole(), default=21, show_default=True, help="Values to take from a range.")
+@click.option("--column", help="Heading of the counts in a file.")
+@click.option("--weights", help="Heading of the numbers of parents, in a frequency table.")
+@confidence_option
+@run_options
+@reporting
+def extinction_command(source: str, founders: int, then: Any, points: int, **options: Any) -> Result:
+    """How likely a family, a mutation or an outbreak is to have died out by each generation.
+
+    SOURCE is the offspring law: poisson:MEAN, geometric:MEAN, negbin:MEAN,DISPERSION or binomial:N,P; the
+    probabilities of 0, 1, 2, ... children, as 0.25,0,0.75; or a file of observed counts. One parameter may be a
+    range, as in poisson:0.5..3, for a sweep.
+    """
+    reading = {name: options.pop(name) for name in ("column", "weights")}
+    later = {generation: offspring_from(text, reading) for generation, text in then}
+    if 0 in later or len(later) < len(then):
+        raise ValueError("Each --then needs a generation of its own, from 1 on.")
+
+    def process(first: Branching) -> Branching:
+        return Branching({0: first, **later} if later else first, founders)
+
+    if family := family_from(source, points):
+        make, sweep = family
+        return extinction(lambda **varied: process(make(**varied)), sweep=sweep, **options)
+    return extinction(process(offspring_from(source, reading)), **options)
 
 
 @main.command("anneal")
@@ -117,3 +165,22 @@ def temper_command(source: str, kind: str | None, **options: Any) -> Result:
     SOURCE is any file that `jaxchains anneal` reads.
     """
     return temper(read_problem(source, kind=kind), **options)
+
+
+@main.command("analyze")
+@click.option("--start", metavar="LABEL", help="The state from which to find the limit and mixing time.")
+@click.option("--target", "targets", multiple=True, metavar="LABEL", help="A state to be hit. Repeatable.")
+@eps_option
+@chain_options
+@output_options
+@reporting
+def analyze_command(source: str, start: str | None, targets: tuple[str, ...], eps: float, **options: Any) -> Result:
+    """Classes, period, stationary law, mixing time, spectral gap and absorption, all exact.
+
+    SOURCE is a CSV table, a Matrix Market file, an edge list, or the built-in model `ehrenfest`. --plot draws the
+    transition diagram, or above 20 states the stationary law.
+    """
+    chain = chain_from(source, options)
+    if not isinstance(chain, FiniteChain):
+        raise ValueError(f"{source} has no matrix to analyze. `jaxchains mix` bounds its mixing time by simulation.")
+    return chain.analyze(label_from(chain, start), targets=[label_from(chain, one) for one in targets] or None, eps=eps)

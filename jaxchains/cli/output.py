@@ -110,10 +110,15 @@ def _write(result: Result, path: Path) -> None:
         if path.suffix.lower() == ".json":
             file.write(json.dumps(result.to_dict()).encode())
         else:
-            frame = result.to_frame().rename(columns=_as_text)
-            for name in frame.select_dtypes(exclude="number"):
-                frame[name] = frame[name].map(_as_text)
-            frame.to_csv(file)
+            _inert(result.to_frame()).to_csv(file)
+
+
+def _inert(frame: Any) -> Any:
+    """A table in whose headings, index and cells no label is a formula."""
+    frame = frame.rename(columns=_as_text, index=None if frame.index.dtype.kind in "iuf" else _as_text)
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = frame[name].map(_as_text)
+    return frame
 
 
 def _as_text(label: Any) -> Any:
