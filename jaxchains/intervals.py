@@ -1,4 +1,4 @@
-"""Confidence bounds that hold at every sample size. `risk` is the chance that a bound fails."""
+"""Errors and confidence bounds, which hold at every sample size unless they say not. `risk` is a chance of failing."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +12,29 @@ def binomial_lower(successes: ArrayLike, trials: ArrayLike, risk: ArrayLike) -> 
     return np.where(k > 0, betaincinv(np.maximum(k, 1), n - k + 1, risk), 0.0)
 
 
+def binomial_upper(successes: ArrayLike, trials: ArrayLike, risk: ArrayLike) -> np.ndarray:
+    """Their upper bound."""
+    return 1 - binomial_lower(np.subtract(trials, successes), trials, risk)
+
+
 def binomial_bounds(successes: ArrayLike, trials: int, risk: float) -> tuple[np.ndarray, np.ndarray]:
     """Two-sided bounds that hold for all the probabilities at once."""
     k = np.asarray(successes)
     share = risk / (2 * max(k.size, 1))
     distinct, where = np.unique(k, return_inverse=True)
     lower = binomial_lower(distinct, trials, share)
-    upper = 1 - binomial_lower(trials - distinct, trials, share)
+    upper = binomial_upper(distinct, trials, share)
     return lower[where].reshape(k.shape), upper[where].reshape(k.shape)
+
+
+def standard_error(values: np.ndarray) -> np.ndarray:
+    """Of the mean over axis 0, whose entries are independent. It is an estimate, and no bound."""
+    return np.sqrt(((values - values.mean(axis=0)) ** 2).mean(axis=0) / (len(values) - 1 or np.nan))
+
+
+def histogram_error(cells: int, samples: ArrayLike) -> np.ndarray:
+    """A bound on the mean total-variation distance between a histogram and its law."""
+    return np.sqrt((cells - 1) / np.asarray(samples)) / 2
 
 
 def deviation(samples: ArrayLike, risk: ArrayLike) -> np.ndarray:
@@ -29,3 +44,17 @@ def deviation(samples: ArrayLike, risk: ArrayLike) -> np.ndarray:
     1 / n (McDiarmid), and a whole distribution function (Dvoretzky, Kiefer, Wolfowitz and Massart).
     """
     return np.sqrt(-np.log(risk) / (2 * np.asarray(samples, float)))
+
+
+def bootstrap_margin(values: np.ndarray, shares: np.ndarray, resampled: np.ndarray, risk: float) -> float:
+    """How far a true mean may lie above that of a sample, by the studentised bootstrap. This one is approximate.
+
+    The sample holds `values` in these `shares`, and each row of `resampled` has a resample's shares.
+    """
+    centred = values - values @ shares
+    shifts, squares = (resampled @ np.column_stack([centred, centred**2])).T
+    # A resample with no spread is infinitely far out.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = -shifts / np.sqrt(abs(squares - shifts**2))
+    score = np.quantile(np.where(np.isnan(scores), np.inf, scores), 1 - risk, method="higher")
+    return float(score * np.sqrt(centred**2 @ shares)) if np.isfinite(score) else np.inf

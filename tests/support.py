@@ -1,15 +1,15 @@
 """What the tests share: exact goodness-of-fit, counting compilations, and the public data."""
 
 import json
-from contextlib import contextmanager
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+from benchmarks.harness import DATA as DATA
+from benchmarks.harness import compilations as compilations
+
 LEVEL = 1e-6
 WEATHER = [[0.9, 0.1], [0.5, 0.5]]
 CPU_ONLY = pytest.mark.skipif(jax.default_backend() != "cpu", reason="counts the CPU's batches or compilations")
@@ -46,18 +46,3 @@ def same(first, second):
     """Whether two pytrees are equal to the bit."""
     one, other = jax.tree.leaves(first), jax.tree.leaves(second)
     return len(one) == len(other) and all(map(np.array_equal, one, other))
-
-
-@contextmanager
-def compilations():
-    seen = []
-
-    def listen(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            seen.append(duration)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)

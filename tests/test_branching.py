@@ -54,7 +54,12 @@ def test_known_values_lie_in_the_bounds_after_1000_generations(name):
 
 @pytest.mark.parametrize(
     "process",
-    [Branching([0.25, 0, 0.75]), Branching.negative_binomial(0.9, 0.16, 3), Branching({0: [0, 0.5, 0.5], 3: POISSON})],
+    [
+        Branching([0.25, 0, 0.75]),
+        Branching.negative_binomial(0.9, 0.16, 3),
+        Branching({0: [0, 0.5, 0.5], 3: POISSON}),
+        Branching([stats.poisson(mean) for mean in (3, 2, 4, 2.5, 0.5)]),
+    ],
 )
 def test_extinction_time_and_total_size_have_their_laws(process):
     fate = follow(process, 61)

@@ -62,6 +62,18 @@ def test_both_chances_keep_their_digits(mean):
 def test_a_tiny_extinction_probability():
     assert close(Branching(stats.poisson(100)).extinction_probability, math.exp(-100))
     assert close(Branching([1e-20, 1, 3e-20]).extinction_probability, 1 / 3)
+    assert close(Branching({0: 1 - 1e-9, 10**12: 1e-9}).survival_probability, 1e-9)
+
+
+def test_a_long_tail_counts_wherever_it_matters():
+    process, s = Branching(stats.zipf(4.5, loc=-1)), np.array([0, 0.3, 0.99, 1 - 1e-9, 1])
+    counts = np.arange(10**6)
+    law = stats.zipf(4.5).pmf(counts + 1)
+    assert close(process.generating_function(s), [law @ one**counts for one in s])
+    alive = [1 - law[0]]
+    for _ in range(14):
+        alive.append(-law @ np.expm1(counts * np.log1p(-alive[-1])))
+    assert close(process.alive_at(np.arange(1, 16)), alive)
 
 
 def test_the_chance_of_size_one_falls_by_a_known_ratio():

@@ -66,7 +66,11 @@ def test_an_array_edited_in_place_is_seen(wrap):
 
 def test_jaxs_strict_modes_do_not_break_a_run():
     with jax.disable_jit(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        assert final(jc.Chain(lambda key, x: x + 1, 0)) == 3
+        for _ in range(2):  # the second run is known to be short, and stays in this thread
+            assert final(jc.Chain(lambda key, x: x + 1, 0)) == 3
+    with jax.debug_infs(True):
+        for _ in range(2):
+            assert final(jc.Chain(lambda key, x: x * x, 1e30)) == np.inf
         assert jc.simulate(jc.FiniteChain(WEATHER), chains=300, steps=2, start=0).counts.sum() == 900
 
 
@@ -196,3 +200,22 @@ def test_padding_never_raises_a_fault():
     assert np.isfinite(jc.simulate(chain, chains=healthy, steps=1, seed=0).mean).all()
     with pytest.raises(ValueError, match=f"chain {healthy}:"):
         jc.simulate(chain, chains=healthy + 1, steps=1, seed=0)
+
+
+@pytest.mark.parametrize("chains", [1, 50])
+def test_a_nan_written_into_a_large_state_is_found_at_its_step(chains):
+    def step(key, state, t, params):
+        sites, total = state
+        place = jax.random.randint(key, (), 1, 200)
+        sites = sites.at[place].set(t).at[params["site"]].add(jnp.where(t == 30, params["value"], 1))
+        return sites.at[0].set(jnp.where(t == 31, 0, sites[0])), total + 1
+
+    def final(site, value):
+        chain = jc.Chain(step, (np.r_[np.inf, np.zeros(199)], 0.0), params={"site": site, "value": value})
+        return jc.simulate(chain, chains=chains, steps=60, observe=jc.Final(), seed=0).final
+
+    for value in (np.nan, -np.inf):  # infinity less infinity, which the next step wipes out
+        with pytest.raises(ValueError, match=r"step 31 of chain 0: state\[0\] is NaN"):
+            final(0, value)
+    assert (final(0, np.inf)[0][:, 0] == 28).all()
+    assert (final(999, np.nan)[1] == 60).all()  # JAX drops a write that is out of bounds

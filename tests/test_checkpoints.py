@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import io
 import itertools
 import json
 import os
@@ -23,6 +24,7 @@ from jaxchains.annealing import attempts, climb
 from jaxchains.branching import census
 from jaxchains.cli import main
 from jaxchains.engine import hardware, journal, progress, wave
+from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing import schedule
 from jaxchains.results import archive, checkpoints
@@ -305,6 +307,9 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
 def test_every_format_version_still_opens(version, path):
     path.write_bytes((Path(__file__).parent / "saved" / f"checkpoint{version}.npz").read_bytes())
     refused(partial(weather, steps=41), path, "checkpoint of another call.*steps was 40 and is now 41")
+    settings = archive.decoded(io.BytesIO(path.read_bytes()), "", {}, archive.CHECKPOINT)["settings"]
+    if environment().items() <= settings.items():  # only the JAX that wrote it can resume it
+        assert same(weather(checkpoint=path).counts, weather().counts)
 
 
 def test_narrow_floats_and_scalars_keep_their_types(path):

@@ -58,6 +58,8 @@ def test_a_csv_keeps_labels_as_text(run):
     run("simulate weather.csv --times 0,7 --chains 10 --out counts.csv")
     table = pd.read_csv("counts.csv")
     assert list(table) == ["step", "dry", "'=wet"] and table.iloc[0].tolist() == [0, 10, 0]
+    run("analyze weather.csv --out states.csv")
+    assert pd.read_csv("states.csv")["state"].tolist() == ["dry", "'=wet"]
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,17 @@ import pytest
 
 import jaxchains as jc
 from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.random import Keys
+from jaxchains.engine.run import Run
+from jaxchains.mixing.waiting import FirstDone
 from jaxchains.models import Hypercube, RandomTranspositions, Riffle, TopToRandom
-from jaxchains.models.decks import laws, statistics, stopping, tiles
+from jaxchains.models.decks import cycles, draws, laws, statistics, tiles
 from tests import test_conformance as suite
 from tests.support import fits, known, same
 
 SHUFFLES = {Riffle: "riffle", TopToRandom: "top_to_random", RandomTranspositions: "random_transpositions"}
 DECKS = np.array(list(itertools.permutations(range(4))))
+KEYS = Keys(np.uint32(0), np.arange(128, dtype=np.uint32))
 
 
 def moves(model, size):
@@ -68,6 +72,57 @@ def test_conformance(model, monkeypatch, request):
     assert suite.ignores_how_work_is_split(case, monkeypatch)
 
 
+@pytest.mark.parametrize("size", [52, 64, 65, 300])
+def test_the_draws_of_a_tile_are_uniform_and_independent(size):
+    keys = Keys(np.uint32(1), np.arange(2**20, dtype=np.uint32))
+    drawn = np.array(jax.jit(draws.uniforms, static_argnums=(1, 2))(keys, size, 2), int).reshape(2, -1, 4)
+    pairs = [drawn[:, :, 0], *(drawn[0].T[list(pair)] for pair in itertools.combinations(range(4), 2))]
+    assert all(fits(suite.joint(*pair, size), np.full(size**2, size**-2)) for pair in pairs)
+
+
+def test_no_fair_byte_is_used_twice():
+    drawn = np.array(
+        jax.jit(draws.fair_bytes, static_argnums=1)(Keys(np.uint32(1), np.arange(2**16, dtype=np.uint32)), 17)
+    )
+    bits = np.unpackbits(drawn.reshape(len(drawn), -1), axis=1)[:, 3::8] - 0.5
+    assert abs(bits.T @ bits / len(bits) * 4 - np.eye(17 * 64)).max() < 0.2 and fits(
+        np.bincount(drawn.ravel()), [1 / 256] * 256
+    )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *map(Riffle, (1, 52, 128, 250)),
+        *map(TopToRandom, (52, 255, 256)),
+        *map(RandomTranspositions, (52, 256)),
+        Hypercube(1000),
+    ],
+    ids=repr,
+)
+def test_a_step_of_a_large_model_follows_its_definition(model):
+    kernel, size = model.prepare("random").kernel, model.size
+
+    @jax.jit
+    def move(keys):
+        block, noise = kernel.start(keys.fork(0)), kernel.draw(keys.fork(1))
+        return kernel.show(block), noise, kernel.show(kernel.step(block, noise, 0))
+
+    before, noise, after = jax.device_get(move(KEYS))
+    for chain, state in enumerate(before.tolist()):
+        if isinstance(model, Riffle):
+            bits = np.unpackbits(noise[chain // 64, :, chain % 64], bitorder="little")[:size]
+            state = np.take(state, bits.argsort(stable=True).argsort()).tolist()
+        elif isinstance(model, TopToRandom):
+            state.insert(noise.flat[chain], state.pop(0))
+        elif isinstance(model, Hypercube):
+            state[noise[0][chain]] = noise[1][chain]
+        else:
+            first, second = (card.flat[chain] if size > 255 else state.index(card.flat[chain]) for card in noise)
+            state[first], state[second] = state[second], state[first]
+        assert state == after[chain].tolist()
+
+
 @pytest.mark.parametrize(("model", "steps"), [(Riffle(300), 11), (TopToRandom(70), 250), (Hypercube(100), 200)])
 def test_large_models_hold_their_exact_curves(model, steps):
     curve = jc.tv_curve(model, chains=8000, steps=steps, seed=0)
@@ -112,7 +167,7 @@ def test_statistics_of_all_decks_have_their_uniform_laws():
         (statistics.rising_sequences, np.exp(laws.log_rising_sequences(6))),
         (statistics.bottom_run, np.exp(laws.log_bottom_run(6))),
         (statistics.fixed_points, laws.fixed_points(6)),
-        (statistics.cycle_type, laws.cycle_types(6)),
+        (cycles.cycle_type, laws.cycle_types(6)),
     ):
         assert np.allclose(np.bincount(jax.jit(function)(tiles.tiled(decks.T)), minlength=len(law)) / len(decks), law)
 
@@ -123,77 +178,112 @@ def test_cycle_types_of_larger_decks():
         return tuple(sorted(Counter(least).values(), reverse=True))
 
     decks = np.random.default_rng(0).permuted(np.tile(np.arange(31, dtype=np.uint8), (64, 1)), axis=1)
-    ranks, listed = jax.jit(statistics.cycle_type)(tiles.tiled(decks.T)), list(laws.partitions(31, 31))
+    ranks, listed = jax.jit(cycles.cycle_type)(tiles.tiled(decks.T)), list(laws.partitions(31, 31))
     assert [listed[rank] for rank in ranks] == list(map(lengths, decks))
 
 
-def stops_uniformly(model, rule, noises, steps, inverted=False):
-    """Follows every sequence of moves on 4 elements. Given that it stops at any one time, is the state uniform?"""
-    kernel, noises = model.prepare().kernel, np.array(noises)
-    first = kernel.start(jc.engine.random.Keys(*np.zeros((2, 64), np.uint32)))
-    decks = kernel.chain_axis == 0
+def test_transpositions_on_cycle_types_alone_have_the_law_of_the_decks():
+    steps = laws.transpositions_on_cycle_types(7).toarray()
+    kernel = cycles.CycleTypes(RandomTranspositions(7).prepare().kernel)
+    counts = suite.run_of(kernel, [jc.Histogram(bins=15)], 2**18).advance(np.arange(12), 11).totals[0][0]
+    assert all(fits(row, np.linalg.matrix_power(steps, t)[-1]) for t, row in enumerate(counts))
 
-    @jax.jit
-    def advance(block, memory, move):
-        """For one chain, as a whole block of copies."""
-        if not decks:
-            noise = tuple(jnp.full(64, part, jnp.uint32) for part in move)
-        else:
-            noise = [jnp.full((1, 1, 64), part, jnp.uint32 if inverted else jnp.uint8) for part in move]
-            noise = noise[0] if len(noise) == 1 else noise
-        block, memory = (jnp.broadcast_to(one, (*one.shape[:-1], 64)) for one in (block, memory))
-        moved = tiles.placed(block, stopping.riffled(noise, block)[1]) if inverted else kernel.step(block, noise, 0)
-        memory = rule.follow(memory, block, noise)
-        return moved[..., :1], memory[..., :1], kernel.show(moved)[0], rule.done(memory)[0]
 
-    blocks, memories = (np.array(one[None, ..., :1]) for one in (first, rule.begin(first)))
-    ways, stopped = np.ones(1, np.int64), 0
+def bottom_inserted(deck, memory, place):
+    return (*deck[1 : place + 1], deck[0], *deck[place + 1 :]), memory, deck[0] == 3
+
+
+def all_marked(deck, marked, pair):
+    first, second = pair
+    marked = frozenset({*marked, second} if first in marked or first == second else marked)
+    return tuple({first: second, second: first}.get(card, card) for card in deck), marked, len(marked) == 4
+
+
+def told_apart(deck, labels, bits):
+    bits, _, deck, labels = zip(*sorted(zip(bits, range(4), deck, labels or [0] * 4, strict=True)), strict=True)
+    labels = tuple(2 * label + bit for label, bit in zip(labels, bits, strict=True))
+    return deck, labels, len(set(labels)) == 4
+
+
+def all_redrawn(bits, drawn, move):
+    drawn = frozenset({*drawn, move[0]})
+    return (*bits[: move[0]], move[1], *bits[move[0] + 1 :]), drawn, len(drawn) == 4
+
+
+def law_if_strong(model, rule, moves, steps):
+    """Follows every sequence of moves. P(T = t), if the state is uniform whenever the rule stops, and else None."""
+    going, law = Counter({(tuple(model.prepare().start), ()): 1}), [0.0]
     for t in range(1, steps + 1):
-        # Padded to few sizes, to compile few times.
-        rows = np.arange(16 ** math.ceil(math.log(len(ways) * len(noises), 16)))
-        source, move = np.divmod(rows, len(noises))
-        ways, source = np.where(source < len(ways), ways[source % len(ways)], 0), source % len(ways)
-        blocks, memories, states, done = map(
-            np.array, jax.vmap(advance)(blocks[source], memories[source], noises[move])
-        )
-        if ways[done].any():
-            counts = np.bincount(
-                np.unique(states[done & (ways > 0)], axis=0, return_inverse=True)[1], ways[done & (ways > 0)]
-            )
-            if len(counts) != (24 if decks else 16) or np.ptp(counts):
-                return False
-            stopped += counts.sum() / len(noises) ** t
-        going = np.flatnonzero(~done & (ways > 0))
-        both = np.hstack([one[going].reshape(len(going), -1) for one in (blocks, memories)])
-        _, kept, where = np.unique(both, axis=0, return_index=True, return_inverse=True)
-        blocks, memories, ways = blocks[going[kept]], memories[going[kept]], np.bincount(where, ways[going]).astype(int)
-    assert stopped > 0.25
-    return True
+        earlier, going, stopped = going, Counter(), Counter()
+        for ((state, memory), ways), move in itertools.product(earlier.items(), moves):
+            after, remembered, done = rule(state, memory, move)
+            (stopped if done else going)[after if done else (after, remembered)] += ways
+        if stopped and (len(stopped) != (16 if rule is all_redrawn else 24) or len(set(stopped.values())) > 1):
+            return None
+        law.append(stopped.total() / len(moves) ** t)
+    return np.array(law)
 
 
-PLACES, PAIRS = [[u] for u in range(4)], list(itertools.product(range(4), repeat=2))
+def stops_by(model, law, chains):
+    """Whether the model's own stopping time has this law up to its length."""
+    observer = FirstDone(None, False, np.int32(0))
+    run = Run(model.stopping(model.prepare().kernel), observer, chains=chains, seed=0)
+    [[times, hits, _]] = run.advance(range(0), len(law) - 1).digests
+    return fits(np.append(np.bincount(times, hits, len(law)), chains - hits.sum()), np.append(law, 1 - law.sum()))
 
 
 @pytest.mark.parametrize(
-    ("model", "noises", "steps"),
+    ("model", "rule", "moves", "steps"),
     [
-        (TopToRandom(4), PLACES, 12),
-        (RandomTranspositions(4), PAIRS, 14),
-        (Riffle(4), [[bits] for bits in range(16)], 3),
-        (Hypercube(4), list(itertools.product(range(4), range(2))), 10),
+        (TopToRandom(4), bottom_inserted, range(4), 12),
+        (RandomTranspositions(4), all_marked, list(itertools.product(range(4), repeat=2)), 14),
+        (Riffle(4), told_apart, list(itertools.product((0, 1), repeat=4)), 4),
+        (Hypercube(4), all_redrawn, list(itertools.product(range(4), range(2))), 10),
     ],
-    ids=lambda value: repr(value) if hasattr(value, "rule") else "",
+    ids=[*SHUFFLES.values(), "hypercube"],
 )
-def test_a_stopping_time_is_strong_by_enumeration(model, noises, steps):
-    assert stops_uniformly(model, model.rule, noises, steps, inverted=isinstance(model, Riffle))
+def test_a_stopping_time_is_strong_by_enumeration(model, rule, moves, steps):
+    law = law_if_strong(model, rule, moves, steps)
+    assert law.sum() > 0.25 and stops_by(model, law, 2**20)
 
 
 def test_stopping_a_step_early_is_rejected():
-    class Early(stopping.BottomCardInserted):
-        def done(self, memory):
-            return memory.ravel() == 3
+    def early(*arguments):
+        deck, memory, _ = bottom_inserted(*arguments)
+        return deck, memory, deck[0] == 3
 
-    assert not stops_uniformly(TopToRandom(4), Early(4), PLACES, 12)
+    assert law_if_strong(TopToRandom(4), early, range(4), 12) is None
+
+
+@pytest.mark.parametrize("cards", [52, 250])
+def test_a_riffle_tells_cards_apart_as_birthdays_do(cards):
+    distinct = [np.maximum(1 - np.arange(cards) / 2**t, 0).prod() for t in range(20)]
+    assert stops_by(Riffle(cards), np.diff(distinct, prepend=0), 2**14)
+
+
+@pytest.mark.parametrize("model", [Riffle(70), RandomTranspositions(9), TopToRandom(9), Hypercube(9)], ids=repr)
+def test_what_tv_curve_runs_is_the_same_on_a_gpu_and_lowers_for_it(model, request):
+    def shown():
+        known = model.knowledge(None)
+        kernels = [*(one.kernel for one in known.statistics), *known.waits.values()]
+
+        @jax.jit
+        def run(keys):
+            def one(kernel):
+                def step(t, block):
+                    return kernel.step(block, kernel.draw(Keys(t.astype(np.uint32), keys.low)), t)
+
+                return kernel.show(
+                    jax.lax.fori_loop(0, 12 if isinstance(model, Riffle) else 30, step, kernel.start(keys))
+                )
+
+            return list(map(one, kernels))
+
+        return run
+
+    usual = shown()(KEYS)
+    request.getfixturevalue("as_on_gpu")
+    assert same(usual, shown()(KEYS)) and jax.export.export(shown(), platforms=["cuda"])(KEYS)
 
 
 def test_the_stopping_time_takes_over_in_the_tail_and_on_large_decks():

@@ -8,21 +8,24 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxchains as jc
-from jaxchains.engine import progress, wave
+from jaxchains.engine import chunk, hardware, progress, wave
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
 from jaxchains.results import archive
 from tests import kernels
-from tests.support import WEATHER, fits, same
+from tests.support import CPU_ONLY, WEATHER, fits, same
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 WALK = jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)
 TIMES = np.arange(0, 301, 3)
+LOGITS = np.array([0.0, 1.0], np.float32)
 
 
 def everything():
@@ -202,3 +205,97 @@ def test_a_step_with_large_intermediates_gets_small_blocks():
     heavy = jc.Chain(lambda key, x: jax.numpy.sin(x * data).mean(), 0.0).prepare().kernel
     shared = jc.Chain(lambda key, x: x + jax.numpy.sin(data).mean(), 0.0).prepare().kernel
     assert heavy.footprint >= data.nbytes and shared.footprint < 100
+
+
+def restless(key, state, t):
+    one, two, three, four = jax.random.split(jax.random.fold_in(key, t), 4)
+    x = 0.9 * state["x"] + jax.random.normal(one) * jax.random.bernoulli(two, jax.nn.sigmoid(state["x"]))
+    return {"x": x, "n": (state["n"] + jax.random.randint(three, (), 0, 5) + jax.random.categorical(four, LOGITS)) % 4}
+
+
+@pytest.mark.parametrize("times", [None, [0, 1, 510, 511, 512, 1022, 1023, 1400], [1500]])
+@pytest.mark.parametrize("chain", [jc.FiniteChain(np.full((4, 4), 0.25)), jc.Chain(restless, {"x": 0.0, "n": 0})])
+def test_a_few_chains_are_the_first_of_many(chain, times):
+    start, cell = (0, lambda state: state) if isinstance(chain, jc.FiniteChain) else (None, lambda state: state["n"])
+    late = jc.Hitting(lambda state, t: (cell(state) == 3) & (t > 510), per_chain=True)
+    observe = [jc.Paths(3), jc.Final(), late, jc.Histogram(cell, 4), jc.Moments(cell)]
+    few, many = (
+        jc.simulate(chain, chains=chains, steps=1500, times=times, start=start, observe=observe, seed=5)
+        for chains in (3, 100)
+    )
+    first = jax.tree.map(lambda leaf: leaf[:3], (many.paths, many.final, many.first_hit))
+    assert same((few.paths, few.final, few.first_hit), first)
+    cells = cell(few.paths)
+    assert same(few.counts, (cells[..., None] == np.arange(4)).sum(axis=0))
+    np.testing.assert_allclose([few.mean, few.variance], [cells.mean(axis=0), cells.var(axis=0, ddof=1)], atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
+def test_the_last_chains_take_smaller_blocks_and_resume_in_them(kernel, small_waves, monkeypatch):
+    whole = new_run(kernel, resident=True).advance(TIMES, 300)
+    monkeypatch.setattr(hardware, "tail_size", lambda *_: 32)
+    stopped, resumed, sizes = new_run(kernel, resident=True), new_run(kernel, resident=True), []
+
+    def stop_when_narrow(_):
+        sizes[:] = {len(block[1]) for block in stopped.snapshot()["wave"]["blocks"]} - {256}
+        if sizes:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        stopped.advance(TIMES, 300, stop_when_narrow)
+    resumed.restore(stopped.snapshot(), TIMES)
+    narrow = resumed.advance(TIMES, 300)
+    assert sizes == [32]
+    assert same(*[(one.totals[0], one.totals[2], one.digests) for one in (narrow, whole)])
+
+
+@CPU_ONLY
+def test_a_long_tail_of_hitting_times_is_right_and_moves_few_chains(monkeypatch):
+    sizes, original = [], wave.Wave._round
+    monkeypatch.setattr(
+        wave.Wave,
+        "_round",
+        lambda self, *rest: sizes.append(self.position.program.shape.block) or original(self, *rest),
+    )
+    walk = jc.Chain(lambda key, x: x + jnp.where(jax.random.bernoulli(key), 1, -1), 0)
+    run = jc.simulate(walk, chains=2**17, steps=2**15, observe=jc.Hitting(1), seed=0)
+    ends = 2 ** np.arange(1, 16)
+    later = stats.binom.pmf(ends // 2, ends, 0.5)  # P(T > 2n) = P(S_2n = 0)
+    assert fits(np.diff([0, *np.round(run.hit_by(ends) * run.chains), run.chains]), -np.diff([1, *later, 0]))
+    assert sizes[-1] <= sizes[0] // 16
+
+
+@pytest.mark.parametrize(("size", "chains"), [(3, 512), (8, 4096), (9, 1536), (48, 2048), (49, 2048), (5, 1000)])
+def test_counts_are_exact_when_spread_and_when_all_in_one_cell(size, chains):
+    count = jax.jit(hardware.count, static_argnums=1, compiler_options=hardware.compiler_options(4 * chains))
+    for cells in (np.random.default_rng(0).integers(0, size, chains), np.full(chains, size - 1), np.zeros(chains, int)):
+        assert same(count(cells.astype(np.uint32), size), np.bincount(cells, minlength=size))
+
+
+def test_few_chains_call_back_only_at_the_observed_times():
+    heard = []
+
+    def statistic(x, t):
+        jax.debug.callback(lambda t: heard.append(int(t)), t)
+        return x
+
+    def on_host(x, t):
+        return jax.pure_callback(np.sqrt, x, t.astype(float))
+
+    jc.simulate(WALK, chains=2, times=[3, 9], observe=jc.Moments(statistic))
+    assert {3, 9} <= set(heard) and len(heard) <= 4
+    assert same(jc.simulate(WALK, chains=2, times=[4, 9], observe=jc.Moments(on_host)).mean, np.array([2, 3]))
+
+
+def test_few_chains_draw_ahead_neither_large_arrays_nor_other_generators(monkeypatch):
+    def weather(impl, size):
+        def step(key, x, t):
+            return x + jax.random.normal(jax.random.fold_in(jax.random.key(1, impl=impl), t), (size,))[0]
+
+        return jc.Chain(step, 0.0)
+
+    drawn, original = [], chunk.drawing_ahead
+    monkeypatch.setattr(chunk, "drawing_ahead", lambda *arguments: drawn.append(1) or original(*arguments))
+    for chain, ahead in ((weather("rbg", 1), False), (weather("threefry2x32", 1000), False), (weather(None, 2), True)):
+        few, many = (jc.simulate(chain, chains=chains, steps=20, observe=jc.Final()).final[0] for chains in (2, 64))
+        assert few == pytest.approx(many, abs=1e-5) and bool(drawn) == ahead

@@ -14,6 +14,7 @@ from scipy import stats
 
 import jaxchains as jc
 from jaxchains.finite import sampling
+from jaxchains.finite.matrices import as_dense
 from tests.support import WEATHER, fits, public, random_matrix, same
 
 
@@ -146,6 +147,14 @@ def test_from_counts_needs_to_be_told_what_absorbs():
         ([10, 2, None, 2, 10, 10], [2, 10], [[0, 1], [0.5, 0.5]]),
         (np.array([[0, 1, 1], [1, 0, 1]]), [0, 1], [[0, 1], [0.5, 0.5]]),
         (pd.Series(["x", "y", "x"], index=[5, 6, 7]), ["x", "y"], [[0, 1], [1, 0]]),
+        ([np.array([0, 1, 1]), jnp.array([1, 0, 1])], [0, 1], [[0, 1], [0.5, 0.5]]),
+        ([np.array([0, 1, 1]), np.array([1, 0, np.nan, 0])], [0, 1], [[0, 1], [0.5, 0.5]]),
+        (pd.Series([["x", "y"], ["y", "x"]]), ["x", "y"], [[0, 1], [1, 0]]),
+        (pd.Series(["x", "y", "x", None, "x"], dtype="category"), ["x", "y"], [[0, 1], [1, 0]]),
+        (pd.Series([3, 4, None, 4, 3], dtype="Int64"), [3, 4], [[0, 1], [1, 0]]),
+        (list(np.array([0, 5, 0], "M8[ns]")), [pd.Timestamp(0), pd.Timestamp(5)], [[0, 1], [1, 0]]),
+        (np.array([1, 2, 1], ">i4"), [1, 2], [[0, 1], [1, 0]]),
+        (np.tile([7, 9, 9], 10), [7, 9], [[0, 1], [9 / 19, 10 / 19]]),
         (pd.DataFrame({"rain": ["x", "y", "x"]}), ["x", "y"], [[0, 1], [1, 0]]),
     ],
 )
@@ -164,6 +173,17 @@ def test_tables_imply_every_probability(weights, sparse):
     draws = implied(table, 0)
     assert set(draws) == set(np.flatnonzero(law))
     assert all(abs(share - Fraction(law[state])) <= max(2**-63, 1e-13 * law[state]) for state, share in draws.items())
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_a_table_built_in_batches_on_threads(form):
+    rng = np.random.default_rng(0)
+    weights = rng.choice([1, 1, 2, 1e-9], (800, 800)) * (rng.random((800, 800)) < rng.random((800, 1)) ** 2)
+    matrix = jc.FiniteChain.from_counts(form(weights), absorbing=True).matrix
+    table = sampling.table_of(matrix)
+    for row in range(0, 800, 21):
+        law, draws = as_dense(matrix[[row]])[0], implied(table, row)
+        np.testing.assert_allclose([float(draws.get(state, 0)) for state in range(800)], law, 1e-12, 2**-63)
 
 
 def test_tiny_entries_are_right_to_one_in_a_million():

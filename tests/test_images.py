@@ -1,5 +1,8 @@
 """Restoring noisy images."""
 
+from functools import partial
+
+import jax
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -7,6 +10,8 @@ from PIL import Image
 
 import jaxchains as jc
 from jaxchains.cli import main
+from jaxchains.engine.random import Keys
+from jaxchains.engine.run import Run
 from jaxchains.models import NoisyImage
 
 SEEN = np.array([[1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 0]], bool)
@@ -34,6 +39,38 @@ def test_bounds_hold_the_exact_probabilities_also_before_mixing(sweeps):
     assert found.unsettled > 0.1 if sweeps else abs(found.probability - exact).max() < 0.007
     assert found.to_frame().loc[(1, 2), "upper"] == found.upper[1, 2] and "undecided" in repr(found)
     assert np.array_equal(found.plot()[1].images[0].get_array(), found.probability)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (12, 1)])
+def test_annealing_finds_the_most_and_the_least_probable_image(shape):
+    problem = NoisyImage(SEEN.reshape(shape), 0.2, 0.3)
+    costs, found = problem.enumerated()[1], jc.anneal(problem, seed=0)
+    assert found.cost == pytest.approx(costs.min()) == pytest.approx(found.best_by_time[-1])
+    assert jc.anneal(problem, maximize=True, seed=0).best_by_time[-1] == pytest.approx(costs.max())
+
+
+def test_stopped_probabilities_keep_their_bounds_and_resume(tmp_path, monkeypatch):
+    run = partial(NoisyImage(SEEN, 0.2).probabilities, chains=500, sweeps=30, seed=0, block=128)
+    whole, advance = run(), Run.advance
+
+    def up_to_20(self, times, until, report):
+        if until > 20:
+            raise KeyboardInterrupt
+        return advance(self, times, until, report)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "advance", up_to_20)
+        run(checkpoint=tmp_path / "run")
+    assert not jc.interrupted().complete and jc.interrupted().to_frame().equals(run(sweeps=16).to_frame())
+    assert run(checkpoint=tmp_path / "run").to_dict() == whole.to_dict()
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_sweeps_lower_for_cuda(rough, as_on_gpu):
+    with jax.enable_x64(rough):
+        kernel, words = NoisyImage(SEEN, 0.2)._kernel(None, rough=rough), np.arange(4, dtype=np.uint32)
+        step = jax.jit(lambda kernel, keys: kernel.show(kernel.step(kernel.start(keys), keys, 0)))
+        assert "callback" not in jax.export.export(step, platforms=["cuda"])(kernel, Keys(words, words)).mlir_module()
 
 
 def test_the_command_writes_the_most_probable_image(tmp_path, monkeypatch):

@@ -28,6 +28,24 @@ def test_products_and_laws():
     assert chain.dobrushin(1, 1) == 1 and chain.dobrushin(4, 5) == chain.at(1).dobrushin < 1
 
 
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_whole_cycles_are_skipped(form):
+    slow = [0.999 * np.roll(np.eye(3), 1, axis=1) + 0.001 * season for season in SEASONS[:2]]
+    chain, times = InhomogeneousChain(map(form, slow), cyclic=True), [1, 200, 203, 501]
+    np.testing.assert_allclose(chain.distributions(start=0, times=times), chain.distributions(501, 0)[times])
+    np.testing.assert_allclose(chain.distribution(10**9, 0), jc.FiniteChain(slow[0] @ slow[1]).stationary)
+
+
+def test_a_function_may_refill_one_array():
+    buffer = np.empty((3, 3))
+
+    def refilled(t):
+        buffer[:] = SEASONS[t]
+        return buffer
+
+    np.testing.assert_allclose(InhomogeneousChain(refilled).product(0, 3), np.linalg.multi_dot(SEASONS))
+
+
 def test_the_kernel_conforms(request):
     chain = InhomogeneousChain(SEASONS, cyclic=True)
     case = conformance.Case(lambda law: chain.prepare(start_law=law).kernel, SEASONS[:2])
@@ -62,6 +80,15 @@ def test_weak_ergodicity_without_strong():
     assert found.drift_sum == pytest.approx(0.6 * np.arange(6)) and found.distance == pytest.approx([0.6, 0] * 3)
 
 
+@pytest.mark.parametrize("states", [3, 16, 30])
+def test_ergodicity_agrees_with_the_matrices_one_by_one(states):
+    chain = InhomogeneousChain([random_matrix(states, seed) for seed in range(70)] + [np.eye(states)] * 2)
+    found, laws = chain.ergodicity(72, block=3, target=np.eye(states)[0]), [chain.at(t).stationary for t in range(70)]
+    drifts = np.append(0, abs(np.diff(laws, axis=0)).sum(axis=1).cumsum() / 2)
+    np.testing.assert_allclose(found.drift_sum, [*drifts[2::3], np.nan])
+    np.testing.assert_allclose(found.overlap_sum, np.cumsum([1 - chain.dobrushin(t - 3, t) for t in found.times]))
+
+
 def test_a_chain_that_never_forgets(tmp_path):
     def flips(t):
         return np.eye(2) + np.array([[-1, 1], [1, -1]]) / (2 * (t + 1) ** 2)
@@ -79,6 +106,8 @@ def test_a_chain_that_never_forgets(tmp_path):
     [
         (lambda: InhomogeneousChain([WEATHER, [[1, 1], [0, 1]]]), "At time 1: .* row 0 sums to 2"),
         (lambda: InhomogeneousChain([WEATHER, SEASONS[0]]), "same states"),
+        (lambda: InhomogeneousChain([WEATHER, [[2, -1], [0, 1]]]), "At time 1: .* is -1"),
+        (lambda: InhomogeneousChain([WEATHER, [[1], [0, 1]]]), "At time 1: .* length 1"),
         (lambda: InhomogeneousChain([]), "sequence of matrices"),
         (lambda: InhomogeneousChain(SEASONS).distribution(4, 0), "matrices for 3 steps"),
         (lambda: InhomogeneousChain(lambda t: WEATHER).prepare(0), "for_steps"),
@@ -147,3 +176,9 @@ def test_temper_finds_the_law_and_its_normaliser():
     assert fits(np.bincount(ladder.samples.ravel(), minlength=4), problem.law(1.5))
     exact = math.log(np.exp(-1.5 * problem.costs) @ [3, 1, 1, 1])
     assert abs(ladder.log_z - exact) < 4 * ladder.log_z_error < 0.02
+
+
+def test_the_limit_on_cooling_follows_the_cost_of_its_matrices():
+    assert len(VALLEYS.cooled()._span(0, 10**7, 1)) == 10**7
+    with pytest.raises(ValueError, match="operations"):
+        GraphCost(nx.path_graph(2000), np.arange(2000)).cooled(lambda t: 1.0).distribution(10**6, 0)

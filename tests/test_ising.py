@@ -38,6 +38,11 @@ def test_every_form_has_its_stated_cost(table):
     assert (jc.Ising.from_bqm(bqm).cost(STATES) == bqm.energies((x, range(4)))).all()
 
 
+def test_stored_zeros_are_not_couplings_and_the_input_is_left_alone():
+    J = scipy.sparse.csr_array(([2.0, 0.0], ([0, 1], [1, 0])))
+    assert jc.Ising(J).J.toarray().tolist() == [[0, 2], [2, 0]] and J.nnz == 2
+
+
 def test_lattices():
     assert jc.Ising.lattice((3, 4, 5)).cost(np.ones(60)) == -180
     assert jc.Ising.lattice((2, 1), h=0.5).cost([1, 1]) == -3  # a side of 2 has two bonds
@@ -50,6 +55,7 @@ def test_lattices():
     ("arguments", "message"),
     [
         (([[0, 1], [2, 0]],), r"symmetric.*\[0, 1\] is 1"),
+        (([[0, 1], [-1, 0]],), "symmetric"),
         (([[1, 1], [1, 0]],), "from_qubo"),
         (([[0, np.nan], [0, 0]],), r"J\[0, 1\] is nan"),
         (([[0, 1, 2]],), "square"),
@@ -67,11 +73,13 @@ def problems():
     rng = np.random.default_rng(0)
     hubs = networkx.to_scipy_sparse_array(networkx.barabasi_albert_graph(300, 3, seed=0)).astype(float)
     real = scipy.sparse.triu(hubs).multiply(rng.normal(size=hubs.shape))
+    signs = rng.choice([-1, 1], (270, 270))
     return {
         "hubs": (jc.Ising.from_maxcut(hubs), "GraphKernel"),
         "large integers": (jc.Ising((100 * real).rint(), rng.integers(-9, 9, 300)), "GraphKernel"),
         "real": (jc.Ising(real, rng.normal(size=300)), "GraphKernel"),
-        "dense": (jc.Ising(np.triu(rng.choice([-1, 1], (70, 70)), 1), 1), "DenseKernel"),
+        "dense": (jc.Ising(np.triu(rng.choice([-1, 1], (70, 70)), 1), 1), "GraphKernel"),
+        "large and dense": (jc.Ising(np.triu(rng.integers(1, 9, (270, 270)) * signs, 1), 1), "DenseKernel"),
         "odd lattice": (jc.Ising.lattice((5, 5, 3), rng.choice([-2, 2], (3, 5, 5, 3))), "BitKernel"),
     }
 
@@ -86,10 +94,39 @@ def test_a_kernel_tracks_the_true_cost_and_samples_its_local_laws(name):
 
     # In equilibrium each spin's mean is that of tanh(beta x field).
     beta = 0.5 / np.sqrt((problem.J**2).sum(axis=1).mean())
-    spins = jc.simulate(problem.at(beta), chains=4000, steps=30, observe=jc.Final(), seed=0).final
+    spins = jc.simulate(problem.at(beta), chains=4000, steps=15, observe=jc.Final(), seed=0).final
     fields = spins @ problem.J + problem.h
     excess = ((spins - np.tanh(beta * fields)) * fields).sum(axis=1)
     assert abs(excess.mean()) < 5 * excess.std() / np.sqrt(4000) < 0.03 * (spins * fields).sum(axis=1).mean()
+
+
+@pytest.mark.parametrize("name", ["hubs", "real"])
+def test_a_chain_is_the_same_in_a_lone_word_and_in_part_of_a_vector(name):
+    few, more = (jc.anneal(problems()[name][0], chains=chains, sweeps=60, seed=0) for chains in (3, 10))
+    assert (few.states == more.states[:3]).all()
+
+
+@pytest.mark.parametrize(("name", "kind"), [("real", "GraphKernel"), ("dense", "DenseKernel")])
+def test_a_gpu_has_a_layout_of_its_own(name, kind, request):
+    problem = problems()[name][0]
+    on_cpu = problem.setup("anneal").mover
+    request.getfixturevalue("as_on_gpu")
+    assert type(mover := problem.setup("anneal").mover).__name__ == kind and mover is not on_cpu
+    best = jc.anneal(problem, chains=4, sweeps=20, seed=0)
+    assert best.cost == pytest.approx(best.best_by_time[-1], rel=1e-5)
+
+
+@pytest.mark.parametrize("size", [12, 270])
+def test_real_energies_do_not_drift(size):
+    problem = jc.Ising(np.triu(np.random.default_rng(0).normal(size=(size, size)), 1))
+    ladder = jc.temper(problem, betas=[0, 1 / size], chains=4, sweeps=10**7 // size**2, warmup=0, draws=7, seed=0)
+    assert abs(ladder.sample_energies - problem.cost(ladder.samples)).max() < 4e-7 * size**1.5
+
+
+@pytest.mark.parametrize("beta", [0.6, 1.2])
+def test_annealing_a_lattice_gives_rare_moves_their_chance(beta):
+    cold = jc.anneal(jc.Ising.lattice((32, 32)), chains=1024, sweeps=1, betas=(beta, beta), start=1, seed=0)
+    assert cold.acceptance[0] == pytest.approx(np.exp(-8 * beta), rel=0.3)
 
 
 def test_free_spins_are_uniform_after_one_sweep():

@@ -127,6 +127,14 @@ def test_the_kernels_conform(name, request):
     conformance.test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
 
 
+def test_a_table_of_many_cells_follows_its_matrix():
+    model, start = models.ContingencyTables([1, 32], [1] * 33), np.array([np.arange(33) == 5, np.arange(33) != 5], int)
+    final = jc.simulate(model, chains=10**5, steps=40, start=start, observe=jc.Final(), seed=0).final
+    assert (final.sum(axis=1) == 1).all() and (final[:, 0].sum(axis=1) == 1).all()
+    law = model.finite_chain().distribution(40, tuple(map(tuple, start.tolist())))
+    assert fits(final[:, 0].sum(axis=0), law @ model.tables[:, 0])
+
+
 @pytest.mark.parametrize("x64", [False, True])
 def test_queues_settle_to_the_product_law(x64):
     queue, cap = models.TandemQueue(0.2, [0.5, 0.4, 0.9]), 6

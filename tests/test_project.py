@@ -1,6 +1,7 @@
 """The manual runs and is complete, the experiments agree with their known answers, and imports point down."""
 
 import ast
+import graphlib
 import re
 import runpy
 from pathlib import Path
@@ -73,3 +74,16 @@ def test_imports_point_down_the_documented_list():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxchains"):
                 used = node.module.split(".")[1:2] or [name.name for name in node.names]
                 assert min(map(layers.index, used)) >= own, f"{path} imports {used}"
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("jaxchains/**/*.py")}
+    modules = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    imports = {name: set() for name in modules}
+    for name, path in modules.items():
+        run = [node for node in ast.parse(path.read_text("utf-8")).body if not isinstance(node, ast.If)]  # not typing's
+        for node in ast.walk(ast.Module(run, [])):
+            if isinstance(node, ast.ImportFrom) and node.module in modules:
+                parts = (f"{node.module}.{alias.name}" for alias in node.names)
+                imports[name] |= {part if part in modules else node.module for part in parts}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(modules)

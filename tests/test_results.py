@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
-from jaxchains.ensemble.observers.histogram import Counts
-from jaxchains.ensemble.observers.states import FinalStates
+from jaxchains.ensemble.observers.counts import Counts
+from jaxchains.ensemble.observers.states import FinalStates, SamplePaths
 from jaxchains.plots.axes import shortened
 from jaxchains.results import archive
 from jaxchains.results.summary import with_error
@@ -138,6 +138,28 @@ def test_an_infinite_bound_is_drawn_to_the_edge():
     march = jc.Chain(lambda key, x, params: x + params, start=0, params=1)
     ax = jc.simulate(march, chains=20, steps=20, observe=jc.Histogram(bins=61), sweep=[1, 2], seed=0).plot()
     assert ax.collections[2].get_paths()[0].vertices[:, 1].max() == ax.get_ylim()[1] > 40
+
+
+def test_a_long_path_is_thinned_and_keeps_its_ends_and_spikes():
+    path = np.zeros(100_003, int)
+    path[[0, 777, 50_001, -2, -1]] = 1, 9, -7, 5, 2
+    [line] = SamplePaths(chains=1, times=2 * np.arange(len(path)), paths=path[None], labels=None).plot().lines
+    x, y = line.get_data()
+    assert len(x) < 3000 and (np.diff(x) >= 0).all() and (path[x // 2] == y).all() and {*y} == {*path}
+
+
+@pytest.mark.parametrize(
+    ("values", "counts", "ends"),
+    [
+        ([3, 5, 5], [1, 0, 2], [2.5, 5.5]),
+        ([True, False, True], [1, 2], [-0.5, 1.5]),
+        (np.arange(300.0), [3] * 100, [-0.5, 299.5]),
+        ([0.5, 1, 2, 2.5, np.inf], [2, 2], [0.5, 2.5]),
+    ],
+)
+def test_final_states_are_binned_evenly(values, counts, ends):
+    [stairs] = FinalStates(chains=len(values), final=np.array(values), labels=None).plot().patches
+    assert stairs.get_data().values.tolist() == counts and stairs.get_data().edges[[0, -1]].tolist() == ends
 
 
 def test_shortened_names_stay_distinct():

@@ -47,6 +47,13 @@ def test_critical_energies(side):
     assert np.ptp(ladder.swap_rates) < 0.1 and 1.5 < len(ladder.betas) / (1 - ladder.swap_rates).sum() < 4
 
 
+def test_the_first_guess_at_the_barrier_is_close():
+    glass = jc.Ising.lattice((4, 4), np.random.default_rng(0).choice([-1, 1], (2, 4, 4)))
+    costs, betas = glass.enumerated()[1], np.linspace(0, 1, 41)
+    spreads = [np.sqrt(np.cov(costs, aweights=special.softmax(-beta * costs), ddof=0)) for beta in betas]
+    assert glass.barrier(1) == pytest.approx(np.trapezoid(spreads, betas) / np.sqrt(np.pi), rel=0.15)
+
+
 def test_errors_cover_over_many_seeds():
     problem = jc.Ising.from_qubo(np.random.default_rng(0).integers(-3, 4, (6, 6)))
     ladders = [jc.temper(problem, beta=1.5, sweeps=100, warmup=100, rungs=6, seed=seed) for seed in range(200)]

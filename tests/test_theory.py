@@ -4,8 +4,10 @@ import json
 import math
 from fractions import Fraction
 
+import jax.numpy as jnp
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from click.testing import CliRunner
@@ -137,6 +139,39 @@ def test_wells_behind_a_barrier_that_underflows():
         _ = wells(2000).stationary
 
 
+def tangle(states, tail=0):
+    """An expander that is not reversible, and from its last state a path whose masses fall by 1e-3 a step."""
+    rng, index = np.random.default_rng(0), np.arange(states)
+    weights = scipy.sparse.lil_array((states + tail,) * 2)
+    weights[np.tile(index, 4), np.append(np.roll(index, 1), rng.integers(0, states, 3 * states))] = 1
+    for state in range(states, states + tail):
+        weights[state - 1, state], weights[state, state % 50] = 1e-3, 1
+    return jc.FiniteChain.from_counts(weights)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda: tangle(450, 60), lambda: jc.FiniteChain.from_counts(torus(22, 22)), lambda: tangle(450, 120)],
+    ids=["iterated", "thinned", "underflows"],
+)
+def test_a_sparse_law_has_the_digits_of_the_dense_one(build):
+    chain = build()
+    np.testing.assert_allclose(chain.stationary, jc.FiniteChain(chain.matrix.toarray()).stationary, 1e-11, 1e-300)
+
+
+def test_rare_states_of_a_large_chain_can_be_reversed():
+    chain = tangle(4000, 40)
+    np.testing.assert_allclose(chain.reversed().stationary, chain.stationary, rtol=1e-9)
+    assert chain.mean_return_times[-1] / chain.mean_return_times[-2] == pytest.approx(1001, rel=1e-9)
+
+
+def test_iteration_goes_on_where_the_solvers_fail(monkeypatch):
+    matrix = jc.FiniteChain.from_counts(torus(15, 15, 15)).matrix
+    solved = jc.FiniteChain(matrix).stationary
+    monkeypatch.setattr("jaxchains.finite.solvers.ERROR_ALLOWED", 0)
+    np.testing.assert_allclose(jc.FiniteChain(matrix).stationary, solved, rtol=1e-9)
+
+
 def test_a_large_reversible_law_over_a_great_hill():
     law = jc.models.ehrenfest(10**5).stationary
     assert law @ (np.arange(10**5 + 1) - 50_000) ** 2.0 == pytest.approx(25_000, rel=1e-9)
@@ -205,6 +240,14 @@ def test_hitting(seed):
     times, sure = chain.mean_hitting_times([0, 1]), ends[:, :2].sum(axis=1) > 1 - 1e-9
     assert (np.isfinite(times) == sure).all()
     np.testing.assert_allclose(times[sure], ((np.arange(7) > 1) + stopped[:, sure] @ times[sure])[sure])
+
+
+def test_a_mask_is_never_read_as_the_labels_0_and_1():
+    chain, mask = birth_death([0.5] * 3, 0.5), [False, False, False, True]
+    for given_as in (mask, np.array(mask), jnp.array(mask), pd.Series(mask)[::-1]):
+        assert chain.mean_hitting_times(given_as) == pytest.approx([12, 10, 6, 0])
+    with pytest.raises(ValueError, match="each of the 4 states"):
+        chain.mean_hitting_times(mask[1:])
 
 
 @BOTH
@@ -295,6 +338,14 @@ def test_gaps_that_are_known():
     # A general eigenvalue solver is far off on a walk that drifts.
     ruin = birth_death(np.append(0, np.full(299, 0.3)), 0.6)
     assert ruin.spectral_gap == pytest.approx(0.9 - 2 * 0.18**0.5, rel=2e-3)
+
+
+def test_a_gap_is_given_only_if_its_eigenvalue_is_firm():
+    assert jc.FiniteChain(cycle(60, 0.5, 0.2)).spectral_gap == pytest.approx(0.7 * (1 - math.cos(math.pi / 30)))
+    streak = np.eye(60)[np.minimum(np.arange(60) + 1, 59)] / 2 + np.eye(60)[0] / 2
+    # All the other eigenvalues are 0, in one Jordan block, which rounding spreads into a wide circle.
+    with pytest.raises(ValueError, match="rounding"):
+        _ = jc.FiniteChain(streak).spectral_gap
 
 
 def test_a_gap_below_rounding():

@@ -13,9 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxchains as jc
+from jaxchains.annealing.mover import Scheduled
 from jaxchains.engine.protocols import Wrapper, pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.tours.moves import NO_TWIST, Move
+from jaxchains.models.tours.moves import NO_TWIST, Move, together
+from jaxchains.models.tours.starts import shortest_edges_first
 from tests import test_conformance as conformance
 from tests.support import compilations, public, same
 
@@ -65,6 +67,26 @@ def test_the_sampler_has_its_law_which_is_boltzmanns(matrix):
     assert np.allclose(jc.FiniteChain(case.matrices[0]).stationary, weights / weights.sum())
 
 
+def test_folds_have_their_law_which_is_boltzmanns():
+    tours, fold = [list(tour) for tour in every_tour(5)], np.zeros((24, 24))
+    for total in range(5):
+        moves = np.eye(24)
+        # From the inside out, so that a reversal leaves the later cuts where they were.
+        for i, j in sorted(itertools.combinations(range(1, 6), 2), key=lambda cuts: cuts[1] - cuts[0]):
+            if (i + j) % 5 == total:
+                rows = [tours.index(old[:i] + old[i:j][::-1] + old[j:]) for old in tours]
+                taken = 1 / (1 + np.exp(BETA * (length(BOTH_WAYS, np.array(tours)[rows]) - length(BOTH_WAYS, tours))))
+                moves = moves @ (np.diag(1 - taken) + taken[:, None] * np.eye(24)[rows])
+        fold += moves / 5
+    kernel = Numbered(Scheduled(jc.Tour(BOTH_WAYS).setup("temper").mover, np.float32([BETA]), np.int32(0)))
+    case, weights = (
+        conformance.Case(lambda: kernel, [fold @ fold] * 2, np.full(24, 1 / 24)),
+        np.exp(-BETA * length(BOTH_WAYS, tours)),
+    )
+    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
+    assert np.allclose(jc.FiniteChain(fold).stationary, weights / weights.sum())
+
+
 def test_the_sampler_ignores_how_work_is_split(monkeypatch):
     assert conformance.ignores_how_work_is_split(sampler(BOTH_WAYS), monkeypatch)
 
@@ -88,6 +110,19 @@ def test_a_move_rearranges_its_pieces(cuts, kind):
     assert move.shuffle().source(jnp.arange(12)).tolist() == tour[:low] + pieces + tour[high:]
 
 
+def test_moves_made_together_are_those_made_from_the_inside_out():
+    rng = np.random.default_rng(0)
+    cuts = rng.integers(1, 900, 64) + rng.integers(1, 1 + rng.choice([3, 30], 64), (3, 64)).cumsum(axis=0)
+    offers = Move.at(*jnp.array(cuts, jnp.int32), jnp.array(cuts[rng.integers(3, size=64), range(64)], jnp.int32))
+    sources, made = jax.device_get(
+        jax.jit(together, static_argnums=1)(jax.tree.map(lambda cut: cut[None], offers), 1000)
+    )
+    each, tour = np.asarray(offers.shuffle().source(jnp.arange(1000)[:, None])), np.arange(1000)
+    for index in np.argsort(cuts[2] - cuts[0]):
+        tour = tour[each[:, index]] if made[0, index] else tour
+    assert same(sources[0], tour) and made[0, 32:].sum() > 4 and not made.all()
+
+
 @pytest.mark.parametrize("symmetric", [True, False])
 def test_frozen_rounds_never_lengthen_a_tour(symmetric):
     """Which fails if any move is scored as another, or if moves that are made together disturb each other."""
@@ -99,7 +134,7 @@ def test_frozen_rounds_never_lengthen_a_tour(symmetric):
     for step in range(60):
         later, taken = jax.device_get(one_round(mover, orders, Keys(0 * chains + step, chains), jnp.full(512, 1e9)))
         assert (problem.cost(later) <= problem.cost(orders)).all()
-        orders, made = later, [*made, taken.mean() * mover.proposals]
+        orders, made = later, [*made, taken.mean() * mover.sites]
     assert made[0] > 1 and problem.cost(orders).mean() < 0.6 * problem.cost(np.arange(40))
 
 
@@ -153,6 +188,29 @@ def test_defaults_find_the_optimum(name, optimum):
     assert jc.anneal(jc.read_problem(public(f"tsplib/{name}")), seed=0).cost == optimum
 
 
+def test_a_matrix_with_no_map_is_searched_under_a_ceiling():
+    matrix = np.random.default_rng(0).integers(1, 1000, (100, 100)) + 10**4 * np.arange(100)
+    route = jc.anneal(jc.Tour(matrix), seed=0)
+    tolls, optimum = 10**4 * 4950, 1555  # by integer programming; without a ceiling chains end 6% above it
+    assert optimum <= route.cost - tolls and np.median(route.costs) - tolls < 1.02 * optimum
+    assert route.best_by_time[-1] == pytest.approx(route.cost, abs=0.01)
+    points, islands = np.random.default_rng(0).random((100, 2)), np.arange(100) // 50
+    for other in (np.linalg.norm(points[:, None] - points, axis=-1), matrix + 5000 * (islands[:, None] != islands)):
+        assert jc.Tour(other).setup("anneal").mover.ceiling is None
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 500])
+def test_a_greedy_tour_visits_every_point(count):
+    points = np.indices((25, 20)).reshape(2, -1).T[np.random.default_rng(0).permutation(500)[:count]]
+    assert sorted(shortest_edges_first(points)) == list(range(count))
+
+
+def test_a_large_matrix_starts_from_a_rough_tour_in_its_own_direction():
+    loop, matrix = np.random.default_rng(0).permutation(300), np.random.default_rng(1).integers(5, 9, (300, 300))
+    matrix[loop, np.roll(loop, -1)] = 1
+    assert jc.Tour(matrix).cost(jc.Tour(matrix).setup("anneal").start) == 300
+
+
 def test_a_zero_is_a_distance():
     assert jc.anneal(jc.Tour([[0, 0, 5, 1], [0, 0, 1, 5], [5, 1, 0, 0], [1, 5, 0, 0]]), seed=0).cost == 2
 
@@ -185,7 +243,7 @@ def test_many_points_need_no_matrix_and_start_from_a_rough_tour():
     setup = problem.setup("anneal")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 10**8 and problem.cost(setup.start) < 300  # a random tour is 10,000 long
+    assert peak < 10**8 and problem.cost(setup.start) < 120  # the best tour is about 101 long, and a random one 10,000
 
 
 @pytest.mark.parametrize(

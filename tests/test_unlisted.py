@@ -11,8 +11,10 @@ import pytest
 from scipy import stats
 
 import jaxchains as jc
+from jaxchains.engine.tracing import as_arrays
 from jaxchains.mixing import samples, schedule
-from jaxchains.mixing.waits import Pair
+from jaxchains.mixing.kernels import Pair
+from jaxchains.mixing.witness import Learner, Witness
 from jaxchains.models.decks.laws import untouched
 from tests.test_conformance import run_of
 
@@ -86,8 +88,17 @@ def test_two_samples_spend_no_more_than_their_risk(distance):
 
 
 def test_scoring_few_times_loses_little():
-    kept = schedule.thinned(times := np.arange(10**5))
-    assert len(kept) < 2500 and (kept[np.searchsorted(kept, times)] <= 1.003 * times).all()
+    def distance(t):
+        return np.exp(-t / 5000)
+
+    seen, times = {t: distance(t) for t in schedule.landmarks(20_000)}, np.arange(10**5)
+    kept = schedule.thinned(times, seen, 10**5)
+    later = kept[np.searchsorted(kept, times)]
+    assert len(kept) < 350 and (later[:64] == times[:64]).all() and (distance(times) - distance(later)).max() < 0.008
+
+
+def test_the_shares_of_a_wait_that_chose_its_length_stay_within_its_risk():
+    assert all(0.7 < schedule.harmonic_shares(np.arange(limit + 1), limit).sum() <= 1 for limit in (0, 1, 10**5))
 
 
 def test_an_open_ended_run_brackets_the_mixing_time_and_repeats():
@@ -254,6 +265,41 @@ def test_a_slow_coupling_is_not_given_up_because_the_start_is_warm():
 def test_lagged_pairs_do_not_suggest_that_a_periodic_chain_mixes():
     curve = jc.tv_curve(jc.Chain(lambda key, x: 1 - x, 0), statistic=lambda x: x, chains=2000, seed=0)
     assert curve.estimated_mixing_time == math.inf and "periodic" in curve.notes[-1]
+
+
+def test_a_periodic_chain_is_given_up_and_a_nearly_periodic_one_is_not():
+    def step(key, x, params):
+        return (x + jax.random.choice(key, jnp.array([1, 4, 0]), p=params)) % 6
+
+    chain = jc.Chain(step, 0, params=np.array([0.5, 0.5, 0]), stationary=lambda key: jax.random.randint(key, (), 0, 6))
+    options = {"statistic": lambda x: x, "chains": 2000, "seed": 0}
+    curve = jc.tv_curve(chain, **options)
+    assert curve.mixing_time() == (257, math.inf) and "period 3" in curve.notes[0] and curve.lower[-1] > 0.5
+    lazy = jc.tv_curve(replace(chain, params=np.array([0.4995, 0.4995, 0.001])), **options)
+    assert lazy.times[-1] > 1000 and "period 3" not in repr(lazy)
+
+
+def test_a_walk_round_an_odd_cycle_is_not_taken_to_be_periodic():
+    def step(key, x):
+        return (x + jnp.where(jax.random.bernoulli(key), 1, -1)) % 151
+
+    chain = jc.Chain(step, 75, stationary=lambda key: jax.random.randint(key, (), 0, 151))
+    curve = jc.tv_curve(chain, statistic=lambda x: (x, x % 2), chains=8192, max_steps=1100, seed=0)
+    assert curve.mixing_time()[0] > 1100 and "as if it had period" not in repr(curve)
+
+
+@pytest.mark.parametrize("kind", ["reals", "deck", "grid"])
+def test_a_witness_scores_alike_in_numpy_and_in_jax(kind):
+    rng, learner = np.random.default_rng(0), Learner()
+    for shift in (0.6, 0.4, 0.3):
+        reals = rng.normal(size=(2, 1024, 6))
+        reals[0] += shift * np.arange(6)
+        pair = {"reals": reals, "deck": reals.argsort(), "grid": (reals > 0).reshape(2, -1, 2, 3)}[kind]
+        ours, theirs = ([side, side.reshape(1024, -1)[:, 0]] for side in as_arrays(pair, "states"))
+        assert learner.distance(ours, theirs) > 0.05
+    learner.settle()
+    scores = learner.values(ours)
+    assert abs(jax.jit(Witness.__call__)(learner.statistic, ours) - scores).max() < 0.01 * scores.std()
 
 
 @pytest.mark.parametrize("statistic", ["learn", lambda state: state[0]])

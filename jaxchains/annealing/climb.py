@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from jaxchains.annealing import tuning
+from jaxchains.annealing.diagnostics import drifts
 from jaxchains.annealing.ladder import Ladder, Rungs
-from jaxchains.annealing.ladder_totals import Totals, drifts
+from jaxchains.annealing.ladder_totals import Totals
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.watch import Watch
 from jaxchains.engine.journal import resumable

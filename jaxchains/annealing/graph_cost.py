@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.annealing import schedules
+from jaxchains.annealing import metropolis, schedules
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite import graphs, hastings, kernel, matrices, sampling, structure
-from jaxchains.finite.chain import FiniteChain
-from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.finite.chain import FiniteChain, InhomogeneousChain
 from jaxchains.finite.matrices import Matrix
 
 _DENSE = 100  # nodes up to which a step is quicker by a dense matrix
@@ -90,7 +89,7 @@ class GraphCost(Problem):
 
     def law(self, beta: float) -> np.ndarray:
         """The stationary law at the temperature 1 / beta: degree x exp(-beta cost), normalised."""
-        weights = self.degrees * np.exp(_log_ratios(np.array([_beta(beta)]), self.costs - self.costs.min())[0])
+        weights = self.degrees * np.exp(metropolis.log_ratio(_beta(beta), self.costs - self.costs.min()))
         return weights / weights.sum()
 
     @property
@@ -117,7 +116,9 @@ class GraphCost(Problem):
         return _Cooled(self, temperatures.__getitem__, checks.whole("steps", most if steps is None else steps, 1, most))
 
     def matrices(self, betas: np.ndarray) -> Iterator[Matrix]:
-        return hastings.accepting(self._walk, _log_ratios(betas, self._rises), dense=len(self.nodes) <= _DENSE)
+        """The transition matrix at each of `betas`."""
+        ratios = metropolis.log_ratio(betas[:, None], self._rises)
+        return hastings.accepting(self._walk, ratios, dense=len(self.nodes) <= _DENSE)
 
     # For the verbs
 
@@ -172,9 +173,3 @@ class _Cooled(InhomogeneousChain):
 
 def _beta(value: Any) -> float:
     return math.inf if value == math.inf else checks.real("beta", value, 0)
-
-
-def _log_ratios(betas: np.ndarray, rises: np.ndarray) -> np.ndarray:
-    """Shape (betas, rises). No rise is free at any beta."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.where(rises == 0, 0, -betas[:, None] * rises)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxchains.annealing.ladder import Sums
+from jaxchains.intervals import standard_error
 
 
 class Totals(NamedTuple):
@@ -55,38 +56,3 @@ class Totals(NamedTuple):
         pooled = weights.mean(axis=0)
         # To first order the estimate is a mean over ladders of this influence.
         return float((np.log(pooled) + peak) @ signs), float(standard_error((weights / pooled) @ signs))
-
-
-def standard_error(values: np.ndarray) -> np.ndarray:
-    """Of the mean over axis 0, whose entries are independent."""
-    return np.sqrt(((values - values.mean(axis=0)) ** 2).mean(axis=0) / (len(values) - 1 or np.nan))
-
-
-def drifts(early: Totals, late: Totals) -> bool:
-    """Whether the mean cost at some rung differs between two spans by more than chance would, 99 times in 100."""
-    from scipy.special import stdtrit
-
-    change = late.mean - early.mean
-    limit = stdtrit(len(change) - 1, 1 - 0.005 / change.shape[1])
-    return bool((abs(change.mean(axis=0)) > limit * standard_error(change) + 1e-7 * abs(late.mean.mean(axis=0))).any())
-
-
-def r_hat(means: np.ndarray, variances: np.ndarray, length: int) -> np.ndarray:
-    """Gelman and Rubin's ratio, from the means and variances of equally long sequences on axis 0."""
-    within, between = variances.mean(axis=0), means.var(axis=0, ddof=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(between > 1e-14 * means.mean(axis=0) ** 2, np.sqrt(1 - 1 / length + between / within), 1.0)
-
-
-def persists(early: np.ndarray, late: np.ndarray) -> bool:
-    """Whether ladders that are high in some column of `early` are still high in `late`, beyond chance.
-
-    Replicas that never leave their wells still trade rungs freely, which hides them from R-hat.
-    """
-    if len(early) < 8:
-        return False
-    early, late = early - early.mean(axis=0), late - late.mean(axis=0)
-    scale = np.sqrt((early**2).sum(axis=0) * (late**2).sum(axis=0))
-    correlation = (early * late).sum(axis=0) / np.where(scale > 0, scale, np.inf)
-    by_chance = np.tanh(np.sqrt(2 * np.log(1000 * early.shape[1]) / (len(early) - 3)))
-    return bool(correlation.max() > max(0.5, by_chance))

@@ -3,22 +3,18 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.annealing import metropolis
-from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
-from jaxchains.engine.hardware import SAFE_OPTIONS, on_cpu, repeat
-from jaxchains.engine.protocols import PyTree, pytree, static
-from jaxchains.engine.random import Keys
+from jaxchains.annealing.walkers import LandscapeMover
+from jaxchains.engine.hardware import SAFE_OPTIONS
+from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
-from jaxchains.ensemble.chain import ChainKernel, cast, chain_kernel
-from jaxchains.ensemble.observers.base import per_chain
+from jaxchains.ensemble.chain import chain_kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +27,7 @@ class Landscape(Problem):
         start: A state, or `start(key)`. With a reference it may be None.
         hastings: `propose` returns `(state, log q(old | new) - log q(new | old))`.
         difference: `propose` returns, last, the new cost less the old. It is checked after each sweep.
+            If it changes large arrays only by `.at[...]`, a move takes no longer for a larger state.
         reference: `(sample, log_density)`, with `sample(key)` a draw of that law. The target is then
             reference x exp(-beta cost), and `log_z` the evidence.
         moves: Proposals in a sweep; by default, as many as the state has numbers, and at least 16.
@@ -128,136 +125,3 @@ def _temperatures(costs: np.ndarray, size: int) -> Temperatures:
     discrete = np.mean(changes < 1.001 * grain) > 0.01
     cool = grain / 8 if discrete else hot / 300
     return Temperatures(30 * hot, hot, cool, cool / (4 if discrete else 1e4))
-
-
-class Walkers(NamedTuple):
-    state: PyTree
-    cost: jax.Array
-    log_density: jax.Array
-    accepted: jax.Array
-    allowed: jax.Array
-    # Zero unless something is wrong: NaN if a NaN was met, or else the error of the summed differences.
-    error: jax.Array
-
-
-@pytree
-class LandscapeMover(Mover):
-    chain: ChainKernel  # its start, and its proposal as the chain's move
-    costing: Traced
-    sample: Traced | None
-    log_density: Traced | None
-    sign: Any
-    moves: Any
-    most_moves: int = static()
-    hastings: bool = static()
-    difference: bool = static()
-
-    @property
-    def footprint(self) -> int:
-        return max(part.footprint for part in (self.chain, self.costing, self.sample, self.log_density) if part)
-
-    @property
-    def least_block(self) -> int:
-        return max(16, 2**12 // self.footprint)
-
-    def _at(self, state: PyTree, cost: jax.Array | None = None) -> Walkers:
-        """Walkers who have just arrived at `state`."""
-        cost = self.sign * self.costing(state).ravel().astype(float) if cost is None else cost
-        zero = jnp.zeros_like(cost)
-        log_density = self.log_density(state).ravel().astype(float) if self.log_density else zero
-        # Outside the reference's support the cost need not be defined.
-        cost = jnp.where(log_density == -jnp.inf, jnp.inf, cost)
-        error = jnp.where(jnp.isnan(cost + 0 * jnp.sign(log_density)) | (cost == -jnp.inf), jnp.nan, zero)
-        return Walkers(state, cost, log_density, zero, cost < jnp.inf, error)
-
-    def start(self, keys: Keys) -> Walkers:
-        return self._at(self.chain.start(keys))
-
-    def _move(self, now: Walkers, keys: Keys, beta: jax.Array) -> Walkers:
-        output = self.chain.move(keys.fork(0), now.state)
-        state, *extras = output if self.hastings or self.difference else (output,)
-        extras = [extra.ravel().astype(float) for extra in extras]
-        stranded = now.cost == jnp.inf
-        # From a forbidden state a difference means nothing, so such a walker roams until the sweep ends.
-        tracked = jnp.where(stranded, jnp.inf, now.cost + self.sign * extras[-1]) if self.difference else None
-        new = self._at(cast(state, self.chain.dtypes), tracked)
-        rise = jnp.where(new.allowed, self.sign * extras[-1], jnp.inf) if self.difference else new.cost - now.cost
-        log_ratio = (
-            metropolis.log_ratio(beta, rise) + (new.log_density - now.log_density) + (extras[0] if self.hastings else 0)
-        )
-        broken = jnp.isnan(new.error) | (jnp.isnan(log_ratio) & new.allowed & ~stranded)
-        taken = metropolis.accepts(log_ratio, keys.bits(1)) | stranded
-        # A walker that meets a NaN stops there, so that the error can show the state.
-        moved = _choose((taken | broken) & (now.error == 0), new._replace(error=jnp.where(broken, jnp.nan, 0.0)), now)
-        return moved._replace(accepted=now.accepted + taken, allowed=now.allowed)
-
-    def sweep(self, block: Walkers, noise: Keys, beta: jax.Array) -> Walkers:
-        return self.sweep_keeping(block, None, noise, beta)[0]
-
-    def sweep_keeping(self, block: Walkers, best: Walkers | None, noise: Keys, beta: jax.Array) -> tuple[Walkers, Any]:
-        def move(keys: Keys, now: Walkers, best: Walkers | None, travel: jax.Array) -> Any:
-            later = self._move(now, keys, beta)
-            return (
-                later,
-                best and self.better(later, best),
-                travel + jnp.nan_to_num(abs(later.cost - now.cost), posinf=0),
-            )
-
-        zero = jnp.zeros_like(block.cost)
-        carry = block._replace(accepted=zero), best, zero
-        if self.most_moves == 1:
-            now, best, travel = move(noise, *carry)
-        else:
-            most = None if on_cpu() else self.most_moves
-            now, best, travel = repeat(
-                self.moves, most, lambda index, carry: move(noise.fork(4 + index), *carry), carry
-            )
-        if self.difference:
-            now = self._checked(now, travel)
-        if self.sample:
-            fresh = self._at(cast(self.sample(noise.fork(2)), self.chain.dtypes))
-            redrawn = (beta == 0) & (fresh.allowed | jnp.isnan(fresh.error)) & (now.error == 0)
-            now = _choose(redrawn, fresh, now)._replace(accepted=now.accepted, allowed=fresh.allowed)
-        return now, best
-
-    def _checked(self, now: Walkers, travel: jax.Array) -> Walkers:
-        """With the cost computed afresh, and an error where the differences missed it by more than rounding."""
-        fresh = self._at(now.state)
-        gap = now.cost - fresh.cost
-        wrong = (now.cost < jnp.inf) & (abs(gap) > 1e-3 * travel + 1e-5 * abs(now.cost) + 1e-4 * (travel > 0))
-        return now._replace(cost=fresh.cost, error=now.error + fresh.error + jnp.where(wrong, gap, 0))
-
-    def cost(self, block: Walkers) -> jax.Array:
-        return block.cost
-
-    def accepted(self, block: Walkers) -> jax.Array:
-        return block.accepted / self.moves
-
-    def allowed(self, block: Walkers) -> jax.Array:
-        return block.allowed
-
-    def better(self, block: Walkers, best: Walkers) -> Walkers:
-        return _choose(block.cost < best.cost, block, best)
-
-    def show(self, block: Walkers) -> PyTree:
-        return block.state
-
-    def faulty(self, block: Walkers) -> jax.Array:
-        return block.error != 0
-
-    def describe_fault(self, block: Walkers, slot: int) -> str:
-        walker = jax.tree.map(lambda leaf: np.asarray(leaf)[slot], block)
-        state = jax.tree.map(partial(np.array2string, threshold=12), walker.state)
-        if not np.isnan(walker.error):
-            return (
-                f"the differences that propose returned disagree with cost: at the state {state} their sum is off "
-                f"by {self.sign * walker.error:g}. A difference must be cost(new) - cost(old)."
-            )
-        if walker.cost == -np.inf:
-            return f"the cost at the state {state} is {self.sign * walker.cost}, so there is no best state."
-        culprit = "cost" if np.isnan(walker.cost) else "log_density" if np.isnan(walker.log_density) else "propose"
-        return f"{culprit} gave NaN at the state {state}. To forbid a state, let the cost be {self.sign * np.inf}."
-
-
-def _choose(mask: jax.Array, chosen: Walkers, other: Walkers) -> Walkers:
-    return jax.tree.map(lambda one, two: jnp.where(per_chain(mask, one), one, two), chosen, other)

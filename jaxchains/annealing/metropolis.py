@@ -34,6 +34,11 @@ def chance(log_ratio: jax.Array, heat_bath: bool = False) -> jax.Array:
     return ratio / (1 + ratio) if heat_bath else ratio
 
 
-def log_ratio(beta: Any, rise: jax.Array) -> jax.Array:
-    """-beta x rise, where an infinite rise keeps its sign at beta 0, and no rise is free at any beta."""
-    return jnp.where(jnp.isinf(rise) | (rise == 0), -rise, -beta * rise)
+def log_ratio(beta: Any, rise: Any) -> Any:
+    """-beta x rise, where an infinite rise keeps its sign at beta 0, and no rise is free at any beta.
+
+    A NumPy `rise` stays on the host, in float64.
+    """
+    library = np if isinstance(rise, np.ndarray) else jnp
+    with np.errstate(invalid="ignore", over="ignore"):
+        return library.where(library.isinf(rise) | (rise == 0), -rise, -beta * rise)

@@ -13,6 +13,11 @@ from jaxchains.engine.random import Keys
 class Mover(Kernel):
     """A kernel that sweeps each chain at a `beta` of its own. Stepped as it stands, it samples at beta 0."""
 
+    @property
+    def usual_chains(self) -> int:
+        """How many `anneal` gives each core by default."""
+        return self.least_block
+
     @abstractmethod
     def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree: ...
 

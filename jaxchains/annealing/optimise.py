@@ -16,7 +16,8 @@ from jaxchains.annealing.search import Search
 from jaxchains.engine import hardware, journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.results.interruption import keeping, verb
+from jaxchains.results.interruption import keeping
+from jaxchains.results.verbs import verb
 
 METHODS = ("annealing", "tempering")
 _SECONDS_FOR_A_TARGET = 60.0
@@ -86,7 +87,7 @@ def anneal(
     if chains is None:
         # Only a timed run may follow the machine: its plan repeats it anywhere.
         cores = journal.lasting(workers or hardware.default_workers()) if seconds else 4
-        chains = (cores if hardware.on_cpu() else 64) * (setup.mover.least_block if method == "annealing" else 8)
+        chains = (cores if hardware.on_cpu() else 64) * (setup.mover.usual_chains if method == "annealing" else 8)
     chains = checks.whole("chains", chains, 1)
     if seconds is None:
         sweeps = sweeps or (setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000)))
@@ -122,6 +123,6 @@ def _searches(setup: Setup, method: str, schedule: Any, betas: Any, **options: A
 
     if method == "annealing":
         return partial(Search, setup, schedule=schedules.build(schedule, betas, scale), **options)
-    hot, cold = 1 / np.array(scale()[1:3]) if betas is None else sorted(schedules.checked_betas(betas, False))
+    hot, cold = scale().betas if betas is None else sorted(schedules.checked_betas(betas, False))
     rungs = min(32, tuning.rungs_for(0.2 * math.sqrt(setup.size) * math.log(cold / hot) + 2))
     return partial(Search, setup, rungs=np.geomspace(hot, cold, rungs), **options)

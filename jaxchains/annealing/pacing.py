@@ -28,7 +28,7 @@ def attempts(
     if deadline is None:
         return [counted(sweeps or 1, longest)]
     if aimed and sweeps is None:
-        return doubling(deadline, MAX_STEPS, longest)
+        return doubling(deadline, longest)
     return [timed(deadline, sweeps or MAX_STEPS, longest)]
 
 
@@ -57,10 +57,10 @@ def timed(deadline: float, most: int, longest: int) -> Attempt:
     return Attempt(min(most, 10_000), stages())
 
 
-def doubling(deadline: float, most: int, longest: int) -> Iterator[Attempt]:
+def doubling(deadline: float, longest: int) -> Iterator[Attempt]:
     """Attempts that double in length, until the time left is better spent on one."""
     sweeps, took = _FIRST_ATTEMPT, 0.0
-    while sweeps < most and (began := journal.clock()) + 6 * took < deadline:
+    while sweeps < MAX_STEPS and (began := journal.clock()) + 6 * took < deadline:
         yield counted(sweeps, longest) if took else timed(deadline, sweeps, longest)
         sweeps, took = 2 * sweeps, journal.clock() - began
-    yield timed(deadline, most, longest)
+    yield timed(deadline, MAX_STEPS, longest)

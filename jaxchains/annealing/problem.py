@@ -22,6 +22,10 @@ class Temperatures(NamedTuple):
     cool: float
     frozen: float
 
+    @property
+    def betas(self) -> tuple[float, float]:
+        return 1 / self.hot, 1 / self.cool
+
 
 # Runs a mover at beta 0, and returns the costs of some chains with shape (steps, chains).
 Probe = Callable[[Mover], np.ndarray]
@@ -41,6 +45,7 @@ class Setup:
     log_reference_mass: float | None = None  # log Z at beta 0, if the law there is proper
     params: PyTree = None
     effort: tuple[int, int] | None = None  # the chains and sweeps that `anneal` takes by default, if not its own
+    exact: bool = False  # whether the mover's costs rank states without rounding
     present: Callable[[Any, Any], Any] | None = None  # makes the problem's own result of an `Annealing` and a `Film`
 
 

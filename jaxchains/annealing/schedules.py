@@ -40,9 +40,7 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
         return lambda fractions, sweeps, length: np.exp(np.interp(fractions, [0, 0.02, 0.96, 1], knots))
     if (name := schedule or "geometric") not in NAMES:
         raise ValueError(f"schedule must be one of {', '.join(NAMES)}, or a function of the sweep, not {schedule!r}.")
-    first, last = (
-        1 / np.array(scale()[1:3]) if betas is None else checked_betas(betas, name in ("linear", "logarithmic"))
-    )
+    first, last = scale().betas if betas is None else checked_betas(betas, name in ("linear", "logarithmic"))
     return lambda fractions, sweeps, length: _SHAPES[name](first, last, fractions, length)
 
 

@@ -41,17 +41,21 @@ class Film(NamedTuple):
     states: PyTree
 
 
+def _parts(shown: Any) -> tuple[Searched, Any]:
+    """A ladder also shows its swaps."""
+    return (shown, None) if isinstance(shown, Searched) else shown
+
+
 def _state(shown: Any, _: None) -> PyTree:
-    return (shown if isinstance(shown, Searched) else shown[0]).state
+    return _parts(shown)[0].state
 
 
 def _costs(shown: Any, _: None) -> PyTree:
-    searched = shown if isinstance(shown, Searched) else shown[0]
-    return searched._replace(state=None, best_state=None)
+    return _parts(shown)[0]._replace(state=None, best_state=None)
 
 
 def _best(shown: Any, _: None) -> PyTree:
-    searched, swaps = (shown, None) if isinstance(shown, Searched) else shown
+    searched, swaps = _parts(shown)
     return searched._replace(accepted=None), swaps
 
 
@@ -63,7 +67,7 @@ class Search:
     def __init__(
         self, setup: Setup, schedule: Schedule | None = None, rungs: np.ndarray | None = None, **options: Any
     ) -> None:
-        self._schedule, self._rungs, self._costs, mover = schedule, rungs, setup.costs, setup.mover
+        self._schedule, self._rungs, self._setup, mover = schedule, rungs, setup, setup.mover
         # A ladder is adjusted between stages. After each, the states are fetched, which costs a GPU many sweeps.
         self.longest_stage = 128 if rungs is not None else 2**10 if on_cpu() else 2**14
         self._kernel: Any = (
@@ -81,7 +85,10 @@ class Search:
 
     def best(self) -> tuple[PyTree, np.ndarray]:
         """Each chain's best state and its true cost. The last state may be better by less than float32 can tell."""
-        kept, last = self._costs(self.latest.best_state), self._costs(self.latest.state)
+        kept = self._setup.costs(self.latest.best_state)
+        if self._setup.exact:
+            return self.latest.best_state, kept
+        last = self._setup.costs(self.latest.state)
         states = jax.tree.map(
             lambda one, other: np.where(per_chain(last < kept, one), other, one),
             self.latest.best_state,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxchains.annealing.ladder_totals import standard_error
 from jaxchains.engine.protocols import PyTree
 from jaxchains.ensemble.observers.base import columns
+from jaxchains.intervals import standard_error
 from jaxchains.plots import curves
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, spread, with_error
@@ -35,6 +35,7 @@ class _ByRung:
         return pd.DataFrame(table, pd.Index(self.betas, name="beta"))
 
     def plot(self: Any, ax: Axes | None = None) -> Axes:
+        """The mean energy against beta, with two standard errors on each side."""
         mean, error = self.mean_energy[:, None], self.mean_energy_error[:, None]
         lower, upper = mean - 2 * error, mean + 2 * error
         energy = curves.Estimates("mean energy", [""], mean, lower, upper, band="± 2 standard errors")
@@ -135,13 +136,13 @@ class Disorder(_ByRung, Result):
         stacked = jax.tree.map(lambda *leaves: np.array(leaves, float), *values)
         return jax.tree.map(lambda leaf: leaf.mean(axis=0), stacked), jax.tree.map(standard_error, stacked)
 
-    betas = property(lambda self: self.runs[0].betas)
-    mixed = property(lambda self: all(run.mixed for run in self.runs))
-    mean_energy = property(lambda self: self.average("mean_energy")[0])
-    mean_energy_error = property(lambda self: self.average("mean_energy")[1])
-    log_z = property(lambda self: self.average("log_z")[0])
-    log_z_error = property(lambda self: self.average("log_z_difference")[1])
-    overlaps = property(lambda self: np.stack([run.overlaps for run in self.runs]))
+    betas = property(lambda self: self.runs[0].betas, doc="The ladder that all the problems share.")
+    mixed = property(lambda self: all(run.mixed for run in self.runs), doc="Whether every run has mixed.")
+    mean_energy = property(lambda self: self.average("mean_energy")[0], doc="By rung, averaged over the problems.")
+    mean_energy_error = property(lambda self: self.average("mean_energy")[1], doc="Its standard error.")
+    log_z = property(lambda self: self.average("log_z")[0], doc="At the target, averaged over the problems.")
+    log_z_error = property(lambda self: self.average("log_z_difference")[1], doc="Its standard error.")
+    overlaps = property(lambda self: np.stack([run.overlaps for run in self.runs]), doc="As (problems, pairs, draws).")
 
     def summary(self) -> Summary:
         lines = [self._title(f"Means over {len(self):,} problems, each with {self.settings['chains']:,} ladders")]

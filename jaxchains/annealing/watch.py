@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
+from jaxchains.engine.inspection import shown
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Several, pytree, static
-from jaxchains.engine.run import Outcome, shown
+from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.observers.states import FirstChains, LastStates
 
 View = Callable[[PyTree, Any], PyTree]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxchains import checks, intervals
-from jaxchains.branching.offspring import Offspring, threshold
+from jaxchains.branching.offspring import Offspring
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
 from jaxchains.results.records import Result
@@ -64,6 +64,7 @@ class Uncertainty(Result):
         return pd.DataFrame(self._table()).set_index("").rename_axis("quantity")
 
     def plot(self, ax: Axes | None = None) -> Axes:
+        """The two intervals."""
         names, *columns = self._table().values()
         return families.intervals(ax, Estimates(f"{100 * self.confidence:g}% bootstrap intervals", names, *columns))
 
@@ -75,7 +76,7 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
     what = f"{resamples:,} resamples of {len(law.counts):,} distinct counts"
     checks.require_memory(24 * resamples * len(law.counts), what, "Take fewer resamples, or round the counts.")
     tallies = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
-    shares, alike = tallies / size, tallies.max(axis=1) == size
+    shares = tallies / size
 
     def g(counts: Any, y: float) -> Any:
         return np.expm1(-y * counts) / math.expm1(-y) if y else counts
@@ -84,16 +85,10 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
         """One end of the interval for the mean of g."""
         values = g(law.counts, y)
         mean = values @ law.probabilities
-        centred = values - mean
-        shifts, squares = (shares @ np.column_stack([centred, centred**2])).T
-        # A resample with no spread is infinitely far out.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scores = shifts / np.where(alike, 0, np.sqrt(abs(squares - shifts**2))) * (-1 if upper else 1)
-        score = np.quantile(np.where(np.isnan(scores), np.inf, scores), 1 - tail, method="higher")
-        if np.isfinite(score):
-            margin = score * math.sqrt(centred**2 @ law.probabilities)
+        margin = intervals.bootstrap_margin(values if upper else -values, law.probabilities, shares, tail)
+        if math.isfinite(margin):
             return float(mean + margin if upper else max(mean - margin, 0))
-        # Too many are so. Bound the share of the extreme count, and give all other parents the opposite extreme.
+        # Too many resamples have no spread. Bound the share of the extreme count, and put all others at the other end.
         end = 0 if upper else -1
         share = intervals.binomial_lower(round(size * law.probabilities[end]), size, tail)
         return float(share * values[end] + (1 - share) * (g(_UNSEEN * (law.counts[-1] + 1), y) if upper else 0))
@@ -101,7 +96,9 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
     def extinction(mean_limit: float, upper: bool) -> float:
         if mean_limit <= 1:
             return 1.0
-        y = threshold(lambda y: limit(y, upper) > 1, _SURE_SURVIVAL, 1e-12, 1e-5)
+        below, y = 1e-12, _SURE_SURVIVAL
+        while below * (1 + 1e-5) < (middle := math.sqrt(below * y)):
+            below, y = (middle, y) if limit(middle, upper) > 1 else (below, middle)
         return 0.0 if y == _SURE_SURVIVAL else math.exp(-founders * y)
 
     low, high = limit(0, False), limit(0, True)

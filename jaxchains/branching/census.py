@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.families import COUNTED, TeamKernel
-from jaxchains.branching.kernel import describe_size
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.hardware import on_cpu
 from jaxchains.engine.journal import extended_from, resumable

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.branching.kernel import SITES, Breeder, at_generation, breeder_of, by_generation
+from jaxchains.branching.breeder import SITES, Breeder, at_generation
+from jaxchains.branching.packing import breeder_of, by_generation
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.hardware import fold, on_cpu, stored

@@ -13,10 +13,11 @@ from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import MOST_GENERATIONS, Branching
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.results.interruption import keeping, verb
+from jaxchains.results.interruption import keeping
+from jaxchains.results.verbs import extensible_verb
 
 
-@verb
+@extensible_verb
 def extinction(
     process: Branching | Sequence[Branching] | Callable[..., Branching],
     *,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.branching.offspring import Offspring
 from jaxchains.ensemble.labels import listing
-from jaxchains.finite.matrices import TOLERANCE
+from jaxchains.finite.inputs import TOLERANCE
 
 MOST_CHILDREN = 10**15
 MOST_VALUES = 2**20

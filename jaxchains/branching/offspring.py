@@ -4,7 +4,6 @@ A probability s is held as x = log s, which keeps both s and 1 - s to full relat
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _ROUNDING = 4 * np.finfo(float).eps
-_BATCH = 2**18  # terms evaluated at a time
+_BATCH = 2**16  # terms evaluated at a time
+_UNDERFLOW = 750  # exp(-750) is 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,28 +63,51 @@ class Offspring:
         listed[self.counts[inside]] = self.probabilities[inside]
         return listed
 
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """The counts and their probabilities, without the tail that rounding hides in f(s) and in 1 - f(s)."""
+        beyond = (self.counts * self.probabilities)[:0:-1].cumsum()
+        kept = 1 + np.count_nonzero(beyond > 2.0**-60 * beyond[-1:])
+        return self.counts[:kept].astype(float), self.probabilities[:kept]
+
     def log_pgf(self, x: ArrayLike) -> np.ndarray:
         """log f(exp x), for x from -inf to 0."""
-        x = np.asarray(x, float)
-        if x.size > 1 and x.size * len(self.counts) > _BATCH:
+        x = np.maximum(x, -1e4)  # not -inf, which times 0 is NaN
+        counts, probabilities = self._terms
+        # Later terms underflow at every x.
+        kept = int(counts.searchsorted(_UNDERFLOW / (1e-20 - x.max(initial=-1e4))))
+        if x.size > 1 and x.size * kept > _BATCH:
             return np.concatenate(list(map(self.log_pgf, np.array_split(x.ravel(), 2)))).reshape(x.shape)
-        exponents = np.maximum(x, -1e4)[..., None] * self.counts  # not -inf, which times 0 is NaN
+        exponents = x.reshape(-1, 1) * counts[:kept]
+        deficit = np.expm1(exponents) @ probabilities[:kept] - probabilities[kept:].sum()
+        logs, small = np.log1p(np.maximum(deficit, -0.5)), deficit <= -0.5
         with np.errstate(divide="ignore"):
-            deficit = np.maximum(np.expm1(exponents) @ self.probabilities, -0.5)
-            return np.where(deficit > -0.5, np.log1p(deficit), np.log(np.exp(exponents) @ self.probabilities))
+            logs[small] = np.log(np.exp(exponents[small]) @ probabilities[:kept])
+        return logs.reshape(x.shape)
 
     def orbit(self, x: float, length: int) -> np.ndarray:
         """x, log_pgf(x), log_pgf(log_pgf(x)) and so on: `length` values."""
-        values, counts = np.empty(length), self.counts.astype(float)
-        for index in range(length):
-            values[index] = x
-            # The usual branch of log_pgf, on a scalar: a long curve spends its time here.
-            deficit = np.expm1(max(x, -1e4) * counts) @ self.probabilities
-            x = math.log1p(deficit) if deficit > -0.5 else float(self.log_pgf(x))
-            if x == values[index]:
-                values[index:] = x
-                break
-        return values
+        values, counts, probabilities = [x], self.counts.astype(float), self.probabilities
+        near_zero = -0.05 / max(float(self._terms[0][-1]), 1)
+        with np.errstate(divide="ignore"):
+            while len(values) < length and values[-2:] != [x, x]:
+                # `log_pgf` on a scalar. A long curve spends its time near 0, where a short series will do.
+                if x > near_zero:
+                    deficit = 0.0
+                    for coefficient in self._taylor:
+                        deficit = (deficit + coefficient) * x
+                else:
+                    exponents = max(x, -1e4) * counts
+                    deficit = np.expm1(exponents) @ probabilities
+                x = math.log1p(deficit) if deficit > -0.5 else float(np.log(np.exp(exponents) @ probabilities))
+                values.append(x)
+        return np.append(values, np.full(length - len(values), x))
+
+    @cached_property
+    def _taylor(self) -> list[float]:
+        """The coefficients of x^9 down to x in f(exp x)."""
+        counts, probabilities = self._terms
+        return [float(counts**power @ probabilities) / math.factorial(power) for power in range(9, 0, -1)]
 
     def iterated(self, x: ArrayLike, times: int) -> np.ndarray:
         """`log_pgf` applied so many times."""
@@ -103,13 +126,21 @@ class Offspring:
         if self.excess <= 0:
             return 0.0
 
-        def below_root(y: float) -> bool:
+        def gap(y: float) -> float:
+            """A convex function, which is 0 at y = 0 and at minus the log of the root."""
             if self.excess > 1:
-                return bool(self.log_pgf(-y) < -y)
-            # E exp(-y (X - 1)) = 1, with the linear term taken out so that nothing cancels near criticality.
-            return bool(_expm1_less_linear(y * (1 - self.counts)) @ self.probabilities < self.excess * y)
+                return float(self.log_pgf(-y)) + y
+            # E exp(-y (X - 1)) - 1, with the linear term taken out so that nothing cancels near criticality.
+            return float(_expm1_less_linear(y * (1 - self.counts)) @ self.probabilities) - self.excess * y
 
-        return -threshold(below_root, -math.log(self.probabilities[0]))
+        # Secants from above the root fall to it, and never pass it.
+        y = -float(self.log_pgf(-math.inf))
+        step, before, now = 1.0, gap(y + 1), gap(y)
+        while 0 < now < before:
+            step *= now / (before - now)
+            y -= step
+            before, now = now, gap(y)
+        return -y
 
     def tilted(self, x: float) -> "Offspring":
         """The law given that every child's line dies out, which each does with probability exp x."""
@@ -117,15 +148,8 @@ class Offspring:
         return self if x == 0 else Offspring.of(self.counts, self.probabilities * factors)
 
 
-def threshold(holds: Callable[[float], bool], high: float, low: float = 1e-150, accuracy: float = 0) -> float:
-    """The point of (low, high] at which `holds` stops being true, to a relative accuracy however small it is."""
-    while low * (1 + accuracy) < (middle := math.sqrt(low * high)) < high:
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return high
-
-
 def _expm1_less_linear(y: np.ndarray) -> np.ndarray:
     """exp(y) - 1 - y."""
     small = np.clip(y, -0.01, 0.01)
     series = small**2 * np.polyval([1 / math.factorial(power) for power in range(7, 1, -1)], small)
-    return np.where(y == small, series, np.expm1(np.minimum(y, 700)) - y)
+    return np.where(y == small, series, np.expm1(np.minimum(y, 709)) - y)

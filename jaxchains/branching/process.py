@@ -11,9 +11,10 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.branching import laws, series
 from jaxchains.branching.bootstrap import Uncertainty, uncertainty_of
-from jaxchains.branching.kernel import SizeKernel, breeder_of
 from jaxchains.branching.laws import Named
+from jaxchains.branching.packing import breeder_of
 from jaxchains.branching.schedule import Schedule
+from jaxchains.branching.sizes import SizeKernel
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.tracing import as_arrays

@@ -54,7 +54,7 @@ def still_running(block: Block, lanes: int) -> np.ndarray:
 
 
 def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[np.ndarray]) -> list[Block]:
-    """The running words of `blocks`, in their order, in as few blocks as hold them."""
+    """The running words of `blocks`, in their order, in as few of the program's blocks as hold them."""
     words = program.shape.block // kernel.lanes
     chosen = [np.flatnonzero(mask) for mask in running]
     count = sum(map(len, chosen))
@@ -65,10 +65,10 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
     def gather(axis: int, *leaves: Any) -> list[np.ndarray]:
         def by_word(leaf: Any) -> np.ndarray:
             moved = np.moveaxis(np.asarray(leaf), axis, 0)
-            return moved.reshape(words, len(moved) // words, *moved.shape[1:])
+            return moved.reshape(len(running[0]), len(moved) // len(running[0]), *moved.shape[1:])
 
         survivors = np.concatenate([by_word(leaf)[some] for leaf, some in zip(leaves, chosen, strict=True)])
-        parts = survivors[padded].reshape(len(padded) // words, leaves[0].shape[axis], *survivors.shape[2:])
+        parts = survivors[padded].reshape(len(padded) // words, words * survivors.shape[1], *survivors.shape[2:])
         return [np.moveaxis(part, 0, axis) for part in parts]
 
     def contents(block: Block) -> PyTree:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 Tree = TypeVar("Tree")
@@ -14,6 +15,8 @@ Tree = TypeVar("Tree")
 # XLA's CPU library for reductions reads past the end of some arrays, which can crash the process.
 SAFE_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _GROUP = 4  # steps that a GPU takes before the host may skip the rest
+_FEW_CELLS = 48  # beyond which a scatter counts faster than vector additions
+_THIN = 128  # bytes of a block that is too small to fill the vectors
 
 
 class Shape(NamedTuple):
@@ -22,6 +25,7 @@ class Shape(NamedTuple):
     block: int  # chains
     stops: int  # times at which the chunk can stop to observe
     stride: int | None  # most steps between two stops; None where loops take runtime bounds
+    batch: int = 0  # for a thin block: times whose draws and rows are made at once
 
 
 def setting(name: str) -> Any:
@@ -81,13 +85,22 @@ def block_size(chains: int, footprint: int, lanes: int, least: int) -> int:
     return min(largest, -(-size // grain) * grain)
 
 
+def tail_size(block: int, chains: int, bytes_moved: int, lanes: int) -> int:
+    """Chains per block for the last few of a run. Smaller blocks must wait until they would repay their compilation."""
+    if on_cpu() and 0 < chains <= block // 2 and block > 64 and bytes_moved >= 2**28:
+        return max(lanes, _floor_power(block // 16))
+    return block
+
+
 def wave_size(block: int) -> int:
     """Chains that a streamed run holds at once. A power of two, so no wave straddles 2^32 chains."""
     return _floor_power(block) * (8 if not on_cpu() else 256 if block > 64 else 32)
 
 
-def chunk_shape(block: int, row_bytes: int, every_step: bool) -> Shape:
+def chunk_shape(block: int, footprint: int, row_bytes: int, every_step: bool) -> Shape:
     fitting = max(1, (2**20 if on_cpu() else 2**28) // max(row_bytes, 1))
+    if on_cpu() and block * footprint <= _THIN:
+        return Shape(block, min(_floor_power(fitting), 2**16) if row_bytes else 1, None, 512)
     if on_cpu():
         return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
     return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, 1, 32 * _GROUP)
@@ -154,6 +167,8 @@ def count(cells: jax.Array, size: int) -> jax.Array:
     """How often each of 0..size-1 occurs among the uint32 `cells`, which are all in that range."""
     if not on_cpu() and size <= 80:
         return (cells == jnp.arange(size, dtype=jnp.uint32)[:, None]).sum(axis=1, dtype=jnp.int32)
+    if on_cpu() and size <= _FEW_CELLS and len(cells) % 512 == 0:
+        return _count_in_fields(cells, size)
     # Neighbouring chains count into separate copies, or each increment would wait for the one before.
     copies = min(8 if on_cpu() else _floor_power(2**17 // size), _floor_power(len(cells) // (16 * size)))
     cells = cells + jnp.arange(len(cells), dtype=jnp.uint32) % copies * size
@@ -164,10 +179,30 @@ def count(cells: jax.Array, size: int) -> jax.Array:
     return counts.reshape(copies, -1).sum(axis=0, dtype=jnp.int32)
 
 
+def _count_in_fields(cells: jax.Array, size: int) -> jax.Array:
+    """Counting by vector additions: each word holds eight counters of 4 bits, and later four of 8 bits."""
+
+    eighths = partial(fold_once, jnp.add, parts=8, axis=-1)
+
+    def fields(words: jax.Array, shifts: range, mask: int) -> jax.Array:
+        return words[..., None, :] >> np.array(shifts, np.uint32)[:, None] & np.uint32(mask)
+
+    # A shift by 32 or more gives 0.
+    nibbles = eighths(np.uint32(1) << 4 * (stored(cells) - np.arange(0, size, 8, dtype=np.uint32)[:, None]))
+    octets = eighths(fields(nibbles, range(0, 8, 4), 0x0F0F0F0F))
+    counts = eighths(fields(octets, range(0, 32, 8), 0xFF)).sum(axis=-1, dtype=jnp.int32)
+    return counts.swapaxes(1, 2).ravel()[:size]
+
+
+def fold_once(operation: Any, values: jax.Array, parts: int, axis: int = 0) -> jax.Array:
+    """Cut an axis into equal parts, and combine them entry by entry. Unlike a reduction, this is vectorised."""
+    return stored(reduce(operation, jnp.split(values, parts, axis)))
+
+
 def fold(operation: Any, values: jax.Array) -> jax.Array:
     """Reduce axis 0 with `jnp.add`, `jnp.minimum` or `jnp.maximum`, by vector operations on the CPU."""
     while on_cpu() and len(values) > 64 and len(values) % 8 == 0:
-        values = stored(reduce(operation, jnp.split(values, 8)))
+        values = fold_once(operation, values, 8)
     return operation.reduce(values, axis=0).astype(values.dtype)
 
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxchains.engine import tracing
+from jaxchains.engine.fingerprints import contents, fingerprint, is_key
 from jaxchains.engine.program import Program, usual_rules
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
@@ -34,13 +34,13 @@ def of_numbers(tree: PyTree) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
         digest.update(f"{np.shape(leaf)}".encode())
-        digest.update(repr(leaf).encode() if isinstance(leaf, range) else tracing.contents(leaf))
+        digest.update(repr(leaf).encode() if isinstance(leaf, range) else contents(leaf))
     return DIGEST + digest.hexdigest()
 
 
 def of_argument(value: Any) -> Any:
     """Small values as they are, and long ones as digests. Models and functions are known by the runs they make."""
-    if isinstance(value, np.ndarray | np.generic | jax.Array) and not tracing.is_key(value):
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
         if value.size > 8 and value.dtype.kind in "biufc":
             return of_numbers(np.asarray(value))
         value = value.tolist()
@@ -80,5 +80,5 @@ def _watches(kernel: Kernel, observer: Observer, keys: Keys, slots: Slots, t: ja
 def _traced(function: Callable[..., PyTree], kernel: Kernel, observer: Observer | None) -> str:
     words, live = (jax.ShapeDtypeStruct((kernel.lanes,), dtype) for dtype in (np.uint32, bool))
     closed = jax.make_jaxpr(function)(kernel, observer, Keys(np.uint32(0), words), Slots(words, live), np.int32(0))
-    text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(tracing.fingerprint(closed)))
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(fingerprint(closed)))
     return of_text(text)

@@ -1,4 +1,4 @@
-"""The one compiled function: it carries a block of chains through a chunk of steps."""
+"""A chunk compiled for a kernel, an observer and a shape of block, and the cache of those."""
 
 import threading
 from collections import OrderedDict
@@ -6,79 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxchains.engine import hardware, processes, workers
+from jaxchains.engine.chunk import Chunk, begin, run_chunk
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 
-UNSTARTED = -1
-NEVER = 2**31 - 1
 _CACHE_SIZE = 64
-
-
-class Chunk(NamedTuple):
-    """What a block gives back."""
-
-    carry: PyTree  # the kernel's block and the observer's memory
-    rows: PyTree  # one for each stop
-    kept: PyTree
-    droppable: Any  # per chain, or None
-    alarm: Any  # the first time at which a chain was faulty, or NEVER; None for a kernel with no faults
-
-
-@partial(jax.jit, inline=True)  # jitted only so that it is traced once
-def _begin(kernel: Kernel, observer: Observer, keys: Keys) -> PyTree:
-    block = kernel.start(keys)
-    return block, observer.start(kernel.show(block))
-
-
-def _chunk(
-    shape: hardware.Shape, kernel: Kernel, observer: Observer, slots: Slots, carry: PyTree, plan: jax.Array
-) -> Chunk:
-    origin = lax.bitcast_convert_type(plan[:2], jnp.uint32)
-    first, now, count, stops = plan[2], plan[3], plan[4], plan[5:]
-    slots = Slots(slots.index + lax.bitcast_convert_type(first, jnp.uint32), slots.live)
-    keys = partial(Keys.at, origin, slots.index)
-
-    def watch(alarm: Any, block: PyTree, t: jax.Array) -> Any:
-        faulty = kernel.faulty(block)
-        return None if faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
-
-    def step(t: jax.Array, state: PyTree) -> PyTree:
-        (block, memory), alarm = state
-        block = hardware.stored(kernel.step(block, kernel.draw(keys(t + 1)), t))
-        return (block, observer.update(memory, kernel.show(block), t + 1)), watch(alarm, block, t + 1)
-
-    def row(carry: PyTree, t: jax.Array) -> PyTree:
-        return observer.row(carry[1], kernel.show(carry[0]), slots, t)
-
-    def leg(index: jax.Array, loop: PyTree) -> PyTree:
-        t, state, rows = loop
-        state = hardware.take_steps(stops[index] - t, shape.stride, lambda i, state: step(t + i, state), state)
-        write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False)
-        return stops[index], state, jax.tree.map(write, rows, row(state[0], stops[index]))
-
-    carry = lax.cond(now == UNSTARTED, lambda: _begin(kernel, observer, keys(jnp.int32(0))), lambda: carry)
-    now = jnp.maximum(now, 0)
-    blank = jax.tree.map(lambda one: jnp.zeros((shape.stops, *one.shape), one.dtype), jax.eval_shape(row, carry, now))
-    loop = now, (carry, watch(jnp.int32(NEVER), carry[0], now)), blank
-    _, ((block, memory), alarm), rows = hardware.repeat(count, shape.stride and shape.stops, leg, loop)
-
-    reasons = [observer.satisfied(memory), kernel.finished(block) if observer.timeless else None]
-    masks = [mask for mask in reasons if mask is not None]
-    return Chunk(
-        carry=(block, memory),
-        rows=rows,
-        kept=observer.keep(memory, kernel.show(block)),
-        droppable=jnp.stack(masks).any(axis=0) if masks else None,
-        alarm=None if alarm is None else jnp.where(slots.live, alarm, NEVER).min(),
-    )
 
 
 @dataclass
@@ -99,6 +38,13 @@ class _Replica:
         return jax.device_put(Slots(np.arange(self.block, dtype=np.uint32), np.ones(self.block, bool)), self.device)
 
 
+def _on(device: Any, leaves: list[Any]) -> list[jax.Array]:
+    """As `device_put`, which is slow even for the arrays that are there already."""
+    there = [isinstance(leaf, jax.Array) and leaf.devices() == {device} for leaf in leaves]
+    placed = iter(jax.device_put([leaf for leaf, stays in zip(leaves, there, strict=True) if not stays], device))
+    return [leaf if stays else next(placed) for leaf, stays in zip(leaves, there, strict=True)]
+
+
 def _shape_of(value: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(value.shape, value.dtype, weak_type=value.weak_type, sharding=sharding)
 
@@ -111,12 +57,13 @@ class Program:
         slots = Slots(words, jax.ShapeDtypeStruct((block,), bool))
 
         def sample(kernel: Kernel, observer: Observer, keys: Keys, slots: Slots) -> PyTree:
-            state, memory = carry = _begin(kernel, observer, keys)
+            state, memory = carry = begin(kernel, observer, keys)
             return carry, observer.row(memory, kernel.show(state), slots, jnp.int32(0))
 
         carry, row = jax.eval_shape(sample, kernel, observer, Keys(np.uint32(0), words), slots)
-        self.shape = hardware.chunk_shape(block, size_in_bytes(row), every_step)
-        self.carry_bytes = size_in_bytes(carry)
+        footprint = max(kernel.footprint, observer.footprint)
+        self.shape = hardware.chunk_shape(block, footprint, size_in_bytes(row), every_step)
+        self.block_bytes, self.carry_bytes = block * footprint, size_in_bytes(carry)
         self.devices, self._replicas = hardware.devices(), list[_Replica]()
         # Measured as it runs, to size the next chunk. It never changes a result.
         self.seconds_per_step: float | None = None
@@ -124,9 +71,9 @@ class Program:
         leaves, tree = jax.tree.flatten((kernel, observer))
         inputs = [_shape_of(jax.typeof(leaf)) for leaf in leaves]
         carry = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), carry)
-        self.function = jax.jit(lambda inputs, *rest: _chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
+        self.function = jax.jit(lambda inputs, *rest: run_chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
         self.arguments = inputs, slots, carry, jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
-        self._options = hardware.compiler_options(block * max(kernel.footprint, observer.footprint))
+        self._options = hardware.compiler_options(self.block_bytes)
 
     def spread(self, devices: int) -> None:
         """Compile for so many of its devices."""
@@ -160,7 +107,7 @@ class Program:
 
     def inputs(self, kernel: Kernel, observer: Observer, devices: int) -> list[list[jax.Array]]:
         """Their numbers, on each of so many devices."""
-        return [jax.device_put(jax.tree.leaves((kernel, observer)), device) for device in self.devices[:devices]]
+        return [_on(device, jax.tree.leaves((kernel, observer))) for device in self.devices[:devices]]
 
     def plan(self, origin: np.ndarray, now: int, stops: Sequence[int] | np.ndarray) -> np.ndarray:
         """A chunk's small inputs in one array, since each argument costs time to pass."""
@@ -175,7 +122,8 @@ class Program:
     ) -> Chunk:
         replica, plan = self._replicas[home], plan.copy()
         plan.view(np.uint32)[2] = first
-        chunk = replica.executable(inputs, slots, replica.blank_carry if carry is None else carry, plan)
+        with usual_rules():
+            chunk = replica.executable(inputs, slots, replica.blank_carry if carry is None else carry, plan)
         return jax.block_until_ready(chunk)
 
 
@@ -202,7 +150,14 @@ def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, d
 @contextmanager
 def usual_rules() -> Iterator[None]:
     """JAX's strict and debugging modes are for the user's own functions, which are traced apart."""
-    with jax.disable_jit(False), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with (
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 
+from jaxchains.engine.hardware import stored
 from jaxchains.engine.random import Keys
 
 PyTree = Any
@@ -86,6 +87,11 @@ class Kernel(ABC):
     def faulty(self, block: PyTree) -> jax.Array | None:
         """Which chains are in a state that must stop the run. Checked at every step."""
         return None
+
+    def checked_step(self, block: PyTree, noise: PyTree, t: jax.Array) -> tuple[PyTree, jax.Array | None]:
+        """`step`, and the chains that it made `faulty`."""
+        block = stored(self.step(block, noise, t))
+        return block, self.faulty(block)
 
     def describe_fault(self, block: PyTree, slot: int) -> str:
         """What is wrong with the faulty chain in this slot, and the remedy."""

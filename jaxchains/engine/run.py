@@ -13,8 +13,9 @@ from jaxchains import checks
 from jaxchains.checks import Times
 from jaxchains.engine import blocks, hardware, identity, journal, memory, processes, random
 from jaxchains.engine.blocks import Block
-from jaxchains.engine.program import UNSTARTED, compiled, size_in_bytes, usual_rules
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
+from jaxchains.engine.chunk import UNSTARTED
+from jaxchains.engine.program import compiled, size_in_bytes
+from jaxchains.engine.protocols import Arrays, Kernel, Observer, Slots
 from jaxchains.engine.wave import Job, Position, Wave, rows_of
 
 MAX_RESIDENT = 2**32
@@ -64,10 +65,11 @@ class Run:
         if self._wave_size > MAX_RESIDENT:
             raise ValueError(f"This run keeps its chains in memory, so it can have at most {MAX_RESIDENT:,}.")
         own = -(-self._wave_size // (block * processes.count()))
-        program = compiled(kernel, observer, block, every_step, own)
+        resized = partial(compiled, kernel, observer, every_step=every_step, devices=own)
+        program = resized(block)
         memory.require_room(program, own, workers, resident)
         drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
-        self.job = Job(kernel, observer, program, program.inputs(kernel, observer, own), workers, drops)
+        self.job = Job(kernel, observer, program, program.inputs(kernel, observer, own), workers, drops, resized)
         self._times: Times = range(0)
         self._until = UNSTARTED
         # Swapped as one value, so that Ctrl-C cannot come between its two halves.
@@ -164,8 +166,8 @@ class Run:
         done, active = self._state
         state: dict[str, Any] = {"until": self._until, "done": done and list(done), "wave": None}
         if active and active.wave.position.time != UNSTARTED:
-            time, moving, frozen, dropped = active.wave.position
-            moving = blocks.with_remote(self.job.program, moving, *blocks.WHOLE)
+            time, program, moving, frozen, dropped = active.wave.position
+            moving = blocks.with_remote(program, moving, *blocks.WHOLE)
             state["wave"] = {
                 "layout": self._layout(),
                 "time": time,
@@ -188,7 +190,8 @@ class Run:
             active = self._new_wave(done.chains if done else 0)
             for total, filled in zip(jax.tree.leaves(active.totals), jax.tree.leaves(saved["totals"]), strict=False):
                 total[: len(filled)] = filled
-            program, sample = self.job.program, self.job.program.output
+            program = self.job.resized(len(saved["blocks"][0][1])) if saved["blocks"] else self.job.program
+            sample = program.output
             block_tree: Any = jax.tree.structure((Slots(0, 0), sample.carry, sample.kept, sample.droppable))
             moving = [
                 Block(first, *program.place(block_tree.unflatten(rest), number))
@@ -197,7 +200,7 @@ class Run:
             dropped = tuple(
                 jax.tree.unflatten(jax.tree.structure((0, sample.kept)), group) for group in saved["dropped"]
             )
-            active.wave.position = Position(saved["time"], moving, saved["frozen"], dropped)
+            active.wave.position = Position(saved["time"], program, moving, saved["frozen"], dropped)
         self._state = done, active
 
     def _layout(self) -> list[int]:
@@ -240,29 +243,6 @@ def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> 
     copies = 1 if chains <= hardware.wave_size(block) else 2
     row = size_in_bytes(observer.empty(1, range(chains)))
     return (copies * row + 8) * rows + 2 * observer.digest_bytes(chains)
-
-
-def shown(kernel: Kernel, views: tuple[Callable[..., PyTree], ...], argument: PyTree) -> list[PyTree]:
-    """For each view, the shapes for one chain of `view(kernel.show(block), argument)`."""
-    words = jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)
-    with usual_rules():
-        shapes = _views_of_start.eval_shape(views, kernel, random.Keys(words, words), argument)
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), shapes)
-
-
-@partial(jax.jit, static_argnums=0)  # jitted only so that its trace is cached
-def _views_of_start(views: Any, kernel: Kernel, keys: random.Keys, argument: PyTree) -> list[PyTree]:
-    states = kernel.show(kernel.start(keys))
-    return [view(states, argument) for view in views]
-
-
-@usual_rules()
-def reads_time(kernel: Kernel) -> bool:
-    """Whether its step looks at the time."""
-    keys = random.Keys(*[jax.ShapeDtypeStruct((kernel.lanes,), np.uint32)] * 2)
-    step = jax.make_jaxpr(lambda t, kernel, keys: kernel.step(kernel.start(keys), kernel.draw(keys), t))
-    program = step(np.int32(0), kernel, keys).jaxpr
-    return any(var is program.invars[0] for equation in program.eqns for var in equation.invars)
 
 
 def environment() -> dict[str, Any]:

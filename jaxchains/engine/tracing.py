@@ -7,7 +7,7 @@ program finds its compiled code again, and the arrays that it closes over are in
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxchains.engine import constants
+from jaxchains.engine.fingerprints import contents, equations, is_key, outline
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 
@@ -79,9 +80,7 @@ def trace(function: Callable[..., Any], name: str, examples: dict[str, PyTree], 
         closed, output = jax.make_jaxpr(partial(call, native_keys), return_shape=True)(
             params, _TIME, *examples.values()
         )
-        code = _Code(
-            _outline(closed.jaxpr), jax.tree.structure(output), "t" in extras, "params" in extras, closed.jaxpr
-        )
+        code = _Code(outline(closed.jaxpr), jax.tree.structure(output), "t" in extras, "params" in extras, closed.jaxpr)
         return Traced(list(closed.consts), params, code)
 
     constants.refresh(function)
@@ -172,55 +171,10 @@ def _shape_of(var: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
 
 
-def fingerprint(part: Any) -> Hashable:
-    """A value that is equal for two traces only if they compute the same thing."""
-    if isinstance(part, tuple | list):
-        return tuple(map(fingerprint, part))
-    if hasattr(part, "eqns"):
-        return _outline(getattr(part, "jaxpr", part)), *map(contents, getattr(part, "consts", ()))
-    return part
-
-
-def _outline(jaxpr: Any) -> Hashable:
-    """The fingerprint of a program, leaving out its own constants."""
-    from jax.extend.core import Literal
-
-    numbers = {var: number for number, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
-
-    def name(var: Any) -> Hashable:
-        return (var.aval, contents(var.val)) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
-
-    def line(equation: Any) -> Hashable:
-        # Rules for derivatives are new objects in each trace, and have already been applied where needed.
-        rules = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
-        params = [item for item in equation.params.items() if not rules or item[0] == "call_jaxpr"]
-        return equation.primitive, fingerprint(params), *map(name, [*equation.invars, *equation.outvars])
-
-    inputs = tuple(var.aval for var in numbers)
-    return inputs, tuple(map(line, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
-
-
-def contents(array: Any) -> bytes:
-    return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
-
-
-def is_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    from jax.extend.core import jaxprs_in_params
-
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from _equations(inner)
-
-
 def _numbers(traced: Traced) -> list[bytes]:
     """Every number that was fixed when the function was traced."""
     jaxpr = traced.code.jaxpr
-    used = [*jaxpr.outvars, *(var for equation in _equations(jaxpr) for var in equation.invars)]
+    used = [*jaxpr.outvars, *(var for equation in equations(jaxpr) for var in equation.invars)]
     return list(map(contents, [*traced.constants, *(var.val for var in used if hasattr(var, "val"))]))
 
 
@@ -232,6 +186,6 @@ def _footprint(code: _Code, shared_inputs: int) -> int:
     batched = [jax.ShapeDtypeStruct((batch, *one.shape), one.dtype) for one in shapes[shared_inputs:]]
     fixed = [_shape_of(var) for var in code.jaxpr.constvars]
     jaxpr = jax.make_jaxpr(jax.vmap(code.run, (None, None, 0)))(fixed, shapes[:shared_inputs], batched).jaxpr
-    variables = [*jaxpr.invars, *(var for equation in _equations(jaxpr) for var in equation.outvars)]
+    variables = [*jaxpr.invars, *(var for equation in equations(jaxpr) for var in equation.outvars)]
     avals = [var.aval for var in variables if batch in getattr(var.aval, "shape", ())]
     return max([4, *(math.prod(aval.shape) // batch * aval.dtype.itemsize for aval in avals)])

@@ -7,15 +7,17 @@ chains at one time.
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
 from jaxchains.checks import Times, listed
-from jaxchains.engine import blocks, processes, workers
+from jaxchains.engine import blocks, hardware, processes, workers
 from jaxchains.engine.blocks import Block
-from jaxchains.engine.program import NEVER, UNSTARTED, Chunk, Program, usual_rules
+from jaxchains.engine.chunk import NEVER, UNSTARTED, Chunk
+from jaxchains.engine.program import Program, usual_rules
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 
 _ROUND_SECONDS = 0.25
@@ -33,12 +35,14 @@ class Job(NamedTuple):
     inputs: list[list[jax.Array]]  # for each device
     workers: int
     drops: bool  # whether chains can finish early
+    resized: Callable[[int], Program]  # the program for blocks of another size
 
 
 class Position(NamedTuple):
     """A wave between two rounds."""
 
     time: int
+    program: Program  # the job's, until few chains are left
     blocks: list[Block]
     frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
     dropped: tuple[tuple[np.ndarray, PyTree], ...] = ()  # their numbers, and what was kept of them
@@ -47,14 +51,15 @@ class Position(NamedTuple):
 class Wave:
     def __init__(self, job: Job, chains: range, origin: np.ndarray) -> None:
         self.job, self.chains, self.origin = job, chains, origin
-        self.position = Position(UNSTARTED, blocks.unstarted(job.program, len(chains), chains.start % job.kernel.lanes))
+        unstarted = blocks.unstarted(job.program, len(chains), chains.start % job.kernel.lanes)
+        self.position = Position(UNSTARTED, job.program, unstarted)
 
     def advance(self, totals: Arrays, times: Times, until: int, report: Callable[[int], None]) -> None:
         """Go on to time `until`, filling the rows of `totals` that belong to the `times` still ahead."""
         while (now := self.position.time) < until:
             row = bisect_right(times, now)
             if self.position.blocks:
-                stops = self._next_stops(listed(times[row : row + self.job.program.shape.stops]), until)
+                stops = self._next_stops(listed(times[row : row + self.position.program.shape.stops]), until)
             else:
                 stops = np.array([until])
             end = int(stops[-1])
@@ -70,10 +75,10 @@ class Wave:
 
     def digest(self) -> Arrays:
         """The observer's digest of what it kept of each chain."""
-        _, remaining, _, dropped = self.position
-        if not jax.tree.leaves(sample := self.job.program.output.kept):
+        _, program, remaining, _, dropped = self.position
+        if not jax.tree.leaves(sample := program.output.kept):
             return self.job.observer.digest(sample)
-        remaining = blocks.with_remote(self.job.program, remaining, "kept")
+        remaining = blocks.with_remote(program, remaining, "kept")
         numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
         if len(kept) == 1:
             return self.job.observer.digest(kept[0])
@@ -85,7 +90,7 @@ class Wave:
 
     def _next_stops(self, ahead: np.ndarray, until: int) -> np.ndarray:
         """Where the next chunk stops: at observed times, then at its end."""
-        program, position = self.job.program, self.position
+        program, position = self.position.program, self.position
         now = max(position.time, 0)
         if program.shape.stride:
             length = program.shape.stops * program.shape.stride
@@ -93,13 +98,13 @@ class Wave:
             length = _FIRST_CHUNK
         else:
             seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
-            # At most doubling the run so far, in case these steps are slower than the ones that were timed.
-            length = min(max(1, int(seconds / program.seconds_per_step)), max(now, 256))
+            # No leap beyond the run so far, in case these steps are slower than the ones that were timed.
+            length = min(max(1, int(seconds / program.seconds_per_step)), max(3 * now, 1024))
         end = min(until, now + processes.agreed(length), _next_drop(now) if self.job.drops else until)
         return self._stops(ahead[ahead < end], end)[: program.shape.stops]
 
     def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
-        stride, now = self.job.program.shape.stride, max(self.position.time, 0)
+        stride, now = self.position.program.shape.stride, max(self.position.time, 0)
         stops = np.append(observed, end)
         return np.union1d(stops, np.arange(now + stride, end, stride)) if stride else stops
 
@@ -107,15 +112,16 @@ class Wave:
         return -(-len(self.position.blocks) // (self.job.workers * processes.count()))
 
     def _round(self, totals: Arrays, times: np.ndarray, stops: np.ndarray) -> list[Block]:
-        observer, program, position = self.job.observer, self.job.program, self.position
+        observer, program, position = self.job.observer, self.position.program, self.position
         if position.frozen is not None:
             observer.merge(totals, position.frozen)
         if not position.blocks:
             return []
         plan = program.plan(self.origin, position.time, stops)
         observed = np.searchsorted(stops, times) if program.shape.stride else slice(len(times))
+        steps = int(stops[-1]) - max(position.time, 0)
         began, moved, faults = time.perf_counter(), [], []
-        chunks = self._chunks(position.blocks, plan, len(stops) if len(times) else 0)
+        chunks = self._chunks(position.blocks, plan, len(stops) if len(times) else 0, steps)
         for number, (block, chunk) in enumerate(zip(position.blocks, chunks, strict=True)):
             if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
                 faults.append((alarm, number))
@@ -125,14 +131,17 @@ class Wave:
             moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
         if faults:
             self._raise_fault(*min(faults))  # the earliest, which does not depend on the length of a round
-        if steps := int(stops[-1]) - max(position.time, 0):
+        if steps:
             program.seconds_per_step = (time.perf_counter() - began) / steps / self._blocks_per_worker()
         return moved
 
-    def _chunks(self, moving: list[Block], plan: np.ndarray, rows: int) -> Iterable[Chunk]:
+    def _chunks(self, moving: list[Block], plan: np.ndarray, rows: int, steps: int) -> Iterable[Chunk]:
         """A chunk of each block, in order. Of another process's, only the alarm and so many rows are known."""
-        program, share = self.job.program, processes.share(len(moving))
-        chunks = workers.in_order(lambda n: self._run(program.home(n), moving[n], plan), share, self.job.workers)
+        program, share = self.position.program, processes.share(len(moving))
+        # Handing a very short round to the workers would take longer than running it.
+        brief = len(share) == 1 and steps * (program.seconds_per_step or 1) < _CHUNK_SECONDS
+        spread = map if brief else partial(workers.in_order, workers=self.job.workers)
+        chunks = spread(lambda number: self._run(program.home(number), moving[number], plan), share)
         if processes.count() == 1:
             return chunks
         own = dict(zip(share, chunks, strict=True))
@@ -142,17 +151,18 @@ class Wave:
         return [own.get(number) or Chunk(None, seen, None, None, alarm) for number, (seen, alarm) in enumerate(heard)]
 
     def _run(self, home: int, block: Block, plan: np.ndarray) -> Chunk:
-        return self.job.program(home, self.job.inputs[home], block.first, block.slots, block.carry, plan)
+        return self.position.program(home, self.job.inputs[home], block.first, block.slots, block.carry, plan)
 
     def _drop(self, position: Position) -> Position:
-        """Set the finished chains aside, if that frees a quarter of the blocks."""
-        kernel, observer, program = self.job[:3]
+        """Set the finished chains aside, if that frees a quarter of the blocks, or lets the rest take smaller ones."""
+        kernel, observer, program = self.job.kernel, self.job.observer, position.program
         if not position.blocks or not self.job.drops:
             return position
         known = blocks.with_remote(program, position.blocks, "droppable")
         running = [blocks.still_running(block, kernel.lanes) for block in known]
-        needed = -(-sum(map(np.count_nonzero, running)) * kernel.lanes // program.shape.block)
-        if 4 * needed > 3 * len(position.blocks):
+        left = sum(map(np.count_nonzero, running)) * kernel.lanes
+        size = hardware.tail_size(program.shape.block, left, position.time * program.block_bytes, kernel.lanes)
+        if 4 * -(-left // size) * size > 3 * len(position.blocks) * program.shape.block:
             return position
         known = jax.device_get(blocks.with_remote(program, position.blocks, *blocks.WHOLE))
         leaving = [
@@ -164,16 +174,17 @@ class Wave:
             observer.merge(frozen, position.frozen)
         if jax.tree.leaves(frozen):
             plan = program.plan(self.origin, position.time, [position.time])
-            for chunk in self._chunks(leaving, plan, 1):
+            for chunk in self._chunks(leaving, plan, rows=1, steps=0):
                 if observer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
                     return position  # they stay, and raise their fault if a later time is observed
         dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
-        return Position(position.time, blocks.repack(program, kernel, known, running), frozen, dropped)
+        program = program if size == program.shape.block else self.job.resized(size)
+        return Position(position.time, program, blocks.repack(program, kernel, known, running), frozen, dropped)
 
     @usual_rules()
     def _raise_fault(self, t: int, number: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
-        kernel, observer, program = self.job[:3]
+        kernel, observer, program = self.job.kernel, self.job.observer, self.position.program
         stops, parts = self._stops(np.array([], int), t), [] if self.position.time == UNSTARTED else ["carry"]
         block = jax.device_get(blocks.with_remote(program, self.position.blocks, *parts)[number])
         state, _ = self._run(0, block, program.plan(self.origin, self.position.time, stops)).carry

@@ -9,10 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchains.engine.hardware import on_cpu, stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.engine.rewriting import with_writes
 from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
 from jaxchains.ensemble.model import Prepared
+
+_FEW = 16  # a step writes few of its numbers if it is one in so many
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,9 +118,19 @@ class ChainKernel(Kernel):
         return cast(self.move(noise, block, t=t), self.dtypes)
 
     def faulty(self, block: PyTree) -> jax.Array | None:
-        inexact = [leaf for leaf in jax.tree.leaves(block) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
-        masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in inexact]
+        masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in _inexact(block)]
         return reduce(jnp.logical_or, masks) if masks else None
+
+    def checked_step(self, block: PyTree, noise: Keys, t: jax.Array) -> tuple[PyTree, jax.Array | None]:
+        """A step that changes a few numbers of a large state has only those checked, until one is not finite."""
+        if not on_cpu():
+            return super().checked_step(block, noise, t)
+        moved, written = with_writes(lambda block: self.step(block, noise, t), block)
+        moved, written, chains = stored(moved), _inexact(written), len(noise.low)
+        if sum(leaf.size for leaf in _inexact(block)) < _FEW * max(chains, sum(part.size for part in written)):
+            return moved, self.faulty(moved)
+        finite = jnp.array([jnp.isfinite(part).all() for part in written]).all()
+        return moved, jax.lax.cond(finite, lambda: jnp.zeros(chains, bool), lambda: self.faulty(moved))
 
     def describe_fault(self, block: PyTree, slot: int) -> str:
         state = jax.tree.map(lambda leaf: leaf[slot], block)
@@ -125,6 +139,10 @@ class ChainKernel(Kernel):
             f"state{jax.tree_util.keystr(path)} is NaN: {np.array2string(np.asarray(leaf), threshold=8)}. Look "
             "for 0/0, inf - inf, or the log or root of a negative number, and guard it with jnp.where."
         )
+
+
+def _inexact(tree: PyTree) -> list[jax.Array]:
+    return [leaf for leaf in map(jnp.asarray, jax.tree.leaves(tree)) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
 
 
 def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:

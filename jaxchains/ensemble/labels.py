@@ -16,16 +16,23 @@ class Labels:
         self._positions: dict[Any, int] | None = None
         if names is None:
             return
-        self.names = [name.item() if isinstance(name, np.generic) else name for name in names]
+        self.names = list(names)
+        if any(issubclass(kind, np.generic) for kind in set(map(type, self.names))):
+            self.names = [name.item() if isinstance(name, np.generic) else name for name in self.names]
         if len(self.names) != count:
             raise ValueError(f"There are {count:,} states but {len(self.names):,} labels.")
-        self._positions = {name: position for position, name in enumerate(self.names)}
+        self._positions = dict(zip(self.names, range(count), strict=True))
         if len(self._positions) != count:
             raise ValueError(f"The label {Counter(self.names).most_common(1)[0][0]!r} is given more than once.")
 
     @cached_property
     def names(self) -> list[Any]:
         return list(range(self.count))
+
+    @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """The names as an array, if they are all numbers."""
+        return np.arange(self.count) if self._positions is None else as_numbers(self.names)
 
     def __contains__(self, label: Any) -> bool:
         return self._find(label) is not None
@@ -39,6 +46,10 @@ class Labels:
 
     def positions(self, labels: Any, what: str) -> list[int]:
         """The positions of one label or of several."""
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+            labels = labels.tolist()
+            if self._positions is None and min(labels, default=0) >= 0 and max(labels, default=0) < self.count:
+                return labels
         several = labels not in self and np.iterable(labels) and not isinstance(labels, str)
         return [self.position(label, what) for label in (labels if several else [labels])]
 
@@ -71,7 +82,7 @@ class Labels:
 
 def as_numbers(names: list[Any]) -> np.ndarray | None:
     """The labels as an array, if they are all numbers."""
-    return np.array(names) if all(isinstance(name, int | float) for name in names) else None
+    return np.array(names) if all(issubclass(kind, int | float) for kind in set(map(type, names))) else None
 
 
 def as_array(names: list[Any]) -> np.ndarray:

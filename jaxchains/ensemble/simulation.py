@@ -14,10 +14,11 @@ from jaxchains.engine.tracing import as_arrays, uses_params, with_params
 from jaxchains.ensemble.model import Model, Unending, in_models_precision
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.results.interruption import keeping, verb
+from jaxchains.results.interruption import keeping
+from jaxchains.results.verbs import extensible_verb
 
 
-@verb
+@extensible_verb
 @in_models_precision
 def simulate(
     chain: Model,

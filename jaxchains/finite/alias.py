@@ -3,51 +3,51 @@
 import numpy as np
 
 _TOTAL = 2**63
-_BATCH = 2**16  # slots built at a time, which stay in the cache
 
 
 def slots(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two words of every slot, for rows whose width is a power of two."""
     width = probabilities.shape[1]
-    batches = np.array_split(probabilities, min(len(probabilities), -(-probabilities.size // _BATCH)))
-    high, low = [], []
-    for batch in batches:
-        threshold, alias = _sweep(_whole_weights(batch))
-        threshold <<= 1  # a slot's part of a draw has 64 - b bits, one more than its capacity
-        high.append(((threshold >> 32) * width).astype(np.uint32) | alias.astype(np.uint32))
-        low.append(threshold.astype(np.uint32))
-    return np.concatenate(high, axis=None), np.concatenate(low, axis=None)
+    capacity = np.uint64(_TOTAL // width)
+    lacking, donor = _sweep(_excesses(probabilities, capacity))
+    alias = np.where(lacking == 0, np.arange(len(donor)), donor).astype(np.uint32) & np.uint32(width - 1)
+    # A slot's part of a draw has 64 - b bits, one more than its capacity. A full slot is its own alias, at 0.
+    threshold = (-lacking.view(np.uint64) & capacity - np.uint64(1)) << 1
+    return (threshold >> 32).astype(np.uint32) * np.uint32(width) | alias, threshold.astype(np.uint32)
 
 
-def _whole_weights(probabilities: np.ndarray) -> np.ndarray:
-    """Integers that sum to 2^63 in each row. The largest takes up the rounding."""
-    weights = np.rint(probabilities * float(_TOTAL)).astype(np.uint64)
-    weights[np.arange(len(weights)), probabilities.argmax(axis=1)] += np.uint64(_TOTAL) - weights.sum(axis=1)
-    return weights
+def _excesses(probabilities: np.ndarray, capacity: np.uint64) -> np.ndarray:
+    """Each whole weight less a slot's capacity. The largest takes up the rounding, so that every row sums to 0."""
+    excess = (np.rint(probabilities * float(_TOTAL)).astype(np.uint64) - capacity).view(np.int64)
+    excess[np.arange(len(excess)), probabilities.argmax(axis=1)] -= np.einsum("ij->i", excess)
+    return excess
 
 
-def _sweep(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Thresholds and aliases for all rows at once.
+def _sweep(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What each slot lacks in the end, and the slot that fills it, for all rows at once.
 
-    Lay the light slots' deficits end to end, and the heavy slots' surpluses likewise. A light slot is filled
-    by the heavy one under its start. That may overdraw the heavy one, which the next heavy one then fills.
+    Lay a row's deficits end to end, and its surpluses likewise. A light slot is filled by the heavy one under its
+    start. That may overdraw the heavy one, which the next heavy one then fills.
     """
-    capacity = np.uint64(_TOTAL // weights.shape[1])
-    light = weights < capacity
-    deficit = capacity - np.minimum(weights, capacity)
-    deficits, surpluses = deficit.cumsum(axis=1), (np.maximum(weights, capacity) - capacity).cumsum(axis=1)
-    overdrawn = np.take_along_axis(deficits, _count_below(deficits, surpluses), axis=1) - surpluses
-    missing = np.where(light, deficit, np.where(weights > capacity, overdrawn, 0))
-    donor = _count_below(surpluses, np.where(light, deficits - deficit, surpluses) + 1)
-    full = missing == 0
-    return np.where(full, 0, capacity - missing), np.where(full, np.arange(weights.shape[1]), donor)
+    lacking, width = -rows.ravel(), rows.shape[1]
+    light, heavy = np.flatnonzero(lacking >= 0), np.flatnonzero(lacking < 0)
+    # These sums run on through the rows and wrap round, but their differences within a row are exact.
+    deficits, surpluses = np.append(0, lacking[light].cumsum()), -lacking[heavy].cumsum()
+    light_before, heavy_before = _merge(deficits[:-1], surpluses, np.bincount(light // width), width)
+    lacking[heavy] = deficits[light_before] - surpluses
+    donor, donors = np.empty(len(lacking), np.intp), np.append(heavy, 0)
+    donor[light], donor[heavy] = donors[heavy_before], donors[1:]
+    return lacking, donor
 
 
-def _count_below(sorted_rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """`searchsorted`, row by row."""
-    if sorted_rows.shape[1] > 32:
-        return np.stack([row.searchsorted(query) for row, query in zip(sorted_rows, queries, strict=True)])
-    count = np.zeros(queries.shape, np.uint8)
-    for column in sorted_rows.T:
-        count += column[:, None] < queries
-    return count
+def _merge(starts: np.ndarray, ends: np.ndarray, counts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """How many `starts` are below each end, and how many `ends` are not above each start, earlier rows included.
+
+    Each row has `counts` of the starts, the first of which is its origin, and then ends up to `width`.
+    """
+    keys, is_start = np.empty((len(counts), width), np.int64), np.arange(width) < counts[:, None]
+    keys[is_start], keys[~is_start] = starts, ends
+    keys = (keys - keys[:, :1]).view(np.uint64) << 1 | is_start
+    keys.sort(axis=1, kind="stable" if width > 128 else None)  # which merges two long runs in one pass
+    is_start = (keys.astype(np.uint8) & 1).view(bool)
+    return np.flatnonzero(~is_start) - np.arange(len(ends)), np.flatnonzero(is_start) - np.arange(len(starts))

@@ -140,7 +140,7 @@ def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysi
             notes.append(str(refusal))
             return None
 
-    masses = found(True, lambda: recurrence.mixture(np.ones(recurrence.count)))
+    masses = found(True, recurrence.masses)
     solved = masses is not None
     if not single and law is None:
         notes.append("It never mixes: where it ends depends on its start. Choose one with start=.")

@@ -12,20 +12,25 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.engine.protocols import PyTree
+from jaxchains.ensemble.labels import Labels
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import (
     analysis,
     convergence,
     coupling,
     evolution,
+    graphs,
     hitting,
+    inputs,
     kernel,
     matrices,
     reversal,
     sampling,
     sequences,
+    structure,
 )
 from jaxchains.finite.analysis import Analysis
+from jaxchains.finite.inhomogeneous import ChangingMatrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.finite.spectrum import Spectrum
@@ -34,8 +39,6 @@ from jaxchains.plots import diagram
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from jaxchains.finite.inhomogeneous import InhomogeneousChain
 
 
 class FiniteChain(NamedStates):
@@ -47,22 +50,24 @@ class FiniteChain(NamedStates):
         labels: A distinct name for each state; by default a DataFrame's own, or else 0..n-1.
     """
 
-    def __init__(self, P: Any, labels: Iterable[Any] | None = None) -> None:
-        matrix, self._labels = matrices.weights(P, labels)
+    def __init__(self, P: Any, labels: Labels | Iterable[Any] | None = None) -> None:
+        matrix, self._labels = inputs.weights(P, labels)
         remedy = "For counts, weights or rounded figures, use FiniteChain.from_counts."
-        matrices.check_rows(matrix, self._labels, matrices.TOLERANCE, remedy)
-        self._matrix = matrices.normalised(matrix)
+        sums = inputs.check_rows(matrix, self._labels, inputs.TOLERANCE, remedy)
+        self._matrix = matrices.normalised(matrix, sums)
         if not matrices.is_sparse(matrix):
             matrix.flags.writeable = False
 
     @classmethod
-    def from_counts(cls, counts: Any, labels: Iterable[Any] | None = None, *, absorbing: Any = None) -> FiniteChain:
+    def from_counts(
+        cls, counts: Any, labels: Labels | Iterable[Any] | None = None, *, absorbing: Any = None
+    ) -> FiniteChain:
         """The chain whose rows are proportional to `counts`, which may be any non-negative weights.
 
         A state that was never left must be named in `absorbing`; `absorbing=True` names them all.
         """
-        table, names = matrices.weights(counts, labels)
-        return cls(matrices.normalised(matrices.with_absorbing(table, names, absorbing)), names.names)
+        table, names = inputs.weights(counts, labels)
+        return cls(matrices.normalised(inputs.with_absorbing(table, names, absorbing)), names)
 
     @classmethod
     def from_sequences(
@@ -81,15 +86,15 @@ class FiniteChain(NamedStates):
         As much must flow into each state as out of it, and that is its stationary mass. Symmetric flows give a
         reversible chain.
         """
-        table, names = matrices.weights(flows, labels)
+        table, names = inputs.weights(flows, labels)
         out, into = table.sum(axis=1), table.sum(axis=0)
-        if (wrong := ~(abs(out - into) < matrices.TOLERANCE * out)).any():
+        if (wrong := ~(abs(out - into) < inputs.TOLERANCE * out)).any():
             state = wrong.argmax()
             raise ValueError(
                 f"The flows into and out of a state must be equal and above 0, but for {names.names[state]!r} they are "
                 f"{into[state]:.10g} and {out[state]:.10g}. For any weights, use FiniteChain.from_counts."
             )
-        return cls(matrices.normalised(table), names.names)
+        return cls(matrices.normalised(table), names)
 
     @property
     def matrix(self) -> Matrix:
@@ -108,10 +113,7 @@ class FiniteChain(NamedStates):
 
     def to_networkx(self) -> Any:
         """The transition graph as a `DiGraph` on the labels, with each probability as a `weight`."""
-        import networkx
-
-        graph = networkx.from_scipy_sparse_array(self.recurrence.graph, create_using=networkx.DiGraph)
-        return networkx.relabel_nodes(graph, dict(enumerate(self.labels)))
+        return graphs.to_networkx(self.recurrence.graph, self.labels)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the transition diagram, of up to 20 states."""
@@ -119,23 +121,27 @@ class FiniteChain(NamedStates):
 
     @property
     def communicating_classes(self) -> list[list[Any]]:
-        """By label, in the order of their first states. So are the recurrent and the transient ones."""
+        """The sets of states that can all reach each other."""
         return self.recurrence.named(np.ones_like(self.recurrence.closed))
 
     @property
     def recurrent_classes(self) -> list[list[Any]]:
+        """The communicating classes that cannot be left."""
         return self.recurrence.named(self.recurrence.closed)
 
     @property
     def transient_classes(self) -> list[list[Any]]:
+        """The communicating classes that can be left."""
         return self.recurrence.named(~self.recurrence.closed)
 
     @property
     def absorbing_states(self) -> list[Any]:
+        """The labels of the states that cannot be left."""
         return [self.labels[state] for state in np.flatnonzero(self._absorbing)]
 
     @property
     def is_irreducible(self) -> bool:
+        """Whether every state can reach every other."""
         return len(self.recurrence.closed) == 1
 
     @property
@@ -208,7 +214,7 @@ class FiniteChain(NamedStates):
 
     def maximal_coupling(self, first: Any, second: Any) -> Matrix:
         """A joint law of (X, Y) with these two laws as margins, for which P(X != Y) is their distance."""
-        laws = matrices.law(first, self._labels, "first"), matrices.law(second, self._labels, "second")
+        laws = inputs.law(first, self._labels, "first"), inputs.law(second, self._labels, "second")
         return matrices.like(self._matrix, coupling.maximal(*laws))
 
     @property
@@ -243,7 +249,7 @@ class FiniteChain(NamedStates):
     def mean_return_times(self) -> np.ndarray:
         """Steps to come back to the start: 1 over its stationary mass, and inf if it is transient."""
         with np.errstate(divide="ignore", over="ignore"):
-            return 1 / self._masses()
+            return 1 / self.recurrence.masses()
 
     # Reversibility
 
@@ -261,7 +267,7 @@ class FiniteChain(NamedStates):
         """The stationary chain backwards in time: pi(y) P(y, x) / pi(x)."""
         if self.is_reversible:
             return self
-        law = self._masses()
+        law = self.recurrence.masses()
         if (lost := ~(abs(law @ self._matrix - law) < 1e-8 * law)).any():
             raise ValueError(
                 f"The state {self.labels[lost.argmax()]!r} is transient, or too rare for its stationary mass to be "
@@ -271,8 +277,6 @@ class FiniteChain(NamedStates):
 
     def reversed_run(self, steps: int, start: Any = None, *, start_law: Any = None) -> InhomogeneousChain:
         """The chain X_steps, ..., X_1, X_0, which starts from the law of X_steps and changes with time."""
-        from jaxchains.finite.inhomogeneous import InhomogeneousChain
-
         return InhomogeneousChain([self], cyclic=True).reversed_run(steps, start, start_law=start_law)
 
     def lazy(self, stay: float = 0.5) -> FiniteChain:
@@ -332,6 +336,7 @@ class FiniteChain(NamedStates):
     # For the verbs
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        """The kernel that runs this chain from that start."""
         law = self.law_at_start(start, start_law)
         blocks = kernel.MatrixKernel(self._table, sampling.table_of_law(law), self._absorbing)
         return self._prepared(blocks, start, law, params)
@@ -339,12 +344,8 @@ class FiniteChain(NamedStates):
     def _law_if_given(self, start: Any, start_law: Any) -> np.ndarray | None:
         return None if start is None and start_law is None else self.law_at_start(start, start_law)
 
-    def _masses(self) -> np.ndarray:
-        """Each state's stationary mass within its own class."""
-        return self.recurrence.mixture(np.ones(self.recurrence.count))
-
     def _with(self, matrix: Matrix) -> FiniteChain:
-        return FiniteChain(matrix, self.labels)
+        return FiniteChain(matrix, self._labels)
 
     @cached_property
     def _spectrum(self) -> Spectrum:
@@ -352,11 +353,12 @@ class FiniteChain(NamedStates):
 
     @cached_property
     def recurrence(self) -> Recurrence:
+        """The classes and their laws by position, for the verbs and builders."""
         return Recurrence(self._matrix, self._labels)
 
     @cached_property
     def _absorbing(self) -> np.ndarray:
-        return (self._matrix.diagonal() > 0) & ((self._matrix > 0).sum(axis=1) == 1)
+        return structure.absorbing(self._matrix)
 
     @cached_property
     def _table(self) -> sampling.Table:
@@ -365,3 +367,26 @@ class FiniteChain(NamedStates):
     @cached_property
     def _cumulative(self) -> kernel.Cumulative:
         return kernel.Cumulative.of(self._matrix)
+
+
+class InhomogeneousChain(ChangingMatrices):
+    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
+
+    Args:
+        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
+        labels: A name for each state; by default those of the first matrix.
+        steps: How many matrices there are. A function needs it to be simulated.
+        cyclic: Start again after the last matrix, as with seasons.
+        start_law: The start, where no other is given.
+    """
+
+    def at(self, t: int) -> FiniteChain:
+        """The chain with the matrix P_t."""
+        t = checks.whole("t", t)
+        return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self._labels)
+
+    def _chain_at(self, t: int, given: Any) -> FiniteChain:
+        try:
+            return given if isinstance(given, FiniteChain) else FiniteChain(given)
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"At time {t:,}: {error}") from None

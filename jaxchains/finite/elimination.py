@@ -21,6 +21,18 @@ def factorise(moves: np.ndarray, leaks: np.ndarray) -> np.ndarray:
     return np.asfortranarray(_eliminated(table)[:-1])
 
 
+def stationary_laws(stack: np.ndarray) -> np.ndarray:
+    """Of many small matrices at once. One that is not irreducible gets a mass of 0 or NaN somewhere."""
+    table, laws = np.moveaxis(stack, 0, -1).copy(), np.ones(stack.shape[1::-1])
+    with np.errstate(all="ignore"):
+        for k in range(len(table) - 1, 0, -1):
+            table[:k, k] /= table[k, :k].sum(axis=0)
+            table[:k, :k] += table[:k, k, None] * table[k, :k]
+        for k in range(1, len(table)):
+            laws[k] = (laws[:k] * table[:k, k]).sum(axis=0)
+        return (laws / laws.sum(axis=0)).T
+
+
 def _eliminated(table: np.ndarray) -> np.ndarray:
     """Column j holds minus the chances of going from j to each state, and last of leaking. The diagonal is ignored."""
     from scipy.linalg.blas import dgemm, dtrsm

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxchains.ensemble.labels import Labels
-from jaxchains.finite import coupling, evolution
+from jaxchains.finite import coupling, elimination, evolution, stationary
 from jaxchains.finite.matrices import Matrix, as_dense
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.plots.axes import label, panels, whole_ticks
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS = ("dobrushin", "dobrushin_bound", "distance", "overlap_sum", "drift_sum")
+_BATCH = 2**18  # operations on a stack of matrices
+_FEW = 16  # states up to which a whole stack is quicker than its matrices one by one
 
 
 class Ergodicity(Result):
@@ -72,15 +75,23 @@ def measure(
     if target is None:
         target = _stationary(as_dense(next(matrices_at(span[-1:]))))
     whole = part = identity = np.eye(len(target))
-    rows, drift, previous = [], 0.0, None
-    for step, matrix in enumerate(map(as_dense, matrices_at(span)), 1):
-        part, law = part @ matrix, _stationary(matrix)
-        drift, previous = drift + evolution.distance(law, law if previous is None else previous), law
-        if step % block == 0:
-            whole = whole @ part
-            rows.append([*map(coupling.dobrushin, (whole, part)), evolution.distance(whole, target).max(), drift])
-            part = identity
-    dobrushin, of_blocks, distance, drift_sum = np.array(rows).T
+    stream, size = map(as_dense, matrices_at(span)), max(1, _BATCH // len(target) ** 3)
+    rows, drifts, previous = [], [], None
+    for done in range(0, len(span), size):
+        stack, products = np.array(list(islice(stream, size))), []
+        laws = _stationary_laws(stack)
+        drifts.append(evolution.distance(laws, np.vstack([laws[0] if previous is None else previous, laws[:-1]])))
+        previous = laws[-1]
+        for step, matrix in enumerate(stack, done + 1):
+            part = part @ matrix
+            if step % block == 0:
+                whole = whole @ part
+                products.append((whole, part))
+                part = identity
+        if products:
+            wholes, parts = np.array(products).swapaxes(0, 1)
+            rows.append([_dobrushins(wholes), _dobrushins(parts), evolution.distance(wholes, target).max(axis=1)])
+    dobrushin, of_blocks, distance = np.hstack(rows)
     return Ergodicity(
         since=span.start,
         times=np.array(span[block - 1 :: block]) + 1,
@@ -88,10 +99,23 @@ def measure(
         dobrushin_bound=of_blocks.cumprod(),
         distance=distance,
         overlap_sum=(1 - of_blocks).cumsum(),
-        drift_sum=drift_sum,
+        drift_sum=np.concatenate(drifts).cumsum()[block - 1 :: block],
         target=target,
         settings={"model": model, "block": block},
     )
+
+
+def _dobrushins(stack: np.ndarray) -> np.ndarray:
+    if stack.shape[1] > _FEW:
+        return np.array(list(map(coupling.dobrushin, stack)))
+    return np.minimum(evolution.distance(stack[:, :, None], stack[:, None]).max(axis=(1, 2)), 1)
+
+
+def _stationary_laws(stack: np.ndarray) -> np.ndarray:
+    laws = elimination.stationary_laws(stack) if stack.shape[1] <= _FEW else np.zeros(stack.shape[:2])
+    for doubtful in np.flatnonzero(~(laws.min(axis=1) > stationary.NEAR_UNDERFLOW)):
+        laws[doubtful] = _stationary(stack[doubtful])
+    return laws
 
 
 def _stationary(matrix: np.ndarray) -> np.ndarray:

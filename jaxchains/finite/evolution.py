@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, entries, is_sparse
+from jaxchains.finite.matrices import Matrix, as_dense, entries, is_sparse
 
 MOST_FOR_WORST_START = 2000  # states
 _MOST_WORK = 10**11  # multiplications in an answer whose length is known: a minute or two
@@ -18,7 +18,7 @@ REMEDY = "tv_curve bounds the distance from stationarity by simulation, and simu
 def laws_at(matrix: Matrix, law: np.ndarray, times: Iterable[int]) -> Iterator[np.ndarray]:
     """The law at each of the increasing `times`, from `law` at time 0. `law` may have a row for each of several."""
     now, rows = 0, law.size // matrix.shape[0]
-    forward = as_sparse(matrix.T) if is_sparse(matrix) else matrix.T
+    forward = matrix.T
     for time in times:
         gap, now = time - now, time
         if gap > 1 and _squaring_cost(matrix, gap, rows) < _stepping_cost(matrix, gap, rows):

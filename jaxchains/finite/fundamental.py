@@ -3,56 +3,42 @@
 N[i, j] is the mean number of visits to j from i. Hitting times, absorption and stationary laws all follow from it.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxchains.finite import elimination, structure
-from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, is_sparse, off_diagonal, scaled_rows
+from jaxchains.finite.matrices import Matrix, as_dense, is_sparse, off_diagonal, scaled_rows
+from jaxchains.finite.solvers import Factorised, Fundamental, Iterated, Solution
 
 MOST_DENSE = 3000  # states for which a sparse matrix may be made dense
-ERROR_ALLOWED = 1e-7
 _MOST_BREADTH = 3000  # of a graph that is factorised as a last resort
-_FEW = 400  # states that are quicker to solve as a dense matrix than to thin
-_KRYLOV_WORK = 10**9  # entries read in one solve
+FEW = 400  # states that are quicker to solve as a dense matrix than to thin
+_WORTH_THINNING = 0.05  # of the states
 
 
-class Solution(NamedTuple):
-    values: np.ndarray
-    error: float  # a bound, relative to the largest of `totals` or to the sum of `visits`
-
-    @property
-    def is_sound(self) -> bool:
-        return self.error < ERROR_ALLOWED and bool(np.isfinite(self.values).all())
-
-
-class Fundamental(ABC):
-    @abstractmethod
-    def totals(self, rewards: np.ndarray) -> Solution:
-        """N @ rewards, with a column for each kind of reward: what is collected from each start before leaving."""
-
-    @abstractmethod
-    def visits(self, law: np.ndarray) -> Solution:
-        """law @ N."""
-
-
-def within(matrix: Matrix, inside: np.ndarray) -> Fundamental:
-    """For the states of the mask `inside`."""
-    moves = off_diagonal(structure.restricted(matrix, np.flatnonzero(inside)))
-    return _fundamental(moves, (matrix @ ~inside)[inside], np.ones(moves.shape[0]))
+def solve(matrix: Matrix, inside: np.ndarray, ask: Callable[[Fundamental], Solution]) -> Solution:
+    """What `ask` finds from the fundamental matrix of the states in the mask `inside`."""
+    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), (matrix @ ~inside)[inside]
+    moves = off_diagonal(moves) if is_sparse(moves) else moves  # dense elimination ignores the diagonal
+    durations = np.ones(len(leaks))
+    with np.errstate(all="ignore"):
+        # On a wide graph with few paths and leaves, thinning takes longer than the iterations that it saves.
+        is_large = is_sparse(moves) and len(leaks) > MOST_DENSE
+        is_tangled = is_large and (_fills(moves) <= 4).mean() < _WORTH_THINNING and structure.looks_wide(moves)
+        if is_tangled and (solution := ask(Iterated(moves, leaks, durations))).is_sound:
+            return solution
+        return ask(_fundamental(moves, leaks, durations))
 
 
 def _fundamental(moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> Fundamental:
     """`durations` are the steps that a visit to each state stands for."""
-    if is_sparse(moves) and len(leaks) > _FEW:
+    if is_sparse(moves) and len(leaks) > FEW:
         exits = moves.sum(axis=1) + leaks
-        if (thin := _thin_states(moves, exits)).mean() > 0.05:
+        if (thin := _thin_states(moves, exits)).mean() > _WORTH_THINNING:
             return _Thinned(moves, leaks, durations, exits, thin)
         if len(leaks) > MOST_DENSE:
-            return _Checked(moves, exits, durations)
+            return (Factorised if structure.is_flat(moves) else _IteratedOrFactorised)(moves, leaks, durations)
     return _Dense(elimination.factorise(as_dense(moves), leaks), durations)
 
 
@@ -75,10 +61,15 @@ class _Dense(Fundamental):
         return lu_solve((self._factors, np.arange(len(load), dtype=np.int32)), load, transposed, check_finite=False)
 
 
+def _fills(moves: Matrix) -> np.ndarray:
+    """The shortcuts that would replace each state: its ways in times its ways out."""
+    return np.diff(moves.indptr) * np.bincount(moves.indices, minlength=moves.shape[0])
+
+
 def _thin_states(moves: Matrix, exits: np.ndarray) -> np.ndarray:
     """States that have few neighbours, and none among each other."""
     sources, targets = structure.sources_of(moves), moves.indices
-    fill = np.diff(moves.indptr) * np.bincount(targets, minlength=len(exits))
+    fill = _fills(moves)
     thin = (fill <= 36) & (exits > elimination.TINY)
     # Ties are broken at random, since in state order only one end of a path would win.
     rank = np.where(thin, fill + np.random.default_rng(0).random(len(exits)), np.inf)
@@ -117,73 +108,20 @@ class _Thinned(Fundamental):
         return Solution(values, error)
 
 
-class _Checked(Fundamental):
-    """Sparse LU or BiCGSTAB. N is not negative, so a residual times the mean times to leave bounds the error."""
+class _IteratedOrFactorised(Fundamental):
+    """Factorises only if iterating fails, and the graph is narrow enough."""
 
-    def __init__(self, moves: Matrix, exits: np.ndarray, durations: np.ndarray) -> None:
-        from scipy.sparse import eye_array
-
-        # As the chain of jumps, whose visits last longer.
-        self._exits = np.maximum(exits, elimination.TINY)
-        self._durations = durations / self._exits
-        self._system = as_sparse(eye_array(len(exits)) - scaled_rows(moves, 1 / self._exits))
-        breadth = structure.breadth(moves)
-        methods: list[Callable[..., np.ndarray]] = [self._by_factors]
-        if not is_flat(breadth, len(exits)):
-            methods = [self._by_krylov, self._by_factors] if breadth <= _MOST_BREADTH else [self._by_krylov]
-        for method in methods:
-            self._method = method
-            times, residual = self._solve(self._durations, transposed=False)
-            slack = float((residual / self._durations).max())
-            self._longest = times / (1 - slack) if slack < 1 else np.full(len(times), np.inf)
-            if slack < ERROR_ALLOWED:
-                break
+    def __init__(self, moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> None:
+        self._parts = moves, leaks, durations
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        columns = [self._solve(column / self._exits, transposed=False) for column in rewards.T]
-        values = np.column_stack([values for values, _ in columns])
-        slack = max((residual / self._durations).max() for _, residual in columns)
-        return Solution(values, slack * self._longest.max() / max(values.max(), elimination.TINY))
+        return self._first_sound(lambda solver: solver.totals(rewards))
 
     def visits(self, law: np.ndarray) -> Solution:
-        jumps, residual = self._solve(law, transposed=True)
-        error = residual @ self._longest / max(jumps @ self._durations, elimination.TINY)
-        return Solution(jumps / self._exits, error)
+        return self._first_sound(lambda solver: solver.visits(law))
 
-    def _solve(self, load: np.ndarray, transposed: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The solution, refined once, and the size of its residual with what rounding could hide."""
-        system = self._system.T if transposed else self._system
-        values = self._method(load, transposed)
-        values = abs(values + self._method(load - system @ values, transposed))
-        return values, abs(load - system @ values) + 2 * np.finfo(float).eps * values
-
-    def _by_krylov(self, load: np.ndarray, transposed: bool) -> np.ndarray:
-        from scipy.sparse.linalg import bicgstab
-
-        system, scale = self._system.T if transposed else self._system, abs(load).max() or 1.0
-        # From zero, a load on few states can break the method down at its second step.
-        guess = np.random.default_rng(0).random(len(load)) / len(load)
-        steps = int(np.clip(_KRYLOV_WORK // system.nnz, 100, 3000))
-        return scale * bicgstab(system, load / scale, guess, rtol=1e-9, maxiter=steps)[0]
-
-    def _by_factors(self, load: np.ndarray, transposed: bool) -> np.ndarray:
-        return self._factors.solve(load, "N" if transposed else "T") if self._factors else np.full(len(load), np.nan)
-
-    @cached_property
-    def _factors(self) -> Any:
-        return sparse_lu(self._system.T)
-
-
-def is_flat(breadth: int, states: int) -> bool:
-    """Flat graphs are quick to factorise and slow to iterate on, and well-connected ones are the reverse."""
-    return breadth**2 <= 50 * states
-
-
-def sparse_lu(matrix: Matrix) -> Any:
-    """SuperLU's factors of a matrix that needs no pivoting; None if it is singular in float64."""
-    from scipy.sparse.linalg import splu
-
-    try:
-        return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    except RuntimeError:
-        return None
+    def _first_sound(self, ask: Callable[[Fundamental], Solution]) -> Solution:
+        solution = ask(Iterated(*self._parts))
+        if solution.is_sound or structure.breadth(self._parts[0]) > _MOST_BREADTH:
+            return solution
+        return ask(Factorised(*self._parts))

@@ -1,10 +1,12 @@
-"""Users' graphs to matrices of weights."""
+"""Users' graphs to matrices of weights, and back."""
 
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from jaxchains.ensemble.labels import Labels
-from jaxchains.finite import matrices
+from jaxchains.finite import inputs, matrices, structure
 from jaxchains.finite.matrices import Matrix
 
 
@@ -16,8 +18,8 @@ def weights(graph: Any, labels: Iterable[Any] | None, weight: str | None) -> tup
         labels = list(graph.nodes if labels is None else labels)
         if not labels or set(labels) != set(graph.nodes):
             raise ValueError("The graph must have nodes, and labels= must list them all, in the order wanted.")
-        return matrices.weights(networkx.to_scipy_sparse_array(graph, labels, float, weight), labels)
-    matrix, names = matrices.weights(graph, labels)
+        return inputs.weights(networkx.to_scipy_sparse_array(graph, labels, float, weight), labels)
+    matrix, names = inputs.weights(graph, labels)
     return (matrix if weight is not None else (matrix > 0).astype(float)), names
 
 
@@ -31,3 +33,14 @@ def neighbours(graph: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels
     if not (degrees := matrix.sum(axis=1)).all():
         raise ValueError(f"The node {names.names[degrees.argmin()]!r} has no neighbour to move to.")
     return matrix, names
+
+
+def to_networkx(graph: Matrix, labels: list[Any]) -> Any:
+    """A CSR matrix as a `DiGraph` with weights."""
+    import networkx
+
+    digraph, names = networkx.DiGraph(), np.fromiter(labels, object)
+    digraph.add_nodes_from(labels)
+    ends = names[structure.sources_of(graph)].tolist(), names[graph.indices].tolist()
+    digraph.add_weighted_edges_from(zip(*ends, graph.data.tolist(), strict=True))
+    return digraph

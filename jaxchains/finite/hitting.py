@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.finite import fundamental, structure
-from jaxchains.finite.fundamental import Fundamental, Solution
-from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, scaled_rows
+from jaxchains.finite.matrices import Matrix, as_dense
 from jaxchains.finite.recurrence import Recurrence
+from jaxchains.finite.solvers import ERROR_ALLOWED, Fundamental, Solution
 
 
 def probabilities(matrix: Matrix, targets: np.ndarray, avoided: np.ndarray) -> np.ndarray:
@@ -65,22 +65,21 @@ def _membership(recurrence: Recurrence) -> Matrix:
 
 def _fates(matrix: Matrix, targets: np.ndarray, avoided: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The states from which the probability is 0, and those from which it is 1. The graph alone settles both."""
-    back = as_sparse(scaled_rows(as_sparse(matrix), ~(targets | avoided)).T)
-    hopeless = ~structure.reachable(back, np.flatnonzero(targets))
-    return hopeless, ~structure.reachable(back, np.flatnonzero(hopeless))
+    stopped = targets | avoided
+    hopeless = ~structure.leading_to(matrix, targets, stopped)
+    return hopeless, ~structure.leading_to(matrix, hopeless, stopped)
 
 
 def _totals(matrix: Matrix, inside: np.ndarray, rewards: np.ndarray) -> np.ndarray:
     return _solved(matrix, inside, lambda solver: solver.totals(rewards)) if inside.any() else rewards
 
 
-def _solved(matrix: Matrix, inside: np.ndarray, solve: Callable[[Fundamental], Solution]) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        solution = solve(fundamental.within(matrix, inside))
+def _solved(matrix: Matrix, inside: np.ndarray, ask: Callable[[Fundamental], Solution]) -> np.ndarray:
+    solution = fundamental.solve(matrix, inside, ask)
     if not solution.is_sound:
         raise ValueError(
             f"The chain stays too long among {inside.sum():,} of its states for this to be found to "
-            f"{fundamental.ERROR_ALLOWED:g}. The limit is a mean of 1e300 steps, or of 1e8 or fewer in a large and "
+            f"{ERROR_ALLOWED:g}. The limit is a mean of 1e300 steps, or of 1e8 or fewer in a large and "
             "well-connected sparse chain. To observe a given number of steps, use simulate with Hitting."
         )
     return solution.values

@@ -1,11 +1,12 @@
 """A finite chain whose matrix changes with time."""
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from functools import reduce
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -14,25 +15,17 @@ from jaxchains import checks
 from jaxchains.engine.protocols import PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
-from jaxchains.finite import coupling, ergodicity, evolution, kernel, matrices, reversal, sampling
-from jaxchains.finite.chain import FiniteChain
+from jaxchains.finite import coupling, ergodicity, evolution, inputs, kernel, matrices, reversal, sampling
 from jaxchains.finite.ergodicity import Ergodicity
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.states import NamedStates
 
 _REMEDY = "Take fewer steps, or estimate the laws with simulate."
+_BATCH = 2**16  # entries of small matrices that are checked together
 
 
-class InhomogeneousChain(NamedStates):
-    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
-
-    Args:
-        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
-        labels: A name for each state; by default those of the first matrix.
-        steps: How many matrices there are. A function needs it to be simulated.
-        cyclic: Start again after the last matrix, as with seasons.
-        start_law: The start, where no other is given.
-    """
+class ChangingMatrices(NamedStates, ABC):
+    """All of an `InhomogeneousChain` but what names `FiniteChain`, which in turn makes one."""
 
     def __init__(
         self,
@@ -54,22 +47,18 @@ class InhomogeneousChain(NamedStates):
         self.steps = None if steps is None else checks.whole("steps", steps, 1, most)
         if cyclic and steps is None:
             raise TypeError("A cyclic chain needs steps=, the length of its cycle.")
-        self._cyclic, self._first = bool(cyclic), self._read(0)
+        self._cyclic, self._first = bool(cyclic), self._chain_at(0, self._source(0))
         self._labels = Labels(self._first.labels if labels is None else labels, len(self._first))
+        self._is_numbered = self._first.labels == list(range(len(self)))
         # A sequence is checked now, and a function whenever it is called.
-        self._listed = None if callable(P) else [self._checked(t) for t in range(most)]
-        self.start_law = None if start_law is None else matrices.law(start_law, self._labels, "start_law")
+        self._listed = None if callable(P) else list(self._checked(range(most)))
+        self.start_law = None if start_law is None else inputs.law(start_law, self._labels, "start_law")
 
     def __repr__(self) -> str:
         length = f", {'a cycle of ' * self._cyclic}{self.steps:,} steps" if self.steps else ""
         return f"InhomogeneousChain({len(self):,} states{length})"
 
-    def at(self, t: int) -> FiniteChain:
-        """The chain with the matrix P_t."""
-        t = checks.whole("t", t)
-        return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self.labels)
-
-    def for_steps(self, steps: int) -> InhomogeneousChain:
+    def for_steps(self, steps: int) -> Self:
         """The chain with an end, at `steps` if it has none yet, as `simulate` needs it."""
         ended = copy(self)
         ended.steps = self.steps or max(1, checks.whole("steps", steps, 0, checks.MAX_STEPS))
@@ -101,13 +90,19 @@ class InhomogeneousChain(NamedStates):
     ) -> np.ndarray:
         """The exact laws at steps 0..steps, or at the sorted `times`, with shape (times, states)."""
         chosen, law = checks.observation_times(steps, times)[1], self.law_at_start(start, start_law)
-        stream, now = self._matrices(self._span(0, chosen[-1], 1)), 0
         checks.require_memory(8 * len(chosen) * len(self), f"The laws at {len(chosen):,} times", "Choose fewer times=.")
-        laws = np.empty((len(chosen), len(self)))
+        gaps, period = np.diff(checks.listed(chosen), prepend=0), self.steps or 1
+        # Many whole cycles are quicker as a power of their product, and leave the matrices where they were.
+        cycles = gaps // period * (self._cyclic and len(self) <= evolution.MOST_FOR_WORST_START)
+        cycles[cycles < len(self) + 20] = 0
+        gaps -= cycles * period
+        laws, stream = np.empty((len(chosen), len(self))), self._matrices(self._span(0, gaps.sum(), 1))
         for row, time in enumerate(chosen):
-            for _ in range(time - now):
+            for _ in range(gaps[row]):
                 law = law @ next(stream)
-            laws[row], now = law, time
+            if cycles[row]:
+                law = next(evolution.laws_at(self.product(time, time + period), law, [int(cycles[row])]))
+            laws[row] = law
         return laws
 
     def ergodicity(self, until: int, *, since: int = 0, block: int = 1, target: Any = None) -> Ergodicity:
@@ -121,10 +116,10 @@ class InhomogeneousChain(NamedStates):
         evolution.require_affordable(
             len(span) * (len(self) ** 3 + 3e5), f"Ergodicity over {len(span):,} steps", _REMEDY
         )
-        law = None if target is None else matrices.law(target, self._labels, "target")
+        law = None if target is None else inputs.law(target, self._labels, "target")
         return ergodicity.measure(self._matrices, span, block, law, repr(self))
 
-    def reversed_run(self, steps: int, start: Any = None, *, start_law: Any = None) -> InhomogeneousChain:
+    def reversed_run(self, steps: int, start: Any = None, *, start_law: Any = None) -> Self:
         """The chain X_steps, ..., X_1, X_0, which starts from the law of X_steps."""
         steps = checks.whole("steps", steps, 1)
         laws = self.distributions(steps, start, start_law=start_law)
@@ -132,12 +127,14 @@ class InhomogeneousChain(NamedStates):
         def backwards(t: int) -> Matrix:
             return reversal.backwards(next(self._matrices(range(steps - 1 - t, steps - t))), laws[steps - 1 - t])
 
-        return InhomogeneousChain(backwards, self.labels, steps=steps, start_law=laws[-1])
+        return type(self)(backwards, self.labels, steps=steps, start_law=laws[-1])
 
     def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
+        """With neither given, the chain's own `start_law`."""
         return super().law_at_start(start, self.start_law if start is None and start_law is None else start_law)
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        """The kernel that runs this chain from that start, with the tables of all its steps."""
         from scipy.sparse import vstack
 
         if self.steps is None:
@@ -162,31 +159,50 @@ class InhomogeneousChain(NamedStates):
         span = range(since, checks.whole("until", until, since))
         if self.steps and not self._cyclic and span.stop > self.steps:
             raise ValueError(f"The chain has matrices for {self.steps:,} steps, and this needs {span.stop:,}.")
-        cost = len(span) * (evolution.product_cost(self._first.matrix, rows) + self._cost_of_a_matrix)
-        evolution.require_affordable(cost, f"Following {len(span):,} steps", _REMEDY)
+        each = evolution.product_cost(self._first.matrix, rows) + self._cost_of_a_matrix
+        evolution.require_affordable(len(span) * each, f"Following {len(span):,} steps", _REMEDY)
         return span
 
     @property
     def _cost_of_a_matrix(self) -> float:
+        """Of getting one from its source, in multiplications."""
         return 0 if self._listed else 3e4
 
     def _matrices(self, times: range) -> Iterator[Matrix]:
-        for t in times:
-            t = t % self.steps if self.steps else t
-            yield self._listed[t] if self._listed else self._checked(t)
+        numbers = (t % self.steps for t in times) if self.steps else times
+        return map(self._listed.__getitem__, numbers) if self._listed else self._checked(numbers)
 
-    def _read(self, t: int) -> FiniteChain:
+    def _checked(self, times: Iterable[int]) -> Iterator[Matrix]:
+        """The matrices from their source. Plain arrays are checked together; anything else as a `FiniteChain`."""
+        remaining, size = iter(times), max(1, _BATCH // len(self) ** 2)
+        while batch := list(islice(remaining, size)):
+            given = list(map(self._read, batch))
+            if len(plain := [one for one in given if isinstance(one, np.ndarray)]) == len(given):
+                rows = np.concatenate(plain, dtype=np.float64)
+                if rows.min() >= 0 and (abs((sums := rows.sum(axis=1)) - 1) <= inputs.TOLERANCE).all():
+                    yield from matrices.normalised(rows, sums).reshape(-1, len(self), len(self))
+                    continue
+            yield from map(self._checked_alone, batch, given)
+
+    def _read(self, t: int) -> Any:
+        """A copy, since a function may give the same array each time with other numbers in it."""
         given = self._source(t)
-        try:
-            return given if isinstance(given, FiniteChain) else FiniteChain(given)
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"At time {t:,}: {error}") from None
+        if self._is_numbered and isinstance(given, list | np.ndarray):
+            with suppress(ValueError):  # rows of unequal lengths
+                array = np.array(given, order="C")
+                if array.shape == (len(self),) * 2 and array.dtype.kind in "iuf":
+                    return array
+        return self._chain_at(t, given)
 
-    def _checked(self, t: int) -> Matrix:
-        chain = self._read(t)
+    def _checked_alone(self, t: int, given: Any) -> Matrix:
+        chain = self._chain_at(t, given)
         if chain.labels != self._first.labels:
             raise ValueError(
                 f"Every matrix must have the same states in the same order, but they are {listing(chain.labels)} at "
                 f"time {t:,} and {listing(self._first.labels)} at time 0."
             )
         return chain.matrix
+
+    @abstractmethod
+    def _chain_at(self, t: int, given: Any) -> Any:
+        """`given` as a `FiniteChain`."""

@@ -1,20 +1,11 @@
-"""Users' tables to checked transition matrices: float64, dense or CSR, with rows that sum to 1."""
+"""Arithmetic on float64 matrices that may be dense or CSR."""
 
 import sys
-from collections.abc import Iterable
-from copy import copy
 from typing import Any
 
 import numpy as np
 
-from jaxchains.checks import notify
-from jaxchains.ensemble.labels import Labels, listing
-
 Matrix = Any  # a NumPy array or a scipy.sparse.csr_array
-
-# Wide enough for float32, and for probabilities typed to six places.
-TOLERANCE = 1e-5
-BY_POSITION = "The columns are not named as the rows are, and are taken to be in the same order."
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -23,17 +14,21 @@ def is_sparse(matrix: Any) -> bool:
 
 
 def as_sparse(matrix: Matrix) -> Matrix:
+    """As CSR, without a copy if it already is."""
     from scipy.sparse import csr_array
 
     if is_sparse(matrix):
         return matrix if isinstance(matrix, csr_array) else csr_array(matrix)
     # SciPy would go by way of coordinates, which takes several times as long.
     rows, columns = (matrix := np.asarray(matrix)).shape
-    stored = np.flatnonzero(matrix != 0)
-    starts = np.searchsorted(stored, np.arange(rows + 1) * columns)
-    index = np.int32 if matrix.size < 2**31 else np.int64
-    targets = stored - np.repeat(np.arange(rows) * columns, np.diff(starts))
-    return csr_array((matrix.ravel()[stored], targets.astype(index), starts.astype(index)), matrix.shape)
+    index, is_stored = np.int32 if matrix.size < 2**31 else np.int64, matrix != 0
+    starts = np.arange(rows + 1, dtype=index) * columns
+    if is_stored.all():
+        return csr_array((matrix.flatten(), np.tile(np.arange(columns, dtype=index), rows), starts), matrix.shape)
+    stored = np.flatnonzero(is_stored)
+    firsts = stored.searchsorted(starts).astype(index)
+    targets = stored.astype(index) - starts[:-1].repeat(np.diff(firsts))
+    return csr_array((matrix.ravel()[stored], targets, firsts), matrix.shape)
 
 
 def as_dense(matrix: Matrix) -> np.ndarray:
@@ -46,6 +41,7 @@ def entries(matrix: Matrix) -> np.ndarray:
 
 
 def row_sums(matrix: Matrix) -> np.ndarray:
+    """As `sum(axis=1)`, without the overhead that SciPy has on small matrices."""
     if is_sparse(matrix) and (matrix.indptr[1:] > matrix.indptr[:-1]).all():
         return np.add.reduceat(matrix.data, matrix.indptr[:-1])
     return matrix.sum(axis=1)
@@ -67,157 +63,44 @@ def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
 
 
 def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
+    """A copy with `diagonal` added. A sparse one stores no zeros."""
     if not is_sparse(matrix):
-        return matrix + np.diag(diagonal)
+        total = np.array(matrix, float, order="C")
+        total.reshape(-1)[:: len(total) + 1] += diagonal
+        return total
     from scipy.sparse import diags_array
 
     return as_sparse(matrix + diags_array(diagonal.astype(float)))
 
 
 def off_diagonal(matrix: Matrix) -> Matrix:
-    return plus_diagonal(matrix, -matrix.diagonal())
+    """A copy with 0 on the diagonal."""
+    if not is_sparse(matrix):
+        return plus_diagonal(matrix, -matrix.diagonal())
+    moves = as_sparse(matrix).copy()
+    moves.data[moves.indices == moves.tocoo(copy=False).row] = 0
+    moves.eliminate_zeros()
+    return moves
 
 
 def back_entries(graph: Matrix) -> np.ndarray:
     """For each stored entry (i, j) of a CSR matrix, its entry (j, i)."""
+    if graph.nnz == graph.shape[0] ** 2 and graph.has_sorted_indices:
+        return graph.data.reshape(graph.shape).T.ravel()
     back = as_sparse(graph.T)
     if np.array_equal(back.indptr, graph.indptr) and np.array_equal(back.indices, graph.indices):
         return back.data
-    return back[np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr)), graph.indices]
+    return back[graph.tocoo(copy=False).coords]
 
 
-def weights(table: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
-    """A private copy of a square table of finite, non-negative numbers, and its labels."""
-    if hasattr(table, "columns") and hasattr(table, "index"):
-        table, labels = _from_frame(table, labels)
-    if np.iscomplexobj(table) if hasattr(table, "dtype") else False:
-        raise TypeError("The matrix must hold real numbers, not complex ones.")
-    if is_sparse(table):
-        matrix = copy(as_sparse(table))  # SciPy's own copy checks it all again, which small chains would feel
-        matrix.data, matrix.indices, matrix.indptr = (
-            matrix.data.astype(float),
-            matrix.indices.copy(),
-            matrix.indptr.copy(),
-        )
-        matrix.sum_duplicates()
-        if not matrix.data.all():
-            matrix.eliminate_zeros()
-    else:
-        matrix = _dense(table)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
-        raise ValueError(
-            f"The matrix must be square, with a row and a column for each state; its shape is {matrix.shape}."
-        )
-    names = Labels(labels, matrix.shape[0])
-    values = entries(matrix)
-    if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
-        first = int((~np.isfinite(values) | (values < 0)).argmax())
-        if is_sparse(matrix):
-            row, column = int(np.searchsorted(matrix.indptr, first, "right")) - 1, matrix.indices[first]
-        else:
-            row, column = divmod(first, names.count)
-        raise ValueError(
-            f"In row {names.names[row]!r}, column {names.names[column]!r} is {values[first]}. "
-            "Entries must be finite and not negative."
-        )
-    return matrix, names
-
-
-def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) -> None:
-    """Refuse a matrix with a row whose sum is further than `tolerance` from 1."""
-    sums = row_sums(matrix)
-    if (wrong := abs(sums - 1) > tolerance).any():
-        row = int(wrong.argmax())
-        if (abs(matrix.sum(axis=0) - 1) <= tolerance).all():
-            remedy = "The columns sum to 1, so the matrix looks transposed: rows are the states moved from."
-        raise ValueError(f"In the matrix, row {labels.names[row]!r} sums to {sums[row]:.10g}, not 1. {remedy}")
-
-
-def normalised(matrix: Matrix) -> Matrix:
+def normalised(matrix: Matrix, sums: np.ndarray | None = None) -> Matrix:
     """Each row divided by its sum, in place. Rows that are right to rounding stay as they were given."""
-    sums = row_sums(matrix)
+    sums = row_sums(matrix) if sums is None else sums
     if (right := abs(sums - 1) < 1e-15).all():
         return matrix
-    sums[right] = 1
+    sums = np.where(right, 1, sums)
     if is_sparse(matrix):
         matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
     else:
         matrix /= sums[:, None]
     return matrix
-
-
-def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
-    """`counts` with a self-loop for each state declared absorbing. Every other state must have been left."""
-    empty = counts.sum(axis=1) == 0
-    declared = empty if absorbing is True else np.zeros(labels.count, bool)
-    if absorbing is not None and not isinstance(absorbing, bool):
-        declared[labels.positions(absorbing, "absorbing")] = True
-    if (leaving := declared & (counts.sum(axis=1) > counts.diagonal())).any():
-        raise ValueError(f"{labels.names[leaving.argmax()]!r} is declared absorbing, but its row has moves out of it.")
-    if stuck := [labels.names[row] for row in np.flatnonzero(empty & ~declared)]:
-        raise ValueError(
-            f"No move out of {listing(stuck)} is recorded. If the chain stays there, say so with "
-            f"absorbing={stuck if len(stuck) <= 3 else True}."
-        )
-    return plus_diagonal(counts, empty) if empty.any() else counts
-
-
-def law(values: Any, labels: Labels, what: str) -> np.ndarray:
-    """Checked probabilities, given in state order or by label."""
-    vector = labels.vector(values, what, missing=0.0).astype(float)
-    if (wrong := ~(vector >= 0)).any():
-        raise ValueError(f"{what} gives {labels.names[wrong.argmax()]!r} the probability {vector[wrong][0]}.")
-    if not abs(vector.sum() - 1) <= TOLERANCE:
-        raise ValueError(f"{what} must sum to 1, and sums to {vector.sum():.10g}.")
-    return vector / vector.sum()
-
-
-def _dense(table: Any) -> np.ndarray:
-    try:
-        return np.array(table, float, order="C")
-    except (TypeError, ValueError) as error:
-        rows = table if isinstance(table, list | tuple) else []
-        for index, row in enumerate(rows):
-            if np.size(row) != len(rows):
-                raise ValueError(
-                    f"The matrix must be square: it has {len(rows)} rows, and row {index} has length {np.size(row)}."
-                ) from None
-        hint = " Read a file with read_chain." if isinstance(table, str) or hasattr(table, "__fspath__") else ""
-        raise TypeError(f"The matrix must hold only numbers ({error}).{hint}") from None
-
-
-def _from_frame(frame: Any, labels: Iterable[Any] | None) -> tuple[Any, Iterable[Any]]:
-    """A DataFrame's values, with rows and columns matched by name wherever they share any."""
-    rows, columns, values = list(frame.index), list(frame.columns), frame.to_numpy()
-    named = [type(axis).__name__ != "RangeIndex" or axis.name is not None for axis in frame.axes]
-    row_keys, column_keys = (list(map(spelling, names)) for names in (rows, columns))
-    if len(rows) == len(columns) and (order := column_order(rows, columns)) is not None:
-        values = values[:, order]
-    elif all(named) and set(row_keys) & set(column_keys):
-        # As from a cross-tabulation, in which some state was only entered, or only left.
-        rows += [name for name, key in zip(columns, column_keys, strict=True) if key not in row_keys]
-        position = {spelling(name): index for index, name in enumerate(rows)}
-        if len(position) != len(rows) or len(set(column_keys)) != len(columns):
-            raise ValueError(f"The table names a state twice: its columns are {listing(columns)}.")
-        values = np.zeros((len(rows),) * 2, values.dtype)
-        values[: len(frame), [position[key] for key in column_keys]] = frame.to_numpy()
-    elif all(named):
-        notify(BY_POSITION)
-    elif named[1]:
-        rows = columns
-    return values, rows if labels is None else labels
-
-
-def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
-    """For each row the column of the same name, or None if some row has none."""
-    for key in (str, spelling):
-        position = {key(name): index for index, name in enumerate(columns)}
-        wanted = set(map(key, rows))
-        if len(position) == len(columns) and len(wanted) == len(rows) and wanted <= set(position):
-            return [position[key(name)] for name in rows]
-    return None
-
-
-def spelling(name: Any) -> str:
-    """A name without the differences that people overlook."""
-    return str(int(name) if isinstance(name, float) and name.is_integer() else name).strip().casefold()

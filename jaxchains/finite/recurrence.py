@@ -12,7 +12,6 @@ from jaxchains.finite.matrices import Matrix
 
 _BALANCED = 1e-13  # in log flow, for detailed balance to give the law
 _REVERSIBLE = 1e-9  # and for a chain to be called reversible
-_NEAR_UNDERFLOW = 1e-250
 _FEW = 100  # states that are quicker to eliminate than to test for balance
 
 
@@ -20,7 +19,7 @@ class Recurrence:
     """Recurrent classes are numbered from 0, in the order of their first states."""
 
     def __init__(self, matrix: Matrix, labels: Labels) -> None:
-        self._matrix, self._labels = matrix, labels
+        self._matrix, self.labels = matrix, labels
         self._solved: dict[int, np.ndarray] = {}
         if matrices.is_sparse(matrix) or not matrix.all():
             self.component, self.closed = structure.classes(self.graph)
@@ -47,7 +46,7 @@ class Recurrence:
     def named(self, chosen: np.ndarray) -> list[list[Any]]:
         """The labels in each of the communicating classes that the mask `chosen` picks."""
         if len(chosen) == 1:
-            return [list(self._labels.names)] if chosen[0] else []
+            return [list(self.labels.names)] if chosen[0] else []
         members, starts = self._grouped(chosen)
         return self._split(self._labels_at(members), starts)
 
@@ -72,14 +71,21 @@ class Recurrence:
     # Laws
 
     def law(self, number: int) -> np.ndarray:
+        """The stationary law of one class, over all the states."""
         return self.mixture(np.arange(self.count) == number)
+
+    def masses(self) -> np.ndarray:
+        """Each state's stationary mass within its own class."""
+        return self.mixture(np.ones(self.count))
 
     def mixture(self, weights: np.ndarray) -> np.ndarray:
         """The sum of the classes' stationary laws, each times its weight."""
-        masses, sizes = np.ones(self._labels.count), self._starts[1:] - self._starts[:-1]
+        masses, sizes = np.ones(self.labels.count), self._starts[1:] - self._starts[:-1]
         unsolved = (weights > 0) & (sizes > 1)
-        if self._labels.count > _FEW and matrices.is_sparse(self._matrix) and unsolved.any():
-            masses, unsolved = np.exp(self.log_masses), unsolved & (self._imbalance > _BALANCED)
+        if self.labels.count > _FEW and matrices.is_sparse(self._matrix) and unsolved.any():
+            balanced = unsolved & (self._imbalance <= _BALANCED)
+            if balanced.any():
+                masses, unsolved = np.exp(self.log_masses), unsolved & ~balanced
         for number in unsolved.nonzero()[0].tolist():
             if number not in self._solved:
                 self._solved[number] = self._solve(number)
@@ -88,7 +94,8 @@ class Recurrence:
         return masses * self.recurrent
 
     def laws(self) -> Matrix:
-        masses = self.mixture(np.ones(self.count))
+        """A row for each class."""
+        masses = self.masses()
         if not matrices.is_sparse(self._matrix):
             return masses * (self.number == np.arange(self.count)[:, None])
         parts = masses[self._members], self._members.copy(), self._starts.copy()
@@ -98,7 +105,7 @@ class Recurrence:
         states = self._states(number)
         law = stationary.solve(structure.restricted(self._matrix, states))
         # Mass could be lost beyond a barrier that underflows, but not in logarithms.
-        if law.min() < _NEAR_UNDERFLOW and self._imbalance[number] <= _BALANCED:
+        if law.min() < stationary.NEAR_UNDERFLOW and self._imbalance[number] <= _BALANCED:
             return np.exp(self.log_masses[states])
         return law
 
@@ -111,7 +118,7 @@ class Recurrence:
     @cached_property
     def log_masses(self) -> np.ndarray:
         """Of each state within its class, where that class is reversible."""
-        logs, sizes = np.zeros(self._labels.count), np.diff(self._starts)
+        logs, sizes = np.zeros(self.labels.count), np.diff(self._starts)
         grouped = self._balance[0][self._members]
         grouped -= np.repeat(np.maximum.reduceat(grouped, self._starts[:-1]), sizes)
         logs[self._members] = grouped - np.repeat(np.log(np.add.reduceat(np.exp(grouped), self._starts[:-1])), sizes)
@@ -119,6 +126,9 @@ class Recurrence:
 
     @cached_property
     def _imbalance(self) -> np.ndarray:
+        """Of each class: how far it is from detailed balance."""
+        if len(self.closed) == 1 and structure.has_uneven_degrees(self.graph):
+            return np.array([np.inf])
         return self._by_class(np.maximum, self._balance[1])
 
     @cached_property
@@ -151,7 +161,7 @@ class Recurrence:
 
     @cached_property
     def _depths(self) -> np.ndarray:
-        return structure.path_sums(self._forest, np.ones(self._labels.count, np.int64))
+        return structure.path_sums(self._forest, np.ones(self.labels.count, np.int64))
 
     @cached_property
     def _forest(self) -> np.ndarray:
@@ -171,13 +181,13 @@ class Recurrence:
 
     def _grouped(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(chosen) == 1 and chosen[0]:
-            return np.arange(self._labels.count), np.array([0, self._labels.count])
+            return np.arange(self.labels.count), np.array([0, self.labels.count])
         members = np.flatnonzero(chosen[self.component])
         sizes = np.bincount(self.component)[chosen]
         return members[np.argsort(self.component[members], kind="stable")], np.append(0, sizes.cumsum())
 
     def _labels_at(self, states: np.ndarray) -> list[Any]:
-        names = self._labels.names
+        names = self.labels.names
         return [names[state] for state in states.tolist()]
 
     @staticmethod

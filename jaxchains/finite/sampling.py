@@ -11,10 +11,11 @@ from jax import lax
 
 from jaxchains.engine.hardware import fold, gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree, static
-from jaxchains.finite import alias
+from jaxchains.finite import alias, threads
 from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
 
 _ALWAYS_DENSE = 256  # states; so small sparse matrices of one size share a compilation
+_BATCH = 2**16  # slots built at a time, which stay in the cache
 
 Finish = Callable[[jax.Array | None], jax.Array]
 
@@ -98,11 +99,11 @@ def table_of(matrix: Matrix) -> Table:
     """The table of a matrix whose rows sum to 1."""
     states = matrix.shape[1]
     if is_kept_dense(matrix):
-        width = _ceil_power(states)
-        return AliasTable(*alias.slots(np.pad(as_dense(matrix), ((0, 0), (0, width - states)))), None, None, width)
+        return _dense_table(as_dense(matrix))
     starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
     if matrix.nnz < 2**32 and (matrix.data == np.repeat(matrix.data[starts], counts)).all():
-        return EvenTable(starts.astype(np.uint32), counts.astype(np.uint32), _narrow(matrix.indices, states))
+        targets = padded(matrix.indices.astype(_narrowest(states)))
+        return EvenTable(starts.astype(np.uint32), counts.astype(np.uint32), targets)
     return sparse_table(matrix.indptr, matrix.indices, matrix.data, states)
 
 
@@ -112,24 +113,51 @@ def table_of_law(law: np.ndarray) -> AliasTable:
     return sparse_table(np.array([0, len(support)]), support, law[support], len(law))
 
 
+def _dense_table(matrix: np.ndarray) -> AliasTable:
+    (rows, states), width = matrix.shape, _ceil_power(matrix.shape[1])
+    high, low = (np.empty(rows * width, np.uint32) for _ in range(2))
+
+    def fill(batch: slice) -> None:
+        probabilities = np.zeros((batch.stop - batch.start, width))
+        probabilities[:, :states] = matrix[batch]
+        span = slice(batch.start * width, batch.stop * width)
+        high[span], low[span] = alias.slots(probabilities)
+
+    threads.each(fill, _batches(rows, width), high.size)
+    return AliasTable(high, low, None, None, width)
+
+
 def sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, states: int) -> AliasTable:
+    """The table of the rows of a CSR matrix, each as wide as its length rounded up to a power of two."""
     lengths = np.diff(starts)
-    widths = np.int64(1) << np.frexp(lengths - 1)[1]
-    if widths.sum() > 2**31:
-        raise ValueError(f"A sampling table has at most 2^31 slots, and this matrix needs {widths.sum():,}.")
-    high, low, targets = (np.zeros(_ceil_power(int(widths.sum())), np.uint32) for _ in range(3))
-    rows, offset = np.empty(len(lengths), np.uint32), 0
+    bits = np.frexp(lengths - 1)[1]
+    parts, size = [], 0
     # Widest first, so that every offset is a multiple of its row's width.
-    for width in np.unique(widths)[::-1].tolist():
-        members = np.flatnonzero(widths == width)
-        used = np.arange(width) < lengths[members, None]
-        source = np.where(used, starts[members, None] + np.arange(width), 0)
-        span = slice(offset, offset + used.size)
-        high[span], low[span] = alias.slots(np.where(used, values[source], 0))
-        targets[span] = columns[source].ravel()
+    for power in np.flatnonzero(np.bincount(bits))[::-1].tolist():
+        members, width = np.flatnonzero(bits == power), 1 << power
+        parts += [(members[batch], width, size + batch.start * width) for batch in _batches(len(members), width)]
+        size += len(members) * width
+    if size > 2**31:
+        raise ValueError(f"A sampling table has at most 2^31 slots, and this matrix needs {size:,}.")
+    high, low = (np.zeros(_ceil_power(size), np.uint32) for _ in range(2))
+    rows, targets = np.empty(len(lengths), np.uint32), np.zeros(len(high), _narrowest(states))
+
+    def fill(part: tuple[np.ndarray, int, int]) -> None:
+        members, width, offset = part
+        place = np.arange(len(members) * width) & width - 1
+        used = place < lengths[members].repeat(width)
+        source, span = (starts[members].repeat(width) + place) * used, slice(offset, offset + len(place))
+        high[span], low[span] = alias.slots((values[source] * used).reshape(-1, width))
+        targets[span] = columns[source]
         rows[members] = 2 * np.arange(span.start, span.stop, width) + width
-        offset = span.stop
-    return AliasTable(high, low, rows, _narrow(targets, states), 0)
+
+    threads.each(fill, parts, size)
+    return AliasTable(high, low, rows, targets, 0)
+
+
+def _batches(rows: int, width: int) -> list[slice]:
+    size = max(1, _BATCH // width)
+    return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
 
 def padded(array: np.ndarray) -> np.ndarray:
@@ -137,8 +165,8 @@ def padded(array: np.ndarray) -> np.ndarray:
     return np.pad(array, (0, _ceil_power(len(array)) - len(array)))
 
 
-def _narrow(targets: np.ndarray, states: int) -> np.ndarray:
-    return padded(targets).astype(np.uint16 if states <= 2**16 else np.uint32)
+def _narrowest(states: int) -> type[np.unsignedinteger]:
+    return np.uint16 if states <= 2**16 else np.uint32
 
 
 def _ceil_power(number: int) -> int:

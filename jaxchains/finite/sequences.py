@@ -1,6 +1,7 @@
 """Transition counts from observed sequences of states."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import jax
@@ -10,37 +11,77 @@ from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 
 
-def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Matrix, list[Any]]:
+def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
     """How often each state follows each other, within but not across sequences. A missing value is a gap."""
-    import pandas as pd
-
-    sequences = np.asarray(sequences) if isinstance(sequences, jax.Array) else sequences
-    items = list(sequences.squeeze(axis=1).to_numpy() if isinstance(sequences, pd.DataFrame) else sequences)
     names = None if labels is None else list(labels)
-    nested = bool(items) and np.iterable(items[0]) and not isinstance(items[0], str)
-    if nested and names and isinstance(items[0], tuple) and items[0] in names:
-        nested = False
-    runs = [
-        pd.Series(np.asarray(run) if isinstance(run, np.ndarray | jax.Array) else list(run))
-        for run in (items if nested else [items])
-    ]
-    # As objects, so that a gap does not turn integer labels into floats.
-    mixed = len({run.dtype for run in runs}) > 1
-    codes, seen = pd.factorize(pd.concat([run.astype(object) if mixed else run for run in runs]))
-    seen = [int(name) if isinstance(name, float) and name.is_integer() else name for name in seen.tolist()]
+    values, lengths = _joined(sequences, names or [])
+    codes, seen = _coded(values)
     if names is None:
         try:
             names = sorted(seen)
         except TypeError:
             names = seen
     known = Labels(names, len(names))
-    positions = np.array([*(known.position(name, "The observed") for name in seen), -1])[codes]
-    paired = (positions[:-1] >= 0) & (positions[1:] >= 0)
-    ends = np.cumsum([len(run) for run in runs]) - 1
-    paired[ends[(ends >= 0) & (ends < len(paired))]] = False
-    if not paired.any():
+    positions = np.array([known.position(name, "The observed") for name in seen])
+    sources, targets, counts = _tally(codes, len(seen), np.cumsum(lengths, dtype=int) - 1)
+    if not len(counts):
         raise ValueError("The sequences hold no transition: one needs two states in a row.")
-    return counts_of_pairs(positions[:-1][paired], positions[1:][paired], np.ones(paired.sum()), len(names)), names
+    return counts_of_pairs(positions[sources], positions[targets], counts, len(names)), known
+
+
+def _joined(sequences: Any, names: list[Any]) -> tuple[Any, Any]:
+    """All the sequences end to end, as an array or Series, and their lengths."""
+    import pandas as pd
+
+    if isinstance(sequences, pd.DataFrame):
+        sequences = sequences.iloc[:, 0] if sequences.shape[1] == 1 else sequences.to_numpy()
+    sequences = np.asarray(sequences) if isinstance(sequences, jax.Array) else sequences
+    if isinstance(sequences, np.ndarray) and sequences.ndim != 1:
+        if sequences.ndim != 2:
+            raise ValueError(f"An array must be one sequence, or have one in each row; its shape is {sequences.shape}.")
+        return sequences.ravel(), np.full(*sequences.shape)
+    runs = sequences if _is_array(sequences) else list(sequences)
+    first = next(iter(runs), None)
+    if not np.iterable(first) or isinstance(first, str) or (isinstance(first, tuple) and first in names):
+        return runs if _is_array(runs) else np.fromiter(runs, object), [len(runs)]
+    runs = [np.asarray(run) if isinstance(run, jax.Array) else run if _is_array(run) else list(run) for run in runs]
+    lengths = list(map(len, runs))
+    if all(map(_is_array, runs)) and len({run.dtype for run in runs}) == 1:
+        return np.concatenate(runs), lengths
+    # As objects, so that a gap does not turn integer labels into floats.
+    return np.fromiter(chain.from_iterable(runs), object), lengths
+
+
+def _coded(values: Any) -> tuple[np.ndarray, list[Any]]:
+    """Each value's place among the distinct ones, or -1 for a gap; and those values, as Python's or pandas's."""
+    import pandas as pd
+
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder())
+    codes, seen = pd.factorize(pd.Series(values, dtype=object if values.dtype == object else None, copy=False))
+    names = seen.infer_objects().tolist()
+    return codes, [int(name) if isinstance(name, float) and name.is_integer() else name for name in names]
+
+
+def _is_array(values: Any) -> bool:
+    return hasattr(values, "dtype") and values.ndim == 1
+
+
+def _tally(codes: np.ndarray, states: int, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct pairs of successive codes, and their counts. A gap is -1, and no pair begins at one of `ends`."""
+    base = states + 1
+    pairs = codes[:-1] * base
+    pairs += codes[1:]
+    pairs += base + 1
+    pairs[ends[(ends >= 0) & (ends < len(pairs))]] = 0
+    if base**2 <= len(pairs):
+        cells = np.flatnonzero(counts := np.bincount(pairs))
+        counts = counts[cells]
+    else:
+        cells, counts = np.unique(pairs, return_counts=True)
+    sources, targets = np.divmod(cells, base)
+    whole = (sources > 0) & (targets > 0)
+    return sources[whole] - 1, targets[whole] - 1, counts[whole]
 
 
 def counts_of_pairs(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, states: int) -> Matrix:

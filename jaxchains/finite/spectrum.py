@@ -5,15 +5,17 @@ keep their digits.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from jaxchains.finite import fundamental, stationary, structure
+from jaxchains.finite import fundamental, solvers, stationary, structure
 from jaxchains.finite.evolution import MOST_FOR_WORST_START, REMEDY
 from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, back_entries, off_diagonal, plus_diagonal
 from jaxchains.finite.recurrence import Recurrence
 
+_FEW = 30  # states whose spectrum is quicker to find again than to test
 _DENSE = 500  # states up to which Lanczos's method is not worth trying
 _LANCZOS_WORK = 4 * 10**9  # entries read
 _SLOW_MODES = 8
@@ -31,7 +33,7 @@ class Spectrum:
         """1 less the second largest real part of an eigenvalue."""
         if self._recurrence.count > 1 or self._states == 1:
             return float(self._states == 1)
-        return self._least(-1) if self._recurrence.is_reversible else self._agreed(self._rates.real)
+        return self._least(-1) if self._recurrence.is_reversible else self._least_of(np.real)
 
     @cached_property
     def absolute_gap(self) -> float:
@@ -39,8 +41,7 @@ class Spectrum:
         if self._recurrence.count > 1 or self._recurrence.periods[0] > 1 or self._states == 1:
             return float(self._states == 1)
         if not self._recurrence.is_reversible:
-            rates = self._rates
-            return self._agreed((2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates)))
+            return self._least_of(lambda rates: (2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates)))
         # No eigenvalue is below 2 min P(x, x) - 1.
         return min(1.0, self.gap, self.gap if 2 * self._graph.diagonal().min() >= self.gap else self._least(1))
 
@@ -60,32 +61,42 @@ class Spectrum:
         return (lower, upper) if self._states > 1 else (0, 0)
 
     @cached_property
-    def _rates(self) -> np.ndarray:
-        """1 less each eigenvalue but the one that is 1; and in a second row, the same after a nudge."""
+    def _generator(self) -> np.ndarray:
+        """A dense matrix with the eigenvalues of I - P."""
         if self._states > MOST_FOR_WORST_START:
             raise ValueError(
                 f"The spectrum of a chain that is not reversible is found for up to {MOST_FOR_WORST_START:,} states, "
                 f"and this one has {self._states:,}. {REMEDY}"
             )
         component, moves = self._recurrence.component, off_diagonal(as_dense(self._graph))
-        exits, together = moves.sum(axis=1), component[:, None] == component
+        exits = moves.sum(axis=1)
         # Neither moves between classes nor a drift within one change the spectrum, but both would blur it.
-        moves *= together
+        moves *= component[:, None] == component
         graph = as_sparse(moves + np.eye(self._states))
         roots = np.unique(component, return_index=True)[1]
         imbalance = stationary.from_detailed_balance(graph, structure.forest(graph, roots))[1]
         balanced = ~np.isin(component, component[imbalance > 1e-12])
-        generator = np.diag(exits) - np.where(balanced, np.sqrt(moves) * np.sqrt(moves.T), moves)
-        nudge = np.random.default_rng(0).normal(0, 1e-15, moves.shape) * together * exits
-        rates = np.linalg.eigvals(np.stack([generator, generator + nudge]))
-        return np.take_along_axis(rates, abs(rates).argsort(axis=1)[:, 1:], axis=1)
+        return np.diag(exits) - np.where(balanced, np.sqrt(moves) * np.sqrt(moves.T), moves)
 
-    @staticmethod
-    def _agreed(gaps: np.ndarray) -> float:
-        gap, nudged = gaps.min(axis=1)
-        if not abs(gap - nudged) < 1e-4 * gap:
+    @cached_property
+    def _rates(self) -> np.ndarray:
+        return _rates_of(self._generator)
+
+    @cached_property
+    def _nudged_rates(self) -> np.ndarray:
+        """After a change as small as rounding."""
+        generator, component = self._generator, self._recurrence.component
+        nudge = np.random.default_rng(0).normal(0, 1e-15, generator.shape) * (component[:, None] == component)
+        return _rates_of(generator + nudge * generator.diagonal())
+
+    def _least_of(self, gap_of: Callable[[np.ndarray], np.ndarray]) -> float:
+        """For a chain that is not reversible, the least of a function of the rates, if rounding cannot have made it."""
+        gaps = gap_of(self._rates)
+        gap = float(gaps.min())
+        is_firm = self._states > _FEW and 1e-15 * _condition(self._generator, self._rates[gaps.argmin()]) < 1e-9 * gap
+        if not (is_firm or abs(gap - gap_of(self._nudged_rates).min()) < 1e-4 * gap):
             raise _unresolved()
-        return float(gap)
+        return gap
 
     def _least(self, sign: int) -> float:
         """For a reversible chain, the least eigenvalue of I + P, or the second least of I - P."""
@@ -112,6 +123,25 @@ class Spectrum:
         return float(least)
 
 
+def _rates_of(generator: np.ndarray) -> np.ndarray:
+    """The eigenvalues but the one that is 0."""
+    from scipy.linalg import eigvals
+
+    rates = eigvals(generator, check_finite=False)
+    return np.delete(rates, abs(rates).argmin())
+
+
+def _condition(matrix: np.ndarray, value: complex) -> float:
+    """How much further than the entries an eigenvalue may move: 1 over the cosine of its left and right vectors."""
+    from scipy.linalg.lapack import zgetrf, zgetrs
+
+    factors, swaps, _ = zgetrf(matrix - (value + _SHIFT) * np.eye(len(matrix), dtype=complex), overwrite_a=True)
+    start = np.random.default_rng(0).normal(size=len(matrix))
+    right, left = (zgetrs(factors, swaps, start, trans)[0] for trans in (0, 1))
+    with np.errstate(all="ignore"):
+        return float(np.linalg.norm(left) * np.linalg.norm(right) / abs(left @ right))
+
+
 def _lowest(form: Matrix, count: int, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first eigenvalues and eigenvectors of a sparse symmetric matrix, whose spectrum is within [0, 2].
 
@@ -125,7 +155,7 @@ def _lowest(form: Matrix, count: int, null: np.ndarray) -> tuple[np.ndarray, np.
         return eigh_tridiagonal(form.diagonal(), form.diagonal(1), select="i", select_range=(0, count - 1))
     if states > _DENSE:
         # Lanczos's method cannot be trusted to find each of several equal eigenvalues, unless on the inverse.
-        invert = fundamental.is_flat(structure.breadth(form), states)
+        invert = structure.is_flat(form)
         try:
             if invert or count < _SLOW_MODES:
                 values, vectors = _by_lanczos(form, count - null.shape[1], null, invert)
@@ -144,7 +174,7 @@ def _by_lanczos(form: Matrix, count: int, null: np.ndarray, invert: bool) -> tup
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     states = form.shape[0]
-    factors = fundamental.sparse_lu(plus_diagonal(form, np.full(states, _SHIFT))) if invert else None
+    factors = solvers.sparse_lu(plus_diagonal(form, np.full(states, _SHIFT))) if invert else None
 
     def projected(vector: np.ndarray) -> np.ndarray:
         return vector - np.einsum("ij,j", null, np.einsum("ij,i", null, vector))

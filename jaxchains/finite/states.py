@@ -8,7 +8,7 @@ import numpy as np
 from jaxchains.engine.protocols import Kernel, PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
-from jaxchains.finite import matrices
+from jaxchains.finite import inputs
 
 
 class NamedStates:
@@ -16,6 +16,7 @@ class NamedStates:
 
     @property
     def labels(self) -> list[Any]:
+        """The states' names, in the order of the matrix."""
         return self._labels.names
 
     def __len__(self) -> int:
@@ -26,10 +27,11 @@ class NamedStates:
         return self._labels.position(label)
 
     def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
+        """The probabilities that either a label or a law stands for."""
         if (start is None) == (start_law is None):
             raise TypeError(f"Give either start=, one of {listing(self.labels)}, or start_law=, their probabilities.")
         if start_law is not None:
-            return matrices.law(start_law, self._labels, "start_law")
+            return inputs.law(start_law, self._labels, "start_law")
         law = np.zeros(len(self))
         law[self._labels.position(start, "start")] = 1
         return law
@@ -39,10 +41,15 @@ class NamedStates:
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), record, params, self._labels)
 
     def mask(self, states: Any, what: str) -> np.ndarray:
-        """Of one label, or of several; or a boolean mask as it is."""
-        listed = isinstance(states, np.ndarray | list) and len(states) == len(self)
-        if listed and all(isinstance(one, bool | np.bool_) for one in states) and not isinstance(self.labels[0], bool):
-            return np.array(states, bool)
+        """Of one label or of several; or a boolean mask, which as a Series is matched by label."""
+        if _is_boolean(states) and not isinstance(self.labels[0], bool):
+            return self._labels.vector(states, f"As a mask, {what}").astype(bool)
         mask = np.zeros(len(self), bool)
         mask[self._labels.positions(states, what)] = True
         return mask
+
+
+def _is_boolean(states: Any) -> bool:
+    if isinstance(states, list):
+        return bool(states) and all(isinstance(one, bool | np.bool_) for one in states)
+    return hasattr(states, "dtype") and states.dtype.kind == "b" and states.ndim > 0

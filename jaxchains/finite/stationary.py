@@ -1,16 +1,54 @@
 """The stationary law of an irreducible chain, in float64."""
 
+from collections.abc import Iterator
+from itertools import islice
+from operator import methodcaller
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxchains.finite import elimination, fundamental, structure
-from jaxchains.finite.matrices import Matrix, as_dense, as_sparse, back_entries, is_sparse
+from jaxchains.finite import elimination, fundamental, solvers, structure, threads
+from jaxchains.finite.matrices import Matrix, as_dense, back_entries, is_sparse
+
+NEAR_UNDERFLOW = 1e-250
+_ROUND = 10  # steps between two looks at an iteration
+_QUICK, _PATIENT = 0.5, 0.97  # the factors by which a round must shrink the distance
+_MOST_POLISH = 30  # further rounds, for the digits of the small masses
+
+
+class _Round(NamedTuple):
+    """One of two laws that run side by side, and how far apart they are."""
+
+    law: np.ndarray
+    distance: float  # in sum
+    is_exact: bool  # whether every mass agrees, to 12 digits
+
+    @property
+    def has_settled(self) -> bool:
+        return self.distance < 1e-13
 
 
 def solve(matrix: Matrix) -> np.ndarray:
-    if not is_sparse(matrix) or matrix.shape[0] <= fundamental.MOST_DENSE:
+    """By the quickest method that can vouch for its answer. Up to 3,000 states, every mass keeps its digits."""
+    states = matrix.shape[0]
+    if not is_sparse(matrix) or states <= fundamental.FEW:
         return _by_elimination(as_dense(matrix))
-    law, settled = _by_iteration(matrix)
-    return law if settled else _by_excursions(matrix, anchor=int(law.argmax()))
+    rounds, small = _iterate(matrix), states <= fundamental.MOST_DENSE
+    last = _while_shrinking(rounds, _QUICK)
+    if last.is_exact or (last.has_settled and not small):
+        return last.law
+    law = _by_excursions(matrix, anchor=int(last.law.argmax()))
+    if small and (law is None or law.min() < NEAR_UNDERFLOW):
+        return _by_elimination(as_dense(matrix))
+    if law is not None:
+        return law
+    if (last := _while_shrinking(rounds, _PATIENT)).has_settled:
+        return last.law
+    raise ValueError(
+        f"The stationary law of this sparse chain of {states:,} states cannot be found to "
+        f"{solvers.ERROR_ALLOWED:g}: it is not reversible, and either crosses between some of its parts too "
+        "rarely, or mixes slowly and is too well connected to factorise. As a dense matrix it would be solved exactly."
+    )
 
 
 def from_detailed_balance(graph: Matrix, parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,38 +84,45 @@ def _by_elimination(matrix: np.ndarray) -> np.ndarray:
     return law / law.sum()
 
 
-def _by_iteration(matrix: Matrix) -> tuple[np.ndarray, bool]:
-    """Run the lazy chain from two unrelated laws, for as long as they approach each other quickly.
+def _iterate(matrix: Matrix) -> Iterator[_Round]:
+    """Run the chain from two unrelated laws.
 
-    A small residual alone would not do: a chain with two wells that it seldom leaves has many.
+    A small residual alone would prove nothing: a chain with two wells that it seldom leaves has many.
     """
-    forward = as_sparse(matrix.T)
-    laws = np.random.default_rng(0).dirichlet(np.ones(matrix.shape[0]), 2).T.copy()
-    gap = np.inf
+    forward, laws = matrix.T, list(np.random.default_rng(0).random((2, matrix.shape[0])))
+
+    def advanced(law: np.ndarray) -> np.ndarray:
+        for step in range(_ROUND):
+            law = forward @ law if step % 4 else forward @ law + law  # a few lazy steps break any period
+        return law / law.sum()
+
     while True:
-        for _ in range(50):
-            laws = 0.75 * (forward @ laws) + 0.25 * laws
-        laws /= laws.sum(axis=0)
-        previous, gap = gap, abs(laws[:, 0] - laws[:, 1]).sum()
-        if gap < 1e-14 or gap > 0.8 * previous:
-            return laws[:, 0].copy(), bool(gap < 1e-13)
+        first, second = laws = threads.each(advanced, laws, _ROUND * matrix.nnz)
+        gaps = abs(first - second)
+        yield _Round(first, gaps.sum(), bool((gaps < 1e-12 * first).all() and first.min() > NEAR_UNDERFLOW))
 
 
-def _by_excursions(matrix: Matrix, anchor: int) -> np.ndarray:
-    """From the visits to each state between two visits to `anchor`."""
+def _while_shrinking(rounds: Iterator[_Round], factor: float) -> _Round:
+    """The round at which the laws agree, or have stopped coming closer by `factor`."""
+    previous, last = np.inf, next(rounds)
+    while not last.has_settled and last.distance <= factor * previous:
+        previous, last = last.distance, next(rounds)
+    further = islice(rounds, _MOST_POLISH)
+    while last.has_settled and not last.is_exact and (later := next(further, None)):
+        last = later
+    return last
+
+
+def _by_excursions(matrix: Matrix, anchor: int) -> np.ndarray | None:
+    """From the visits to each state between two visits to `anchor`; None if they cannot be trusted."""
     # A rare anchor makes the system ill-conditioned, so move it to wherever the solution peaks.
     for _ in range(4):
         others = np.arange(matrix.shape[0]) != anchor
-        with np.errstate(all="ignore"):
-            visits = fundamental.within(matrix, others).visits(matrix[[anchor]].toarray()[0, others])
+        visits = fundamental.solve(matrix, others, methodcaller("visits", matrix[[anchor]].toarray()[0, others]))
         law = np.insert(np.nan_to_num(visits.values), anchor, 1)
         if visits.is_sound:
             law /= law.max()
             return law / law.sum()
         if anchor == (anchor := int(law.argmax())):
             break
-    raise ValueError(
-        f"The stationary law of this sparse chain of {matrix.shape[0]:,} states cannot be found to "
-        f"{fundamental.ERROR_ALLOWED:g}: it is not reversible, and either crosses between some of its parts too "
-        "rarely, or mixes slowly and is too well connected to factorise. As a dense matrix it would be solved exactly."
-    )
+    return None

@@ -2,12 +2,26 @@
 
 import numpy as np
 
-from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
+from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse, scaled_rows
+
+_FLAT = 50  # the most squared breadth per state; a square torus has 4
 
 
 def sources_of(graph: Matrix) -> np.ndarray:
     """The row of each stored entry."""
     return np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+
+
+def absorbing(matrix: Matrix) -> np.ndarray:
+    """Which states have no move but to themselves. Dense matrices too."""
+    moves = np.diff(matrix.indptr) if is_sparse(matrix) else np.count_nonzero(matrix, axis=1)
+    return (matrix.diagonal() > 0) & (moves == 1)
+
+
+def has_uneven_degrees(graph: Matrix) -> bool:
+    """Whether some state has more moves in than out: a quick proof that some move has none back."""
+    states = graph.shape[0]
+    return graph.nnz < states**2 and (np.bincount(graph.indices, minlength=states) != np.diff(graph.indptr)).any()
 
 
 def classes(graph: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +57,17 @@ def reachable(graph: Matrix, sources: np.ndarray) -> np.ndarray:
     return forest(graph, sources) >= 0
 
 
+def leading_to(matrix: Matrix, goal: np.ndarray, stopped: np.ndarray) -> np.ndarray:
+    """Which states are in the mask `goal`, or can reach it without a move out of `stopped`. Dense matrices too."""
+    if is_sparse(matrix) and goal.any():
+        return reachable(as_sparse(scaled_rows(matrix, ~stopped).T), np.flatnonzero(goal))
+    found, latest = goal.copy(), np.flatnonzero(goal)
+    while len(latest) and len(rest := np.flatnonzero(~(found | stopped))):
+        latest = rest[matrix[rest[:, None], latest].any(axis=1)]
+        found[latest] = True
+    return found
+
+
 def path_sums(parent: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Of `values`, over each state and its ancestors in a forest. Roots, and states outside it, count for 0."""
     own = np.arange(len(parent))
@@ -58,6 +83,16 @@ def depths(graph: Matrix, roots: np.ndarray) -> np.ndarray:
     return path_sums(forest(graph, roots), np.ones(graph.shape[0], np.int64))
 
 
+def is_flat(graph: Matrix) -> bool:
+    """Flat graphs are quick to factorise and slow to iterate on, and well-connected ones are the reverse."""
+    return not looks_wide(graph) and breadth(graph) ** 2 <= _FLAT * graph.shape[0]
+
+
+def looks_wide(graph: Matrix) -> bool:
+    """Whether one search, along the moves as they are, is enough to show that the graph is not flat."""
+    return np.bincount(depths(graph, np.zeros(1, int)))[1:].max(initial=1) ** 2 > _FLAT * graph.shape[0]
+
+
 def breadth(graph: Matrix) -> int:
     """The most states that are equally far from one of them. Eliminating states makes a dense block this wide."""
     from scipy.sparse.csgraph import connected_components
@@ -68,8 +103,9 @@ def breadth(graph: Matrix) -> int:
 
 
 def restricted(matrix: Matrix, states: np.ndarray) -> Matrix:
+    """The rows and columns of the sorted `states`; perhaps a view."""
     if len(states) == matrix.shape[0]:
         return matrix
     if states[-1] - states[0] < len(states):  # a slice takes no time over the other states
         return matrix[states[0] : states[-1] + 1, states[0] : states[-1] + 1]
-    return matrix[states][:, states] if is_sparse(matrix) else matrix[np.ix_(states, states)]
+    return matrix[states][:, states] if is_sparse(matrix) else matrix[states].take(states, axis=1)

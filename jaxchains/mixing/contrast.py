@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,14 +11,18 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.checks import Times
 from jaxchains.engine.program import size_in_bytes
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.run import Run, answer_bytes
 from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.mixing import samples, schedule
+from jaxchains.mixing.kernels import Either, Waiting
 from jaxchains.mixing.method import Found, Method, Question
-from jaxchains.mixing.witness import Critic, values_of
+from jaxchains.mixing.waiting import Wait
+from jaxchains.mixing.witness import Critic
 
 _PILOT_BYTES = 2**24  # of one snapshot
+_FOR_EDGES = 2048  # chains of each snapshot
+_LONGEST_PERIOD = 12
 
 
 class Pilot:
@@ -29,14 +34,34 @@ class Pilot:
         self._report, self._tree = question.report, jax.tree.structure(state)
         self.seen: dict[int, PyTree] = {}
 
-    def __getitem__(self, t: int) -> PyTree:
+    def at(self, t: int) -> PyTree:
+        """At a time that it has seen, or a later one than all those."""
         if t not in self.seen:
             self.seen[t] = jax.tree.unflatten(self._tree, self._run.advance(range(0), t, self._report).digests[0])
         return self.seen[t]
 
 
+@pytree
+class OfCopy:
+    """A statistic of one state of a pair."""
+
+    statistic: Any
+    copy: int = static()
+
+    @property
+    def footprint(self) -> int:
+        return self.statistic.footprint
+
+    def __call__(self, pairs: Waiting) -> PyTree:
+        assert pairs.copies
+        return self.statistic(pairs.copies[self.copy])
+
+
 class Contrast(Method):
-    """The reference is a `stationary` sample, the chains from a `rival` start, or else the same chains later."""
+    """The reference is a `stationary` sample, the chains from a `rival` start, or else the same chains later.
+
+    A `host` that couples the two starts runs them for it.
+    """
 
     def __init__(
         self,
@@ -46,11 +71,15 @@ class Contrast(Method):
         critic: Callable[[], Critic],
         stationary: Kernel | None = None,
         rival: Kernel | None = None,
+        host: Wait | None = None,
     ) -> None:
         self._question, self._kernel, self._state, self._new_critic = question, kernel, state, critic
         self._reference, self._two_starts = stationary or rival, stationary is None and rival is not None
         self.name = critic().name + ("" if stationary else ", two starts" if rival else ", later time")
         self._runs: list[Run] = []
+        self._host, self._distances = host, dict[int, float]()
+        if stationary:
+            self._kernel, self._reference = (Either(kernel, stationary, np.bool_(one)) for one in (False, True))
 
     def explore(self, limit: int, patience: int) -> int:
         question, critic = self._question, self._new_critic()
@@ -61,39 +90,65 @@ class Contrast(Method):
             fixed = question.times is not None
             limit = self._later = self._settling_time(ours, min(4 * limit, checks.MAX_STEPS) if fixed else limit)
         for t in schedule.landmarks(limit):
-            reference = theirs[t if self._two_starts else self._later]
-            mixed = critic.distance(ours[t], reference) < max(question.eps / 5, 0.02)
+            reference = theirs.at(t if self._two_starts else self._later)
+            self._distances[t] = critic.distance(ours.at(t), reference)
+            mixed = self._distances[t] < max(question.eps / 5, 0.02)
             if mixed and t >= 8 and (question.homogeneous or question.times is None):
                 break
-        statistic = critic.statistic()
-        # Edges need only a part of each snapshot.
-        others = np.concatenate([values_of(statistic, states)[:2048] for states in ours.seen.values()])
-        edges = samples.edges_for(values_of(statistic, reference), others, 128 if question.chains > 2**14 else 32)
-        self._tally: Any = samples.RankTally(statistic, 2 * edges.shape[1], edges.shape[:1], edges)
+            if self._reference and question.times is None and (period := self._period(ours, t, limit)):
+                self.advice = (
+                    f"Up to step {t:,} the chain moves as if it had period {period}. If it has, it never mixes. "
+                    "Give steps= to run on."
+                )
+                break
+        self._tally = self._tally_for(critic, ours, reference)
+        if self._host:
+            self._host.guests = [replace(self._tally, statistic=OfCopy(critic.statistic, copy)) for copy in (1, 0)]
         return max(t, self._later)
+
+    def _tally_for(self, critic: Critic, pilot: Pilot, reference: PyTree) -> samples.RankTally:
+        critic.settle()
+        some = jax.tree.map(lambda leaf: leaf[:_FOR_EDGES], list(pilot.seen.values()))
+        bins = 128 if self._question.chains > 2**14 else 32
+        edges = samples.edges_for(critic.values(reference), np.concatenate(list(map(critic.values, some))), bins)
+        return samples.RankTally(critic.statistic, 2 * bins, edges.shape[:1], edges)
+
+    def _apart(self, pilot: Pilot, first: int, second: int) -> float:
+        return self._new_critic().distance(pilot.at(first), pilot.at(second))
+
+    def _period(self, pilot: Pilot, t: int, limit: int) -> int | None:
+        """The steps after which the law at a late time comes back, if one step takes it wholly elsewhere."""
+        due = 256 <= t <= limit - _LONGEST_PERIOD and math.log2(t).is_integer() and self._question.homogeneous
+        # A walk round an odd cycle looks periodic until it has gone round, but it is still getting closer.
+        if not due or self._distances[t // 4] - self._distances[t] > 0.05 or self._apart(pilot, t, t + 1) < 0.999:
+            return None
+        return next((gap for gap in range(2, _LONGEST_PERIOD + 1) if self._apart(pilot, t, t + gap) < 0.1), None)
 
     def _settling_time(self, pilot: Pilot, limit: int) -> int:
         """A time T at which the law has stopped changing, as far as the statistic can tell."""
         for t in schedule.landmarks(limit):
-            states = pilot[t]
+            pilot.at(t)
             if t >= 16 and math.log2(t).is_integer():
-                recent = self._new_critic().distance(pilot[t // 4], states)
+                recent = self._apart(pilot, t // 4, t)
                 # A chain that rarely moves changes little at first, but keeps changing.
-                if recent < 0.1 and (
-                    self._new_critic().distance(pilot[0], states) > 3 * recent or t >= 256 > 1e4 * recent
-                ):
+                if recent < 0.1 and (self._apart(pilot, 0, t) > 3 * recent or t >= 256 > 1e4 * recent):
                     break
         return t
 
     def run(self, times: Times) -> None:
         question, last = self._question, int(times[-1])
-        scored = schedule.thinned(checks.listed(times)) if question.homogeneous else checks.listed(times)
+        scored = checks.listed(times)
+        if question.homogeneous:
+            scored = schedule.thinned(scored, self._distances, question.chains)
         self._scored = scored
         checks.require_memory(
             8 * answer_bytes(self._kernel, self._tally, question.chains, len(scored)),
             f"Scoring {self._tally.shape[0]:,} statistics at {len(scored):,} times",
             "Choose fewer with times=, or let the statistic return fewer numbers.",
         )
+        if self._host:
+            self._host.observed = scored
+            return
         if self._reference:
             plans = [(self._reference, scored if self._two_starts else np.zeros(1, int)), (self._kernel, scored)]
         else:
@@ -104,7 +159,8 @@ class Contrast(Method):
             run.advance(observed, int(observed[-1]), question.report)
 
     def found(self) -> Found | None:
-        outcomes = [outcome for run in self._runs if (outcome := run.so_far()) and len(outcome.times)]
+        begun = self._host.outcomes()[1:] if self._host else [run.so_far() for run in self._runs]
+        outcomes = [outcome for outcome in begun if outcome and len(outcome.times)]
         if len(outcomes) < (2 if self._reference else 1) or (self._later and outcomes[0].steps < self._scored[-1]):
             return None
         theirs, ours = (one.totals[0].reshape(*one.totals[0].shape[:2], 2, -1) for one in (outcomes[0], outcomes[-1]))

@@ -15,13 +15,15 @@ from jaxchains.ensemble.model import Model, in_models_precision
 from jaxchains.ensemble.observers.base import bind_statistic
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
+from jaxchains.mixing.kernels import Pair
 from jaxchains.mixing.knowledge import LEARN, Knowledge
 from jaxchains.mixing.listed import Listed
 from jaxchains.mixing.method import Best, Method, Question, best_of
 from jaxchains.mixing.offers import knowledge_of
 from jaxchains.mixing.waiting import Lagged, Wait
 from jaxchains.mixing.witness import Given, Learner
-from jaxchains.results.interruption import keeping, verb
+from jaxchains.results.interruption import keeping
+from jaxchains.results.verbs import verb
 
 _MAX_STEPS = 100_000
 _MAX_WORK = 2**38  # chains x steps x numbers in a state, where the states are not listed
@@ -138,14 +140,17 @@ def _step_limit(known: Knowledge, chains: int) -> int:
 
 def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Method]:
     methods: list[Method] = [Listed(question, one) for one in known.statistics]
+    waits = [Wait(question, name, kernel) for name, kernel in known.waits.items()]
     if statistic is not None:
         model, critic = known.model, _critic(statistic, known)
         contrast = partial(Contrast, question, state=model.state, critic=critic)
         if known.stationary:
-            methods += [contrast(one, stationary=known.stationary) for one in (model.kernel, known.rival) if one]
+            stationary = known.stationary()
+            methods += [contrast(one, stationary=stationary) for one in (model.kernel, known.rival) if one]
         else:
-            methods.append(contrast(model.kernel, rival=known.rival))
-    return methods + [Wait(question, name, kernel) for name, kernel in known.waits.items()]
+            pairs = (wait for wait in waits if isinstance(wait.kernel, Pair) and wait.kernel.other is known.rival)
+            methods.append(contrast(model.kernel, rival=known.rival, host=next(pairs, None)))
+    return [*methods, *waits]
 
 
 def _critic(statistic: Any, known: Knowledge) -> Any:

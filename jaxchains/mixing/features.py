@@ -1,6 +1,6 @@
-"""Features of a state that assume nothing about the model."""
+"""Features of a state that assume nothing about the model. They are made with NumPy to train, and with JAX to score."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
 _REAL_CELLS = 32
 _REACH = 4  # spreads from the centre, beyond which values look alike
 _MOST_SORTED = 32  # entries, for an argsort that needs a real sort
+_MOST_MIXED = 32  # numbers of a state, for them to feed hidden units
 
 
 def arrays(states: PyTree) -> list[Any]:
@@ -30,7 +31,9 @@ def centred(values: Any, base: Any) -> Any:
     """As floats, in which large integers that are near `base` stay distinct."""
     if values.dtype.kind in "iu" and values.dtype.itemsize >= 4:
         values = (values - base).astype(f"int{8 * values.dtype.itemsize}")
-    return (values.real + values.imag if values.dtype.kind == "c" else values).astype(float)
+    return (values.real + values.imag if values.dtype.kind == "c" else values).astype(
+        jax.dtypes.canonicalize_dtype(float)
+    )
 
 
 def _flat(leaf: Any, base: Any) -> Any:
@@ -53,7 +56,7 @@ class Encoder:
     @classmethod
     def fit(cls, starts: np.ndarray, reference: np.ndarray) -> "Encoder":
         base = middle(reference)
-        values = np.nan_to_num(_flat(reference[:2048], base), posinf=1e30, neginf=-1e30)
+        values = np.nan_to_num(_flat(reference[:2048], base).astype(float), posinf=1e30, neginf=-1e30)
         size, least = values.shape[1], values.min()
         below, centre, above = np.quantile(values, [0.1, 0.5, 0.9], axis=0)
         spread = np.where(above > below, (above - below) / 2.5, np.ptp(values, axis=0))
@@ -72,34 +75,62 @@ class Encoder:
         numbers = np.array([centre, spread, low, cell, _flat(starts, base)[0]], jax.dtypes.canonicalize_dtype(float))
         return cls(base, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
 
-    def standardised(self, leaf: jax.Array) -> jax.Array:
-        return jnp.clip((_flat(leaf, self.base) - self.centre) / self.spread, -_REACH, _REACH).astype(jnp.float32)
+    def standardised(self, flat: Any) -> Any:
+        return ((flat - self.centre) / self.spread).clip(-_REACH, _REACH).astype(np.float32)
 
-    def groups(self, leaf: jax.Array) -> list[jax.Array]:
-        """Features of shape (chains, some), in groups of a kind."""
-        flat, scaled = _flat(leaf, self.base), self.standardised(leaf)
-        found = [scaled, flat == self.origin] + [scaled**2] * (self.cells > 2 and self.order != "scatter")
-        shaped = flat.reshape(leaf.shape)
-        for axis in (axis for axis in range(1, leaf.ndim) if leaf.shape[axis] > 1):
-            before, after = (jax.lax.slice_in_dim(shaped, i, j, axis=axis) for i, j in ((0, -1), (1, None)))
+    def groups(self, flat: Any, shape: tuple[int, ...]) -> list[Any]:
+        """Features of shape (chains, some), in groups of a kind, for an array of that `shape`."""
+        scaled, shaped = self.standardised(flat), flat.reshape(shape)
+        found = [scaled, flat == self.origin] + ([scaled**2] if self.cells > 2 and self.order != "scatter" else [])
+        for axis in (axis for axis in range(1, len(shape)) if shape[axis] > 1):
+            before, after = (shaped[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
             found += [before < after] * (self.cells > 2) + [before == after] * (self.order is None)
         if self.order:
             places = self._argsort(flat)
             found.append(places[:, :-1] < places[:, 1:])
-        return [group.reshape(len(leaf), -1).astype(jnp.float32) for group in found]
+        return [group.reshape(len(flat), -1) for group in found]
 
-    def _argsort(self, flat: jax.Array) -> jax.Array:
-        if self.order == "sort":
-            return jnp.argsort(flat, axis=1)
+    def _argsort(self, flat: Any) -> Any:
+        if self.order == "sort" or isinstance(flat, np.ndarray):
+            return flat.argsort(axis=1)
         chains, size = flat.shape
         rank = jnp.clip(flat - self.origin.min(), 0, size - 1).astype(jnp.int32)
-        cells = stored((rank + size * jnp.arange(chains, dtype=jnp.int32)[:, None]).ravel())
-        places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), flat.shape).ravel()
+        cells = stored(rank + size * jnp.arange(chains, dtype=jnp.int32)[:, None]).ravel()
+        places = stored(jax.lax.broadcasted_iota(jnp.int32, flat.shape, 1)).ravel()
         found = jnp.zeros_like(places).at[cells].max(places, mode="promise_in_bounds", wrap_negative_indices=False)
-        return found.reshape(flat.shape)
+        return stored(found).reshape(flat.shape)
 
-    def one_hot(self, leaf: jax.Array) -> jax.Array:
-        """Which cell each entry is in, among entries x cells. Two values need none: they are features already."""
-        flat = _flat(leaf, self.base)
-        cell = jnp.clip((flat - self.low) / self.cell, 0, self.cells - 1).astype(jnp.int32)
-        return (cell + self.cells * jnp.arange(flat.shape[1], dtype=jnp.int32))[:, : None if self.cells > 2 else 0]
+    @property
+    def table_size(self) -> int:
+        """Its one-hot cells. Two values need none: they are features already."""
+        return len(self.low) * self.cells if self.cells > 2 else 0
+
+    def one_hot(self, flat: Any) -> Any:
+        """Which of those cells each entry is in."""
+        cell = ((flat - self.low) / self.cell).clip(0, self.cells - 1).astype(np.int32)
+        return (cell + self.cells * np.arange(flat.shape[1], dtype=np.int32))[:, : None if self.table_size else 0]
+
+
+class Features(NamedTuple):
+    """Of some chains, which are axis 0."""
+
+    groups: list[Any]
+    cells: Any  # in one table for all the arrays of the state
+    mixed: Any  # what the hidden units read
+
+    @classmethod
+    def of(cls, encoders: list[Encoder], states: PyTree) -> "Features":
+        groups, cells, scaled, first = [], [], [], 0
+        mixes = 2 <= sum(len(encoder.low) for encoder in encoders) <= _MOST_MIXED
+        for encoder, leaf in zip(encoders, arrays(states), strict=True):
+            flat = _flat(leaf, encoder.base)
+            groups += encoder.groups(flat, leaf.shape)
+            cells.append(first + encoder.one_hot(flat))
+            scaled.append(encoder.standardised(flat) if mixes else flat[:, :0].astype(np.float32))
+            first += encoder.table_size
+        return cls(groups, joined(cells), joined(scaled))
+
+
+def joined(parts: list[Any]) -> Any:
+    """NumPy or JAX arrays side by side."""
+    return (np if isinstance(parts[0], np.ndarray) else jnp).concatenate(parts, axis=1)

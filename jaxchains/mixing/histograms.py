@@ -30,17 +30,16 @@ class Bounds(NamedTuple):
 
 def bounds(halves: np.ndarray, target: np.ndarray, risk: float) -> Bounds:
     """From counts of shape (times, 2, states). The bounds of any one time fail with probability <= `risk`."""
-    sizes = halves.sum(axis=2)
-    chains = sizes.sum(axis=1)
+    sizes = halves[0].sum(axis=1)
+    chains = sizes.sum()
 
     # The histogram's own distance is too high on average, by at most `bias`, and is close to its average.
-    raw = distance(halves.sum(axis=1) / chains[:, None], target)
-    margin = intervals.deviation(chains, risk / 3)
-    bias = np.sqrt((len(target) - 1) / chains) / 2
+    raw = distance((halves[:, 0] + halves[:, 1]) / chains, target)
+    margin, bias = intervals.deviation(chains, risk / 3), intervals.histogram_error(len(target), chains)
 
     # Any set of states gives a lower bound. Each half scores the set on which the other exceeds the target.
-    chosen = (halves > sizes[..., None] * target)[:, ::-1]
-    inside, expected = halves.sum(axis=2, where=chosen), chosen @ target
+    chosen = (halves > (sizes[:, None] * target).astype(halves.dtype))[:, ::-1]
+    inside, expected = np.einsum("ths,ths->th", halves, chosen), chosen @ target
     held_out = (intervals.binomial_lower(inside, sizes, risk / 6) - expected).mean(axis=1)
 
     lower = np.maximum(held_out, raw - bias - margin)

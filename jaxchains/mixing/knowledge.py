@@ -31,7 +31,7 @@ class Statistic:
 class Knowledge:
     model: Prepared
     rival: Kernel | None = None  # from a second start, when the question is about the worst one
-    stationary: Kernel | None = None  # starts from the stationary law
+    stationary: Callable[[], Kernel] | None = None  # makes one that starts from the stationary law
     statistics: list[Statistic] = field(default_factory=list)
     witness: Any = None  # the `statistic` to use if the user gives none
     # Kernels that show `Waiting`, by name. The distance is at most the chance that one is still waiting.

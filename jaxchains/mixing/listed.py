@@ -37,21 +37,26 @@ class Listed(Method):
         )
         for stretch in resumable(stretches, self):
             self._stretch, end = stretch, int(stretch.times[-1])
-            latest = self._record(self._run.advance(self._stretch.times, end, question.report))
+            latest = self._record(self._run.advance(stretch.times, end, question.report))
             bounds = self._parts[-1][1]
             self.settled |= statistic.sufficient and bool(bounds.upper.min() <= eps)
             self.hopeless = statistic.floor(latest, question.chains) > eps
-            # Once no lower bound is above eps, only more chains could say more.
-            starved = histograms.noise_floor(statistic.law, question.chains, self._stretch.risk) > eps
-            spent = (starved or not statistic.sufficient) and bounds.lower[-1] <= eps and end >= patience
-            if times is None and self._stretch.ends_stage and (self.settled or self.hopeless or spent):
-                break
-        if starved and statistic.sufficient:
+            if times is None and stretch.ends_stage:
+                # Once no lower bound is above eps, only more chains could say more.
+                spent = bounds.lower[-1] <= eps and end >= patience and (not statistic.sufficient or self._starved())
+                if self.settled or self.hopeless or spent:
+                    break
+        if statistic.sufficient and not self.settled and self._starved():
             self.advice = (
                 f"{question.chains:,} chains are too few to show a distance below {eps:g} on "
                 f"{len(statistic.law):,} states. Run more."
             )
         return end
+
+    def _starved(self) -> bool:
+        """Whether even a perfect sample would not show a distance below eps."""
+        question = self._question
+        return histograms.noise_floor(self._statistic.law, question.chains, self._stretch.risk) > question.eps
 
     def run(self, times: Times) -> None:
         """Exploring did it all."""

@@ -47,7 +47,10 @@ class Found(NamedTuple):
 
 
 class Method(ABC):
-    """It may spend `risk`, which is set before it starts. Pilot runs use other chains than its bounds do."""
+    """It may spend `risk`, which is set before it starts.
+
+    Either its pilot uses other chains than its bounds do, or its shares of the risk are fixed before the pilot.
+    """
 
     name: str
     risk: float

@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchains import intervals
 from jaxchains.annealing.problem import AtBeta
+from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.protocols import Kernel
-from jaxchains.engine.run import reads_time
 from jaxchains.engine.tracing import KEY, trace
 from jaxchains.ensemble.chain import Chain, ChainKernel, check_same_shape
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
+from jaxchains.mixing.kernels import Pair, Stopped
 from jaxchains.mixing.knowledge import LEARN, WORST, Knowing, Knowledge, Ordered, Sampled, Statistic
-from jaxchains.mixing.waits import Pair, Stopped, UsersRule
 
 _CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
-_MONOTONE = "monotone coupling"
 
 
 def knowledge_of(chain: Any, start: Any, start_law: Any, starts: Any, eps: float) -> Knowledge:
@@ -67,14 +67,15 @@ def _of_matrix(chain: FiniteChain, start: Any, start_law: Any, eps: float) -> Kn
         return np.array([evolution.distance(later, law) for later in evolution.laws_at(matrix, first, times.tolist())])
 
     def floor(frequencies: np.ndarray, chains: int) -> float:
+        if period == 1:
+            return 0.0
         # Mass in a cyclic class goes round for ever, and never spreads to the others.
         masses = np.bincount(phases, frequencies[recurrence.classes[ending]])
-        return float(np.maximum(masses - 1 / period, 0).sum() - np.sqrt((period - 1) / chains))
+        return float(np.maximum(masses - 1 / period, 0).sum() - 2 * intervals.histogram_error(period, chains))
 
     model = chain.prepare(start, start_law)
     states = Statistic("histogram", model.kernel, law, True, floor=floor)
-    stationary = chain.prepare(start_law=law).kernel
-    return Knowledge(model, stationary=stationary, statistics=[states], exact=exact, notes=notes)
+    return Knowledge(model, None, lambda: chain.prepare(start_law=law).kernel, [states], exact=exact, notes=notes)
 
 
 def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
@@ -83,10 +84,10 @@ def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
         raise ValueError("The worst start is not known. Give starts=, two states far apart, for a lower bound on it.")
     waits: dict[str, Kernel] = {}
     if extremes is not None:
-        bottom, top = (chain.prepare(state).kernel for state in extremes)
-        waits[_MONOTONE] = Pair(bottom, top)
+        bottom, top = map(chain.prepare, extremes)
+        waits["monotone coupling"] = Pair(bottom.kernel, top.kernel, ordered=True)
     if starts is not None or _is_worst(start):
-        model, rival = map(chain.prepare, extremes if starts is None else starts)
+        model, rival = (bottom, top) if starts is None else map(chain.prepare, starts)
         check_same_shape(model.state, rival.state, "The second of the starts")
         return Knowledge(model, rival.kernel, witness=LEARN, waits=waits)
     model = chain.prepare(start)
@@ -103,7 +104,7 @@ def _of_model(chain: Model, start: Any, starts: Any) -> Knowledge:
         return known
     stationary = chain.prepare(chain.stationary_start).kernel
     waits: dict[str, Kernel] = {} if known.rival else {"coupling": Pair(known.model.kernel, stationary)}
-    return replace(known, stationary=stationary, waits=waits, lagged=None)
+    return replace(known, stationary=lambda: stationary, waits=waits, lagged=None)
 
 
 def _of_problem(chain: AtBeta, start: Any, starts: Any) -> Knowledge:
@@ -147,7 +148,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
         return Knowledge(
             model,
             known.rival,
-            stationary,
+            lambda: stationary,
             witness=LEARN,
             homogeneous=False,
             notes=[note],
@@ -165,11 +166,12 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     if stationary and known.rival is None:
         waits["coupling"] = Pair(kernel, stationary, coupled=coupled)
     if chain.stopping is not None and known.rival is None:
-        waits["stopping time"] = Stopped(kernel, UsersRule.of(chain.stopping, model))
+        waits["stopping time"] = Stopped.of(model, chain.stopping)
         vouched.append("stopping= is a strong stationary time")
-    needs_lag = stationary is None and known.rival is None
-    lagged = (lambda lag: Pair(kernel, kernel, np.int32(lag), coupled)) if needs_lag else None
-    return replace(known, stationary=stationary, waits=waits, lagged=lagged, vouched=vouched)
+    known = replace(known, waits=waits, vouched=vouched, lagged=None)
+    if stationary:
+        return replace(known, stationary=lambda: stationary)
+    return known if known.rival else replace(known, lagged=lambda lag: Pair(kernel, kernel, np.int32(lag), coupled))
 
 
 def _as_tuple(pair: Any) -> Any:

@@ -10,20 +10,21 @@ from jaxchains import intervals
 from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import PyTree, Slots, pytree
 from jaxchains.ensemble.observers.tally import Tally
+from jaxchains.mixing.features import joined
 
 _PILOT_BINS = 32
 
 
-def numbers(statistic: Any, states: PyTree) -> jax.Array:
-    """A statistic's value as floats, of shape (chains, components)."""
-    leaves = jax.tree.leaves(statistic(states))
-    return jnp.concatenate([leaf.reshape(len(leaf), -1).astype(float) for leaf in leaves], axis=1)
+def numbers(value: PyTree) -> Any:
+    """A statistic's value, whose arrays hold floats, with the shape (chains, components)."""
+    return joined([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(value)])
 
 
 @pytree
 class RankTally(Tally):
     """For each component, counts between its own edges among the even chains, then among the odd ones."""
 
+    statistic: Any
     edges: Any  # (components, bins / 2): the lower edge of each bin, padded with NaN
     timeless = True
 
@@ -32,7 +33,7 @@ class RankTally(Tally):
         return max(super().footprint, 4 * len(self.edges))
 
     def values(self, states: PyTree, t: Any) -> jax.Array:
-        return numbers(self.statistic, states)
+        return numbers(self.statistic(states))
 
     def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
         components, bins = self.edges.shape
@@ -49,11 +50,16 @@ def edges_for(reference: np.ndarray, others: np.ndarray, bins: int) -> np.ndarra
     """A bin for each value where they are few, and otherwise half the bins for the quantiles of each sample."""
     edges = np.full((reference.shape[1], bins), np.nan, reference.dtype)
     for row, samples in zip(edges, zip(reference.T, others.T, strict=True), strict=True):
-        chosen = np.unique(np.concatenate(samples))
+        chosen = distinct = np.unique(np.concatenate(samples))
         if len(chosen) >= bins:
             levels = np.arange(1, bins // 2) / (bins // 2)
             chosen = np.unique([np.quantile(sample, levels, method="lower") for sample in samples])
-        row[: len(chosen) + 1] = -np.inf, *chosen
+        # An edge lies between two values, so that other rounding in the run moves neither across it.
+        chosen = chosen[chosen > distinct[0]]
+        below = distinct[np.searchsorted(distinct, chosen) - 1]
+        with np.errstate(invalid="ignore"):
+            between = below / 2 + chosen / 2
+        row[: len(chosen) + 1] = -np.inf, *np.where(between > below, between, chosen)
     return edges
 
 
@@ -71,7 +77,7 @@ def contrast(ours: np.ndarray, theirs: np.ndarray, risk: float) -> tuple[np.ndar
     chosen = excess[time, component, half] > 0
     inside, sizes = (counts[:, time, component, 1 - half] * chosen).sum(axis=-1), sizes[..., ::-1]
     least = intervals.binomial_lower(inside[0], sizes[0], risk / 4)
-    most = 1 - intervals.binomial_lower(sizes[1] - inside[1], sizes[1], risk / 4)
+    most = intervals.binomial_upper(inside[1], sizes[1], risk / 4)
     return (least - most).mean(axis=1).clip(0), np.subtract(*(inside / sizes)).mean(axis=1)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxchains.checks import Times, listed
 
 _FIRST_STAGE = 32
+_ALWAYS_SCORED = 64  # times
 _MOST_IN_A_STAGE = 2**27  # cells, over all its times
 MOST_CELLS = 2**22  # of histogram held at once
 
@@ -38,6 +39,11 @@ def open_ended(limit: int, risk: float, cells: int) -> Iterator[Stretch]:
         begin, end, stage = end + 1, 2 * end, stage + 1
 
 
+def harmonic_shares(times: np.ndarray, limit: int) -> np.ndarray:
+    """Shares of a risk that fall as 1 / t, and sum to at most 1 over the times 0 to `limit`."""
+    return 1 / ((times + 1.0) * (1 + np.log(limit + 1)))
+
+
 def landmarks(limit: int) -> Iterator[int]:
     """The times at which a pilot run is looked at: 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on, and lastly `limit`."""
     t = 0
@@ -47,8 +53,9 @@ def landmarks(limit: int) -> Iterator[int]:
     yield limit
 
 
-def thinned(times: np.ndarray) -> np.ndarray:
-    """All of a few times. Of many, as few as leave each of the others within 0.3% before one of them."""
-    if len(times) <= 512:
-        return times
-    return times[np.diff(np.floor(256 * np.log2(times + 0.5)), append=np.inf) > 0]
+def thinned(times: np.ndarray, seen: dict[int, float], chains: int) -> np.ndarray:
+    """The times worth scoring, given the distances that a pilot has `seen`: the first ones, 8 in each doubling, and
+    as many more as leave the distance falling by about 2 / sqrt(chains) from one to the next."""
+    fallen = np.interp(times, list(seen), np.append(0, abs(np.diff(list(seen.values()))).cumsum()))
+    progress = np.floor(fallen * np.sqrt(chains) / 2 + 8 * np.log2(times + 1.0))
+    return times[(np.diff(progress, append=np.inf) > 0) | (np.arange(len(times)) < _ALWAYS_SCORED)]

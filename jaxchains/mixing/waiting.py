@@ -12,19 +12,18 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.checks import Times
-from jaxchains.engine.protocols import Arrays, Kernel, PyTree, pytree
+from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Several, pytree
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.ensemble.observers.hitting import NOT_HIT, FirstHit
 from jaxchains.mixing import schedule
+from jaxchains.mixing.kernels import Pair, Waiting
 from jaxchains.mixing.method import Found, Method, Question
-from jaxchains.mixing.waits import Pair, Waiting
 
 _PILOT = 2048
 _LAGGED_PAIRS = 2**14
-_APART = (
-    "do not approach each other under shared random numbers. Unless the chain is periodic or has separate wells, "
-    "a coupled_step= on a Chain can draw them together"
-)
+_MOST_GAPS = 2**14  # that are kept, to tell whether pairs draw closer
+# So few chains are their own pilot, since another would take longer to compile than they do to run.
+_FEW_CHAINS, _FEW_BYTES = 2**18, 2**23
 
 
 @pytree
@@ -35,17 +34,19 @@ class FirstDone(FirstHit):
         return states.done & (t >= self.since)
 
     def keep(self, memory: jax.Array, states: Waiting) -> PyTree:
-        return memory, None if states.gap is None else jnp.where(memory == NOT_HIT, states.gap, 0)
+        if states.gap is None or not self.per_chain:
+            return memory, None
+        return memory, jnp.where(memory == NOT_HIT, states.gap, 0)
 
     def digest(self, kept: PyTree) -> Arrays:
-        gaps = kept[1] if self.per_chain and kept[1] is not None else []
-        return [*super().digest(kept[0])[:2], np.array(gaps, float)]
+        return [*super().digest(kept[0])[:2], np.array([] if kept[1] is None else kept[1][:_MOST_GAPS], float)]
 
 
 class Waits(NamedTuple):
     """`counts[i]` chains were done at `times[i]`. A pilot of pairs has `gaps`, which are 0 once met."""
 
     chains: int
+    steps: int
     times: np.ndarray
     counts: np.ndarray
     gaps: np.ndarray
@@ -54,7 +55,7 @@ class Waits(NamedTuple):
     def of(cls, outcome: Outcome) -> "Waits":
         times, counts, gaps = map(np.concatenate, zip(*outcome.digests, strict=True))
         order = np.argsort(times)
-        return cls(outcome.chains, times[order], counts[order], gaps)
+        return cls(outcome.chains, outcome.steps, times[order], counts[order], gaps)
 
     def left(self, t: Any) -> Any:
         """How many were still waiting after step t."""
@@ -65,11 +66,14 @@ def _no_closer(gains: np.ndarray) -> bool:
     return len(gains) > 0 and not gains.mean() > 4 * gains.std() / math.sqrt(len(gains))
 
 
+def _exploring(question: Question, kernel: Kernel, chains: int, lag: int = 0) -> Run:
+    return question.run(kernel, FirstDone(None, True, np.int32(lag)), chains, resident=True)
+
+
 def _wait(
-    question: Question, kernel: Kernel, chains: int, goal: float, limit: int, patience: int, lag: int = 0
-) -> tuple[Waits, bool]:
-    """Run until at most `goal` chains are waiting. Also says whether they stalled: neither met nor drew closer."""
-    run = question.run(kernel, FirstDone(None, True, np.int32(lag)), chains, resident=True)
+    question: Question, run: Run, goal: float, limit: int, patience: int, lag: int = 0
+) -> tuple[Waits, str | None]:
+    """Run until at most `goal` chains are waiting. If they are pairs that neither met nor drew closer, say so."""
     gaps: dict[int, np.ndarray] = {}
     for steps in schedule.landmarks(limit):
         waits = Waits.of(run.advance(range(0), lag + steps, question.report))
@@ -78,47 +82,69 @@ def _wait(
         stalled = left > max(goal, 0.9 * waits.left(lag + half)) and _no_closer(gaps[half] - waits.gaps)
         if left <= goal or (stalled and steps >= max(2 * patience, 64)):
             break
-    return waits, bool(stalled)
+    return waits, run.job.kernel.advice if stalled and isinstance(run.job.kernel, Pair) else None
 
 
 class Wait(Method):
-    """d(t) <= P(still waiting at t), with Clopper and Pearson's bound on that."""
+    """d(t) <= P(still waiting at t), with Clopper and Pearson's bound on that.
+
+    Another method may add `guests`, which then observe the same chains at the `observed` times.
+    """
 
     def __init__(self, question: Question, name: str, kernel: Kernel) -> None:
-        self.name, self._question, self._kernel = name, question, kernel
+        self.name, self._question, self.kernel = name, question, kernel
+        self.guests: list[Observer] = []
+        self.observed: Times = range(0)
         self._run: Run | None = None
+        self._times = np.zeros(0, int)
 
     def explore(self, limit: int, patience: int) -> int:
-        question, kernel = self._question, self._kernel
-        chains = min(question.chains, max(_PILOT, math.ceil(100 / question.eps)))
-        goal = chains * question.eps / 5
-        pilot, stalled = _wait(question, kernel, chains, goal, limit, patience if question.times is None else limit)
-        self._worthwhile = bool(len(pilot.times))
-        if stalled and self.name == "coupling":
-            given = isinstance(kernel, Pair) and kernel.coupled
-            self.advice = f"The pairs {'of coupled_step= do not approach each other' if given else _APART}."
-        elif stalled:
-            self.advice = "The top and bottom states do not approach each other."
-        elif 1 - intervals.binomial_lower(question.chains, question.chains, self.risk / (limit + 1)) > question.eps:
+        question, kernel, chains = self._question, self.kernel, self._question.chains
+        if self.guests or chains > min(_FEW_CHAINS, _FEW_BYTES // kernel.footprint):
+            chains = min(chains, max(_PILOT, math.ceil(100 / question.eps)))
+        run, goal, self._limit = _exploring(question, kernel, chains), chains * question.eps / 5, limit
+        pilot, stalled = _wait(question, run, goal, limit, patience if question.times is None else limit)
+        self._run = run if chains == question.chains and not self.guests else None
+        self._worthwhile, self._explored = bool(len(pilot.times)), pilot.steps
+        self.advice = stalled
+        if not stalled and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
             self.advice = f"{question.chains:,} chains are too few to show a distance below {question.eps:g}. Run more."
         reached = pilot.times[pilot.left(pilot.times) <= goal]
         return int(reached[0]) if len(reached) else patience if stalled else limit
 
     def run(self, times: Times) -> None:
-        if self._worthwhile:
-            question, self._times = self._question, checks.listed(times)
-            self._run = question.run(self._kernel, FirstDone(None, False, np.int32(0)), question.chains)
-            self._run.advance(range(0), int(times[-1]), question.report)
+        if not self._worthwhile and not self.guests:
+            return
+        question, listed, last = self._question, checks.listed(times), int(times[-1])
+        self._risks = np.full(len(listed), self.risk / len(listed))
+        if self._run is None:
+            own = FirstDone(None, False, np.int32(0))
+            observer = Several([own, *self.guests]) if self.guests else own
+            self._run = question.run(self.kernel, observer, question.chains, every_step=bool(self.guests))
+        else:
+            last = max(last, self._explored)
+            if question.times is None:  # these chains had a say in the length, so the shares must not depend on it
+                self._risks = self.risk * schedule.harmonic_shares(listed, self._limit)
+        self._times = listed
+        self._run.advance(self.observed, last, question.report)
+
+    def outcomes(self) -> list[Outcome]:
+        """So far: its own, and then one for each guest."""
+        outcome = self._run.so_far() if self._run and len(self._times) else None
+        if outcome is None or not self.guests:
+            return [outcome] if outcome else []
+        parts = zip(outcome.totals, zip(*outcome.digests, strict=True), strict=True)
+        return [outcome._replace(totals=totals, digests=list(digests)) for totals, digests in parts]
 
     def found(self) -> Found | None:
-        outcome = self._run.so_far() if self._run else None
+        outcome = next(iter(self.outcomes()), None)
         if outcome is None or outcome.steps < self._times[0]:
             return None
-        times, chains = self._times[self._times <= outcome.steps], outcome.chains
-        done, where = np.unique(chains - Waits.of(outcome).left(times), return_inverse=True)
-        return Found(
-            chains, times, upper=1 - intervals.binomial_lower(done, chains, self.risk / len(self._times))[where]
-        )
+        times = self._times[self._times <= outcome.steps]
+        # Shares of the risk only fall, so a count gives its best bound when it is first seen.
+        left, first, where = np.unique(Waits.of(outcome).left(times), return_index=True, return_inverse=True)
+        upper = intervals.binomial_upper(left, outcome.chains, self._risks[first])
+        return Found(outcome.chains, times, upper=upper[where])
 
 
 class Lagged(NamedTuple):
@@ -126,15 +152,15 @@ class Lagged(NamedTuple):
 
     waits: Waits
     lag: int
-    stalled: bool
+    advice: str | None  # if the pairs stalled
 
     @classmethod
     def run(cls, question: Question, pairs: Callable[[int], Kernel], lag: int, limit: int) -> "Lagged":
         # Copies of a periodic chain can meet only if its period divides the lag, and would then suggest that it mixes.
         lag = next(n for n in itertools.count(lag) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
-        chains, limit = min(question.chains, _LAGGED_PAIRS), min(limit, checks.MAX_STEPS - lag)
-        waits, stalled = _wait(question, pairs(lag), chains, 0, limit, lag, lag)
-        return cls(waits, lag, stalled)
+        run = _exploring(question, pairs(lag), min(question.chains, _LAGGED_PAIRS), lag)
+        waits, advice = _wait(question, run, 0, min(limit, checks.MAX_STEPS - lag), lag, lag)
+        return cls(waits, lag, advice)
 
     @property
     def unmet(self) -> int:
@@ -158,5 +184,5 @@ class Lagged(NamedTuple):
                 f"Pairs with a lag of {self.lag:,} suggest a mixing time of at most {self.mixing_time(eps):,}. That is "
                 "an estimate and no bound: it cannot see wells that no chain visited."
             )
-        cause = f"They {_APART}" if self.stalled else "Raise max_steps"
-        return f"The lagged estimate is unresolved: {self.unmet:,} of {self.waits.chains:,} pairs never met. {cause}."
+        cause = self.advice or "Raise max_steps."
+        return f"The lagged estimate is unresolved: {self.unmet:,} of {self.waits.chains:,} pairs never met. {cause}"

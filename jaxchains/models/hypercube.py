@@ -6,21 +6,17 @@ import numpy as np
 from jax import lax
 
 from jaxchains import checks
-from jaxchains.engine.hardware import stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.finite import evolution
-from jaxchains.mixing.waits import Rule
-from jaxchains.models.symmetric import GroupWalk, Reading, WalkKernel
+from jaxchains.models.decks.laws import log_factorials
+from jaxchains.models.symmetric import Collector, Counting, GroupWalk, Reading, WalkKernel
 from jaxchains.models.urns import ehrenfest
 
 _PLACES = np.arange(32, dtype=np.uint32)[:, None]
+_MOST_PASSED_OVER = 32  # words, beyond which a look-up for each chain costs less
 Redraw = tuple[jax.Array, jax.Array]  # a coordinate, and its new value
-
-
-def _mask(block: jax.Array, coordinate: jax.Array) -> jax.Array:
-    words = jnp.arange(len(block), dtype=jnp.uint32)[:, None]
-    return (words == coordinate >> 5).astype(jnp.uint32) << (coordinate & 31)
 
 
 def ones(block: jax.Array) -> jax.Array:
@@ -44,35 +40,46 @@ class CubeKernel(WalkKernel):
         return both >> 1, both & 1
 
     def step(self, block: jax.Array, noise: Redraw, t: jax.Array) -> jax.Array:
-        mask = _mask(block, noise[0])
-        return (block & ~mask) | (mask * noise[1])
+        (words, chains), (coordinate, value) = block.shape, noise
+        word, bit = coordinate >> 5, jnp.uint32(1) << (coordinate & 31)
+
+        def redrawn(old: jax.Array) -> jax.Array:
+            return old & ~bit | bit * value
+
+        if words <= _MOST_PASSED_OVER:
+            return jnp.where(jnp.arange(words, dtype=jnp.uint32)[:, None] == word, redrawn(block), block)
+        cells = stored(word * chains + jnp.arange(chains, dtype=jnp.uint32))
+        new = stored(redrawn(stored(gather(block.ravel(), cells))))
+        return (
+            block.ravel().at[cells].set(new, mode="promise_in_bounds", wrap_negative_indices=False).reshape(words, -1)
+        )
 
     def show(self, block: jax.Array) -> jax.Array:
-        return ((block[:, None] >> _PLACES) & 1).reshape(-1, block.shape[1])[: self.size].T.astype(jnp.int32)
+        bits = stored(block.T)[:, :, None] >> _PLACES[: self.size, 0] & 1
+        return stored(bits.astype(jnp.int32)).reshape(len(bits), -1)[:, : self.size]
 
 
 @pytree
-class AllRedrawn(Rule):
-    size: int = static()
+class Ones(Counting):
+    def step(self, block: jax.Array, noise: Redraw, t: jax.Array) -> jax.Array:
+        coordinate, value = (part.astype(jnp.int32) for part in noise)
+        return block - (coordinate < block) + value
 
-    def begin(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros_like(block)
 
-    def follow(self, memory: jax.Array, block: jax.Array, noise: Redraw) -> jax.Array:
-        return memory | _mask(memory, noise[0])
-
-    def done(self, memory: jax.Array) -> jax.Array:
-        return ones(memory) == self.size
+@pytree
+class AllRedrawn(Collector):
+    def gains(self, count: jax.Array, noise: Redraw) -> jax.Array:
+        return noise[0].astype(jnp.int32) >= count
 
 
 class Hypercube(GroupWalk):
     """States of `bits` zeros and ones, of which each step redraws one at random. The default start is all zeros."""
 
-    kernel = CubeKernel
+    kernel, stopping = CubeKernel, AllRedrawn
 
     def __init__(self, bits: int) -> None:
         self.size = checks.whole("bits", bits, 1, 2**15)
-        self.rule, self._what = AllRedrawn(self.size), f"{self.size:,} zeros and ones"
+        self._what = f"{self.size:,} zeros and ones"
 
     def stationary(self, key: jax.Array) -> jax.Array:
         return jax.random.bernoulli(key, shape=(self.size,)).astype(jnp.int32)
@@ -84,13 +91,11 @@ class Hypercube(GroupWalk):
         return bool(np.isin(states, (0, 1)).all())
 
     def _law_of_ones(self) -> np.ndarray:
-        from scipy.special import gammaln
-
-        logs = gammaln(np.arange(self.size + 1) + 1)
+        logs = log_factorials(self.size)
         return np.exp(logs[-1] - logs - logs[::-1] - self.size * np.log(2))
 
     def _readings(self) -> list[Reading]:
-        return [Reading("Hamming distance", ones, self._law_of_ones(), True)]
+        return [Reading("Hamming distance", ones, self._law_of_ones(), True, Ones)]
 
     def _distances(self, times: np.ndarray) -> np.ndarray:
         target, first = self._law_of_ones(), np.eye(1, self.size + 1)[0]

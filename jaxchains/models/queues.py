@@ -1,5 +1,6 @@
 """Queues in series, in discrete time."""
 
+import itertools
 import math
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain
 
 _MOST_TRANSITIONS = 10**8
+_FULL_LOAD = 1 - 1e-15  # a load of 1 may round to less
 
 
 class TandemQueue:
@@ -52,7 +54,8 @@ class TandemQueue:
 
     @property
     def is_stable(self) -> bool:
-        return bool(self.loads.max() < 1 - 1e-15)  # a load of 1 may round to less
+        """Whether every load is below 1, so that there is a stationary law."""
+        return bool(self.loads.max() < _FULL_LOAD)
 
     @property
     def mean_lengths(self) -> np.ndarray:
@@ -87,7 +90,8 @@ class TandemQueue:
             targets = np.append(targets + stride * (arrived & (length < size - 1)), targets[able] - stride)
             chances = np.append(np.where(able, chances * (1 - service), chances), chances[able] * service)
             arrived = np.arange(len(sources)) >= len(able)
-        return FiniteChain(csr_array((chances, (sources, targets)), (lengths.shape[1],) * 2), np.ndindex(shape))
+        labels = itertools.product(range(size), repeat=stations)
+        return FiniteChain(csr_array((chances, (sources, targets)), (lengths.shape[1],) * 2), labels)
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         """`start` is the lengths, or "stationary". By default the queues are empty."""
@@ -120,7 +124,7 @@ class TandemQueue:
 
     @property
     def _instability(self) -> str:
-        station = int((self.loads >= 1 - 1e-15).argmax())
+        station = int((self.loads >= _FULL_LOAD).argmax())
         return (
             f"The queue is unstable, and has no stationary law: station {station} has load {self.loads[station]:.6g}. "
             f"Its service probability must exceed arrival / (1 - arrival) = {self.arrival / (1 - self.arrival):.6g}."

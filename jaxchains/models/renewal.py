@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxchains.ensemble.labels import Labels
-from jaxchains.finite import matrices
+from jaxchains.finite import inputs
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.sequences import counts_of_pairs
 
@@ -33,4 +33,4 @@ def age(lifetimes: Any) -> FiniteChain:
 def _checked(lifetimes: Any) -> np.ndarray:
     """The law, up to the longest lifetime that is possible."""
     count = max(lifetimes, default=1) if isinstance(lifetimes, Mapping) else np.size(lifetimes)
-    return np.trim_zeros(matrices.law(lifetimes, Labels(range(1, count + 1), count), "lifetimes"), "b")
+    return np.trim_zeros(inputs.law(lifetimes, Labels(range(1, count + 1), count), "lifetimes"), "b")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
@@ -12,8 +13,8 @@ from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
+from jaxchains.mixing.kernels import Waiting
 from jaxchains.mixing.knowledge import Knowledge, Statistic
-from jaxchains.mixing.waits import Rule, Stopped
 
 _CHEAP = 10**8  # steps x size, for an exact curve beside the bounds
 
@@ -25,6 +26,10 @@ class Reading(NamedTuple):
     of_block: Callable[[jax.Array], jax.Array]
     law: np.ndarray
     sufficient: bool
+    lumped: Callable[[Kernel], Kernel] | None = None  # makes a cheaper kernel, which keeps only the statistic
+
+    def kernel(self, walk: Kernel, at_home: bool) -> Kernel:
+        return self.lumped(walk) if self.lumped and at_home else Read(walk, self.of_block)
 
 
 @pytree
@@ -47,12 +52,43 @@ class Read(Wrapper):
         return self.of_block(block)
 
 
+@pytree
+class Counting(Wrapper):
+    """Keeps only a count for each chain, which the walk's noise moves.
+
+    The walk treats all its places alike, so those that were counted may be taken to be the first ones.
+    """
+
+    footprint = 4
+
+    def start(self, keys: Keys) -> jax.Array:
+        return jnp.zeros(len(keys.low), jnp.int32)
+
+    def show(self, block: jax.Array) -> PyTree:
+        return block
+
+
+@pytree
+class Collector(Counting):
+    """Waits until it has counted every place."""
+
+    @abstractmethod
+    def gains(self, count: jax.Array, noise: PyTree) -> jax.Array:
+        """Whether this step counts one more."""
+
+    def step(self, block: jax.Array, noise: PyTree, t: jax.Array) -> jax.Array:
+        return block + self.gains(block, noise)
+
+    def show(self, block: jax.Array) -> Waiting:
+        return Waiting(block >= self.inner.size)
+
+
 class GroupWalk(ABC):
     """`start` is a state, "random" for a uniform one, or a function `start(key)`."""
 
     size: int
     kernel: type[WalkKernel]
-    rule: Rule  # its strong stationary time
+    stopping: type[Wrapper]  # of that kernel; it waits for a strong stationary time
     _what: str  # a state is
 
     @abstractmethod
@@ -108,14 +144,14 @@ class GroupWalk(ABC):
         fixed = not isinstance(model.start, str)
         # Relative to its start, a chain from any fixed state is the chain from home.
         statistics = [
-            Statistic(name, Read(home if fixed else model.kernel, of_block), law, sufficient and fixed)
-            for name, of_block, law, sufficient in self._readings()
+            Statistic(one.name, one.kernel(home if fixed else model.kernel, fixed), one.law, one.sufficient and fixed)
+            for one in self._readings()
         ]
         return Knowledge(
             model,
-            stationary=self.prepare("random").kernel,
+            stationary=lambda: self.prepare("random").kernel,
             statistics=statistics,
-            waits={"stopping time": Stopped(home, self.rule)},
+            waits={"stopping time": self.stopping(home)},
             exact=lambda times, _: self.distance(times) if fixed and self._is_cheap(int(times[-1])) else None,
             notes=["Every fixed start gives this curve."] * fixed,
         )

@@ -15,7 +15,7 @@ from jax import lax
 from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Setup
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
@@ -25,6 +25,7 @@ from jaxchains.finite.sequences import counts_of_pairs
 
 _MOST_CELLS = 2 * 10**7  # of all the tables listed
 _MOST_TOTAL = 2**30
+_MOST_REWRITTEN = 64  # cells up to which a pass over them all is about as quick as a scatter on the CPU
 
 
 class ContingencyTables:
@@ -72,14 +73,17 @@ class ContingencyTables:
         tables, moves = self.tables, math.comb(self.shape[0], 2) * math.perm(self.shape[1], 2)
         if tables.size * moves > 20 * _MOST_CELLS:
             raise ValueError(f"{len(tables):,} tables with {moves:,} moves each are too many. simulate samples them.")
-        keys, own = _sortable(tables), np.arange(len(tables))
-        targets = np.tile(own, (moves, 1))
-        for found, change in zip(targets, _changes(self.shape), strict=True):
-            moved = tables + change
-            allowed = (moved >= 0).all(axis=(1, 2))
-            found[allowed] = keys.searchsorted(_sortable(moved[allowed]))
-        counts = counts_of_pairs(np.tile(own, moves), targets.ravel(), np.ones(targets.size), len(tables))
-        return FiniteChain.from_counts(counts, [tuple(map(tuple, table)) for table in tables.tolist()])
+        own, filled = np.arange(len(tables)), np.moveaxis(tables > 0, 0, -1).copy()
+        sources, targets = [], []
+        for top, bottom in itertools.combinations(filled, 2):
+            for left, right in itertools.permutations(range(self.shape[1]), 2):
+                # A move keeps the dictionary order, and leads to just those tables from which its reverse is allowed.
+                sources.append(np.flatnonzero(top[left] & bottom[right]))
+                targets.append(np.flatnonzero(top[right] & bottom[left]))
+        moved = np.concatenate(sources)
+        ways = np.append(np.ones(len(moved)), moves - np.bincount(moved, minlength=len(tables)))
+        counts = counts_of_pairs(np.append(moved, own), np.concatenate([*targets, own]), ways, len(tables))
+        return FiniteChain.from_counts(counts, _nested_tuples(tables))
 
     def penalty(self) -> Landscape:
         """A problem for which `temper(problem).log_z` estimates the log of the number of tables.
@@ -126,6 +130,7 @@ class ContingencyTables:
         return _Counting(misplaced, propose, reference=(sample, lambda table: 0.0), log_states=log_states)
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+        """`start` is a table with the right margins."""
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain, such as tables.finite_chain().")
         table = north_west_corner(self.rows, self.columns).toarray() if start is None else np.asarray(start)
@@ -159,8 +164,18 @@ class TableKernel(Kernel):
 
     def step(self, block: jax.Array, noise: Any, t: jax.Array) -> jax.Array:
         gains, losses, chains = noise[:2], noise[2:], block.shape[-1]
-        first, second = (gather(block.ravel(), cell * chains + jnp.arange(chains, dtype=jnp.int32)) for cell in losses)
+
+        def places(cell: jax.Array) -> jax.Array:
+            return cell * chains + jnp.arange(chains, dtype=jnp.int32)
+
+        first, second = (gather(block.ravel(), places(cell)) for cell in losses)
         unit = stored(((first > 0) & (second > 0)).astype(jnp.int32))
+        if on_cpu() and len(block) > _MOST_REWRITTEN:
+            where, changes = stored(
+                (jnp.concatenate(list(map(places, noise))), jnp.concatenate([unit, unit, -unit, -unit]))
+            )
+            changed = block.ravel().at[where].add(changes, mode="promise_in_bounds", wrap_negative_indices=False)
+            return changed.reshape(block.shape)
         cells = jnp.arange(len(block), dtype=jnp.int32)[:, None]
         gained, lost = ((cells == one) | (cells == other) for one, other in (gains, losses))
         return block + jnp.where(gained, unit, jnp.where(lost, -unit, 0))
@@ -188,18 +203,9 @@ def _two_of(count: int, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.where(swapped, second, first).astype(jnp.int32), jnp.where(swapped, first, second).astype(jnp.int32)
 
 
-def _changes(shape: tuple[int, int]) -> Iterator[np.ndarray]:
-    for rows in itertools.combinations(range(shape[0]), 2):
-        for columns in itertools.permutations(range(shape[1]), 2):
-            change = np.zeros(shape, np.int32)
-            change[np.ix_(rows, columns)] = [[1, -1], [-1, 1]]
-            yield change
-
-
-def _sortable(tables: np.ndarray) -> np.ndarray:
-    """Each table as one string of bytes, in the same order."""
-    cells = math.prod(tables.shape[1:])
-    return tables.astype(">u4").reshape(-1, cells).view(f"S{4 * cells}").ravel()
+def _nested_tuples(tables: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    rows = (zip(*row.tolist(), strict=True) for row in np.moveaxis(tables, 0, -1))
+    return zip(*rows, strict=True)
 
 
 def _margin(name: str, sums: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import Labels
-from jaxchains.finite import graphs, hastings, matrices
+from jaxchains.finite import graphs, hastings, inputs, matrices
 from jaxchains.finite.chain import FiniteChain
 
 
@@ -26,7 +26,7 @@ def birth_death(births: Any, deaths: Any) -> FiniteChain:
         )
     births, deaths = np.broadcast_arrays(births, deaths)
     stays = 1 - (np.append(births, 0) + np.append(0, deaths))
-    if (wrong := stays < -matrices.TOLERANCE).any():
+    if (wrong := stays < -inputs.TOLERANCE).any():
         raise ValueError(f"The birth and death probabilities of state {wrong.argmax()} sum to {1 - stays[wrong][0]:g}.")
     # What is only rounding would be a self-loop, and so hide a period.
     return FiniteChain(diags_array([deaths, np.where(stays > 3e-16, stays, 0), births], offsets=[-1, 0, 1]))
@@ -46,7 +46,7 @@ def random_walk(
         absorbing: The nodes that have no way out, or True for all such.
     """
     weights, names = graphs.weights(graph, labels, weight)
-    return FiniteChain.from_counts(weights, names.names, absorbing=absorbing)
+    return FiniteChain.from_counts(weights, names, absorbing=absorbing)
 
 
 def metropolis(
@@ -58,7 +58,7 @@ def metropolis(
     f = weights / degree. The graph's own weights and self-loops are ignored.
     """
     adjacency, names = graphs.neighbours(graph, labels)
-    return metropolis_hastings(FiniteChain.from_counts(adjacency, names.names), weights, log_weights=log_weights)
+    return metropolis_hastings(FiniteChain.from_counts(adjacency, names), weights, log_weights=log_weights)
 
 
 def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any = None) -> FiniteChain:
@@ -68,8 +68,8 @@ def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any 
     and the stationary law is proportional to them.
     """
     chain = proposal if isinstance(proposal, FiniteChain) else FiniteChain(proposal)
-    moves = chain.recurrence.graph
-    logs = _log_weights(weights, log_weights, Labels(chain.labels, len(chain)))
+    moves, labels = chain.recurrence.graph, chain.recurrence.labels
+    logs = _log_weights(weights, log_weights, labels)
     ratios = hastings.log_ratios(moves, logs)
     if (rarest := (ratios + np.log(moves.data))[np.isfinite(ratios)].min(initial=0)) < np.log(np.finfo(float).tiny):
         checks.notify(
@@ -77,7 +77,7 @@ def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any 
             "every state that has weight."
         )
     [matrix] = hastings.accepting(moves, ratios[None], dense=not matrices.is_sparse(chain.matrix))
-    return FiniteChain(matrix, chain.labels)
+    return FiniteChain(matrix, labels)
 
 
 def _log_weights(weights: Any, log_weights: Any, labels: Labels) -> np.ndarray:

@@ -6,14 +6,15 @@ import os
 import secrets
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import jax
 import numpy as np
+
+from jaxchains.checks import FilePath
 
 VERSION = 1
 # Flipped bits in a zip file's headers can also ask for a password, another compression or an impossible seek.
@@ -21,6 +22,8 @@ _DAMAGE = zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, Runtime
 
 
 class Format(NamedTuple):
+    """A kind of archive: its `name` in the manifest, and its `noun` in messages."""
+
     name: str
     noun: str
     exact: bool  # whether NumPy's scalars and JAX's narrow floats keep their types
@@ -30,7 +33,8 @@ RESULT = Format("jaxchains", "result", exact=False)
 CHECKPOINT = Format("jaxchains checkpoint", "checkpoint", exact=True)
 
 
-def write(path: str | PathLike[str], value: Any, form: Format = RESULT) -> None:
+def write(path: FilePath, value: Any, form: Format = RESULT) -> None:
+    """Save records, arrays and plain containers of them."""
     arrays: dict[str, Any] = {}
     value = jax.tree.map(_Exact.where_needed, value) if form.exact else value
     manifest = {"format": form.name, "version": VERSION, "value": _encode(value, arrays)}
@@ -38,13 +42,14 @@ def write(path: str | PathLike[str], value: Any, form: Format = RESULT) -> None:
         np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
 
-def read(path: str | PathLike[str], kinds: Mapping[str, type]) -> Any:
+def read(path: FilePath, kinds: Mapping[str, type]) -> Any:
     """The value that `write` saved, with records rebuilt from the classes in `kinds`."""
     with open(path, "rb") as file:
         return decoded(file, str(path), kinds, RESULT)
 
 
 def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format) -> Any:
+    """The value in an open file, whose `name` is for messages."""
     try:
         with zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if members.testzip():  # before NumPy trusts any array's header
@@ -62,7 +67,7 @@ def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format)
 
 
 @contextmanager
-def replacing(path: str | PathLike[str]) -> Iterator[IO[bytes]]:
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -89,7 +94,13 @@ def _draft_prefix(target: Path) -> str:
 
 
 def fields_of(record: Any) -> dict[str, Any]:
+    """A dataclass's fields by name, not copied."""
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def is_flat(items: Iterable[Any]) -> bool:
+    """Whether JSON holds each of these as it is. A million labels are too many to convert one by one."""
+    return set(map(type, items)) <= {int, str, bool, type(None)}
 
 
 @dataclasses.dataclass
@@ -118,7 +129,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := f"array{len(arrays)}"] = value.astype(np.float32) if value.dtype.kind == "V" else value
         return {"array": name}
     if isinstance(value, list):
-        return [_encode(item, arrays) for item in value]
+        return value if is_flat(value) else [_encode(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]}
     if type(value) is tuple:
@@ -139,7 +150,7 @@ def without_class(value: Any) -> dict[str, Any] | str:
 def _decode(value: Any, arrays: Mapping[str, np.ndarray], kinds: Mapping[str, type]) -> Any:
     match value:
         case list():
-            return [_decode(item, arrays, kinds) for item in value]
+            return value if is_flat(value) else [_decode(item, arrays, kinds) for item in value]
         case {"array": name}:
             return arrays[name]
         case {"bytes": [raw, dtype, shape]}:

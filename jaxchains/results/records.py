@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
+from jaxchains.checks import FilePath
 from jaxchains.results import archive
 from jaxchains.results.summary import Summary
 
@@ -59,7 +59,7 @@ class Result(Record):
     settings: dict[str, Any]
     complete: bool = True
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a file that `jaxchains.load` reads. An existing file is replaced only by a whole one."""
         archive.write(path, self)
 
@@ -67,21 +67,23 @@ class Result(Record):
         return f"{'' if self.complete else 'INCOMPLETE (interrupted). '}{text}, seed {self.seed}"
 
 
-def load(path: str | PathLike[str]) -> Any:
+def load(path: FilePath) -> Any:
     """Read a result written by its `save`. No code in the file is run."""
     return archive.read(path, Record.kinds)
 
 
 def plain(value: Any) -> Any:
+    """`value` in the types that JSON holds, with None for infinity and NaN."""
     if isinstance(value, Record):
         return value.to_dict()
     if isinstance(value, np.ndarray | np.generic):
-        exact = value.dtype.kind in "biu" or (value.dtype.kind == "f" and np.isfinite(value).all())
-        return value.tolist() if exact else plain(value.tolist())
+        if value.dtype.kind == "f":
+            return (value if (finite := np.isfinite(value)).all() else np.where(finite, value, np.array(None))).tolist()
+        return value.tolist() if value.dtype.kind in "biuU" else plain(value.tolist())
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return [plain(item) for item in value]
+        return list(value) if archive.is_flat(value) else [plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else plain(archive.without_class(value))

@@ -14,12 +14,15 @@ class Drawing(str):
 
 @dataclass(frozen=True)
 class Summary:
+    """A title, some sentences, a table, and the summaries of any parts."""
+
     title: str
     lines: Sequence[str] = ()
     table: Mapping[str, Any] = field(default_factory=dict)  # columns by heading
     parts: Sequence["Summary"] = ()
 
     def text(self) -> str:
+        """With the columns aligned to the right."""
         rows = self._rows()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
@@ -27,6 +30,7 @@ class Summary:
         return "\n  ".join([self.title, *self.lines, *table, *nested])
 
     def html(self) -> str:
+        """With all text escaped."""
         rows = "".join(
             "<tr>" + "".join(f"<{tag}>{_cell(cell)}</{tag}>" for cell in row) + "</tr>"
             for number, row in enumerate(self._rows())
@@ -50,6 +54,7 @@ def _cell(text: str) -> str:
 
 
 def number(value: Any) -> str:
+    """A cell as it is shown: integers with thousands marks, and floats to four digits."""
     if isinstance(value, Drawing):
         return value
     if isinstance(value, int | np.integer):

@@ -13,7 +13,6 @@ import numpy as np
 from jaxchains.engine.hardware import fold, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
 from jaxchains.engine.run import Outcome
-from jaxchains.ensemble.labels import as_numbers
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
@@ -47,7 +46,7 @@ class Moments(Measurement):
 
     def bind(self, model: Prepared) -> Bound:
         statistic = self.statistic
-        if model.labels and statistic is None and (statistic := as_numbers(model.labels.names)) is None:
+        if model.labels and statistic is None and (statistic := model.labels.numbers) is None:
             raise TypeError("These states are not numbers. Give each a value: Moments({label: value, ...}).")
         traced, value = bind_statistic(statistic, model)
         leaves, tree = jax.tree.flatten(value)
@@ -72,21 +71,23 @@ class PowerSums(StatisticObserver):
         return [_block_sums(leaf, slots.live) for leaf in jax.tree.leaves(self.values(states, t))]
 
     def empty(self, rows: int, chains: range) -> Arrays:
-        return [np.zeros((rows, 1 + _POWERS, *shape)) for shape in self.shapes]
+        # Each power is contiguous, as the arithmetic on it wants.
+        return [np.moveaxis(np.zeros((1 + _POWERS, rows, *shape)), 0, 1) for shape in self.shapes]
 
     def add(self, totals: Arrays, rows: PyTree) -> int | None:
-        broken = np.zeros(len(totals[0]), bool)
-        for _, parts in rows:
-            broken |= ~np.isfinite(parts).reshape(len(parts), -1).all(axis=1)
-        if broken.any():
-            return int(broken.argmax())
+        if broken := [np.argwhere(~np.isfinite(parts))[0, 0] for _, parts in rows if not np.isfinite(parts).all()]:
+            return int(min(broken))
         self.merge(totals, [_widen(*row) for row in rows])
         return None
 
     def merge(self, totals: Arrays, others: Arrays) -> None:
         for total, other in zip(totals, others, strict=True):
+            if not total[:, 1].any():
+                total[...] = other
+                continue
             np.copyto(total[:, 0], other[:, 0], where=total[:, 1] == 0)
-            total[:, 1:] += _about(other, total[:, 0])
+            for power, sums in enumerate(_about(other, total[:, 0])):
+                total[:, 1 + power] += sums
 
     def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
         for path, leaf in jax.tree.leaves_with_path(self.values(states, t)):
@@ -122,25 +123,26 @@ def _block_sums(values: jax.Array, live: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def _widen(anchor: np.ndarray, parts: np.ndarray) -> np.ndarray:
     """A block's rows in the form of the totals."""
-    wide = parts.astype(float)
-    scale = wide[:, 1:2]
-    powers = np.arange(_POWERS).reshape(-1, *[1] * (wide.ndim - 2))
-    return np.concatenate([(anchor.astype(float) + wide[:, 0])[:, None], wide[:, 2:] * scale**powers], axis=1)
+    mean, scale, count, *sums = np.moveaxis(parts, 1, 0).astype(float, order="C")
+    square = scale * scale
+    for one, factor in zip(sums, (scale, square, square * scale, square * square), strict=True):
+        one *= factor
+    return np.moveaxis(np.stack([anchor + mean, count, *sums]), 0, 1)
 
 
 def _about(total: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """The sums of powers about another centre, by the binomial theorem."""
+    """The sums of powers about another centre, by the binomial theorem, with the powers on axis 0."""
     shift = total[:, 0] - centre
-    sums = np.broadcast_to(total[:, 1:], (len(shift), _POWERS, *shift.shape[1:])).copy()
+    sums, term = np.broadcast_to(np.moveaxis(total[:, 1:], 1, 0), (_POWERS, *shift.shape)).copy(), shift.copy()
     for lowest in range(1, _POWERS):
         for power in reversed(range(lowest, _POWERS)):
-            sums[:, power] += shift * sums[:, power - 1]
+            sums[power] += np.multiply(shift, sums[power - 1], out=term)
     return sums
 
 
 def _estimates(total: np.ndarray, chains: int) -> dict[str, np.ndarray]:
     mean = total[:, 0] + total[:, 2] / chains
-    _, _, second, _, fourth = np.moveaxis(_about(total, mean), 1, 0)
+    _, _, second, _, fourth = _about(total, mean)
     freedom = chains - 1 or math.nan
     variance = np.maximum(second, 0) / freedom
     spread_of_variance = (fourth / chains - variance**2 * (chains - 3) / freedom) / chains

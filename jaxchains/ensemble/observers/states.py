@@ -100,15 +100,21 @@ class FirstChains(StatisticObserver):
 
     def add(self, totals: Arrays, rows: PyTree) -> None:
         (index, live), values = rows
-        wanted = live[0] & (index[0] < totals[0].shape[1])
-        if wanted.any():
+        wanted = np.flatnonzero(live[0] & (index[0] < totals[0].shape[1]))
+        if len(wanted):
             for total, leaf in zip(totals, values, strict=True):
-                total[:, index[0, wanted]] = leaf[:, wanted]
+                total[:, _as_slice(index[0, wanted])] = leaf[:, _as_slice(wanted)]
 
     def follow(self, earlier: Arrays, later: Arrays) -> Arrays:
         if not later[0].shape[1]:
             return earlier
         return [np.concatenate(pair, axis=1) for pair in zip(earlier, later, strict=True)]
+
+
+def _as_slice(increasing: np.ndarray) -> slice | np.ndarray:
+    """A slice if these positions have no gap, since it is copied much faster."""
+    first, last = int(increasing[0]), int(increasing[-1])
+    return slice(first, last + 1) if last - first == len(increasing) - 1 else increasing
 
 
 @pytree

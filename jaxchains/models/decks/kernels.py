@@ -1,5 +1,7 @@
 """The moves of the shuffles, on tiles that hold the cards from the top."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +10,9 @@ from jax import lax
 from jaxchains.engine.hardware import stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.decks.tiles import LANES, inverse, placed, places, rows_of, taken, tiled
+from jaxchains.models.decks import draws
+from jaxchains.models.decks.tiles import BANK, LANES, inverse, merged, placed, places, running, taken, tiled
 from jaxchains.models.symmetric import WalkKernel
-
-
-def _below(bits: jax.Array, size: int) -> jax.Array:
-    """floor(bits x size / 2^32), without the 64-bit product, which would halve the vectors."""
-    return ((bits >> 16) * size + ((bits & 0xFFFF) * size >> 16)) >> 16
 
 
 @pytree
@@ -24,18 +22,25 @@ class DeckKernel(WalkKernel):
     chain_axis = 0
 
     @property
+    def rows(self) -> int:
+        """Of a tile. Those beyond the deck hold further cards, which stay in their places."""
+        return self.size
+
+    @property
     def dtype(self) -> np.dtype:
-        return np.min_scalar_type(self.size)
+        return np.min_scalar_type(self.rows)
 
     @property
     def footprint(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self.rows * self.dtype.itemsize
 
     def start(self, keys: Keys) -> jax.Array:
-        return tiled(self.first_states(keys).astype(self.dtype))
+        decks = tiled(self.first_states(keys).astype(self.dtype))
+        decks = jnp.pad(decks, ((0, 0), (0, self.rows - self.size), (0, 0)))
+        return jnp.where(places(decks) < self.size, decks, places(decks))
 
     def show(self, block: jax.Array) -> jax.Array:
-        return block.swapaxes(1, 2).reshape(-1, self.size).astype(jnp.int32)
+        return block[:, : self.size].swapaxes(1, 2).reshape(-1, self.size).astype(jnp.int32)
 
 
 @pytree
@@ -44,52 +49,67 @@ class TopToRandomKernel(DeckKernel):
 
     def start(self, keys: Keys) -> jax.Array:
         decks = super().start(keys)
-        return jnp.broadcast_to(placed(places(decks), decks if callable(self.origin) else decks[:1]), decks.shape)
+        distinct = decks if callable(self.origin) else decks[:1]
+        return jnp.broadcast_to(placed(distinct, distinct, places(decks)), decks.shape)
 
     def draw(self, keys: Keys) -> jax.Array:
         """The top card's new place."""
-        return tiled(stored(_below(keys.bits(), self.size).astype(self.dtype)))
+        return draws.uniforms(keys, self.size, 1)[0]
 
     def step(self, block: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
-        return jnp.where(block == 0, noise, block - (block <= noise))
+        # The top card's place wraps round to the largest number.
+        return jnp.where(block <= noise, jnp.minimum(block - 1, noise), block)
 
     def show(self, block: jax.Array) -> jax.Array:
-        return super().show(stored(inverse(block)))
+        return super().show(inverse(block))
 
 
 @pytree
 class TranspositionKernel(DeckKernel):
     def draw(self, keys: Keys) -> list[jax.Array]:
-        """Two cards. To choose them by name is the same as to choose them by place, and needs no look-up."""
-        first, second = (_below(word, self.size) for word in keys.words(0))
-        both = stored(first << 16 | second)
-        return [tiled(stored(card.astype(self.dtype))) for card in (both >> 16, both & 0xFFFF)]
+        """Two cards. To choose them by name is the same as to choose them by place."""
+        return draws.uniforms(keys, self.size, 2)
 
     def step(self, block: jax.Array, noise: list[jax.Array], t: jax.Array) -> jax.Array:
-        return jnp.where(block == noise[0], noise[1], jnp.where(block == noise[1], noise[0], block))
+        if self.dtype != np.uint8:  # then four look-ups cost less than a pass over the names
+            both = jnp.concatenate(noise, axis=1)
+            return placed(block, both, taken(block, both)[:, ::-1])
+        first, second = noise
+        traded = block ^ (first ^ second)
+        return jnp.where(jnp.minimum(block, traded) == jnp.minimum(first, second), traded, block)
 
 
 @pytree
 class RiffleKernel(DeckKernel):
+    @property
+    def rows(self) -> int:
+        return self.size + -self.size % BANK
+
     def draw(self, keys: Keys) -> jax.Array:
-        """A fair bit for each place, 32 to a word: whether its card comes from the lower packet."""
-        count = -(-self.size // 32)
-        used = np.array([2 ** min(32, self.size - 32 * word) - 1 for word in range(count)], np.uint32)
-        return stored(tiled(keys.bits(jnp.arange(count)[:, None])) & used[:, None])
+        """A fair bit for each place, 8 to a byte: whether its card comes from the lower packet."""
+        beyond = np.packbits(np.arange(self.rows) >= self.size, bitorder="little")
+        return stored(draws.fair_bytes(keys, len(beyond)) | beyond[:, None])
 
     def step(self, block: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
-        return taken(block, riffled(noise, block)[1])
+        deal = Deal.of(noise, self.dtype)
+        upper, lower = stored((BANK * places(deal.earlier) - deal.earlier, deal.cut + deal.earlier))
+        within = jnp.arange(BANK, dtype=self.dtype)[:, None]
+        sources = jnp.where(deal.lower, lower[:, :, None] + deal.dealt, upper[:, :, None] + within - deal.dealt)
+        return merged(block, [upper, lower], deal.lower, sources)
 
 
-def riffled(words: jax.Array, decks: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each place, its bit, and the place that its card had before the riffle."""
-    size, dtype = decks.shape[1], decks.dtype
-    counts = lax.population_count(words).astype(dtype)
-    ahead = stored(lax.associative_scan(jnp.add, counts, axis=1))
-    cut, earlier = stored((size - rows_of(ahead)[-1], ahead - counts))
-    word, shift = np.divmod(np.arange(size, dtype=np.uint32), np.uint32(32))
-    own, dealt = (array.at[:, word].get(mode="promise_in_bounds") for array in (words, earlier))
-    # Shifted so, a place's own bit is the highest, and those of the places above it follow.
-    own <<= 31 - shift[:, None]
-    lower, dealt = own >> 31 != 0, dealt + lax.population_count(own << 1).astype(dtype)
-    return lower, stored(jnp.where(lower, cut + dealt, places(decks) - dealt))
+class Deal(NamedTuple):
+    """A riffle's bits, counted in groups of 8 places."""
+
+    cut: jax.Array  # (tiles, 1, 64): cards in the upper packet
+    earlier: jax.Array  # (tiles, groups, 64): cards of the lower packet in the groups above
+    lower: jax.Array  # (tiles, groups, 8, 64): whether a place's card is of the lower packet
+    dealt: jax.Array  # likewise: such cards above it in its group
+
+    @classmethod
+    def of(cls, noise: jax.Array, dtype: np.dtype) -> "Deal":
+        counts = stored(lax.population_count(noise).astype(dtype))
+        so_far = running(jnp.add, counts)
+        own, bit = noise[:, :, None], (1 << np.arange(BANK, dtype=np.uint8))[:, None]
+        dealt = lax.population_count(own & bit - 1).astype(dtype)
+        return cls(BANK * noise.shape[1] - so_far[:, -1:], so_far - counts, own & bit != 0, dealt)

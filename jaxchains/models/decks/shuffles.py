@@ -8,7 +8,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.finite import evolution
 from jaxchains.finite.evolution import distance
-from jaxchains.models.decks import kernels, laws, statistics, stopping
+from jaxchains.models.decks import cycles, kernels, laws, statistics
+from jaxchains.models.decks.stopping import AllMarked, AllToldApart, BottomCardInserted
 from jaxchains.models.symmetric import GroupWalk, Reading
 
 _MOST_CARDS = 2**15
@@ -34,7 +35,7 @@ class Shuffle(GroupWalk):
 class Riffle(Shuffle):
     """The Gilbert-Shannon-Reeds riffle: a binomial cut, and the two packets interleaved uniformly."""
 
-    kernel, rule = kernels.RiffleKernel, stopping.AllToldApart()
+    kernel, stopping = kernels.RiffleKernel, AllToldApart
 
     def _readings(self) -> list[Reading]:
         law = np.exp(laws.log_rising_sequences(self.size))
@@ -48,11 +49,7 @@ class Riffle(Shuffle):
 class TopToRandom(Shuffle):
     """The top card goes to a uniform place, which may be the top."""
 
-    kernel = kernels.TopToRandomKernel
-
-    def __init__(self, cards: int = 52) -> None:
-        super().__init__(cards)
-        self.rule = stopping.BottomCardInserted(self.size)
+    kernel, stopping = kernels.TopToRandomKernel, BottomCardInserted
 
     def _readings(self) -> list[Reading]:
         return [Reading("bottom cards in order", statistics.bottom_run, np.exp(laws.log_bottom_run(self.size)), True)]
@@ -77,13 +74,13 @@ class TopToRandom(Shuffle):
 class RandomTranspositions(Shuffle):
     """Two cards are chosen independently, so that they may be the same, and trade places."""
 
-    kernel, rule = kernels.TranspositionKernel, stopping.AllMarked()
+    kernel, stopping = kernels.TranspositionKernel, AllMarked
 
     def _readings(self) -> list[Reading]:
         fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), False)
         if self.size > _MOST_FOR_CYCLE_TYPES:
             return [fixed]
-        return [Reading("cycle type", statistics.cycle_type, laws.cycle_types(self.size), True), fixed]
+        return [Reading("cycle type", cycles.cycle_type, laws.cycle_types(self.size), True, cycles.CycleTypes), fixed]
 
     def _is_cheap(self, last: int) -> bool:
         return self.size <= _MOST_FOR_EXACT_TRANSPOSITIONS and last <= 10**4

@@ -1,60 +1,54 @@
-"""Strong stationary times: given when one comes, the deck is exactly uniform."""
+"""Strong stationary times: given when one comes, the deck is exactly uniform. Only the time is needed, and no deck."""
 
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.protocols import pytree, static
-from jaxchains.mixing.waits import Rule
-from jaxchains.models.decks.kernels import riffled
-from jaxchains.models.decks.tiles import placed, places, taken
+from jaxchains.engine.hardware import stored
+from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.random import Keys
+from jaxchains.mixing.kernels import Waiting
+from jaxchains.models.decks.kernels import Deal
+from jaxchains.models.decks.tiles import LANES, over_rows, places, running
+from jaxchains.models.symmetric import Collector
 
 
 @pytree
-class BottomCardInserted(Rule):
+class BottomCardInserted(Collector):
     """Counts the cards under the one that began at the bottom, and then that card itself (Aldous and Diaconis)."""
 
-    size: int = static()
-
-    def begin(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros(block[:, :1].shape, jnp.int32)
-
-    def follow(self, memory: jax.Array, block: jax.Array, noise: jax.Array) -> jax.Array:
-        return jnp.minimum(memory + (noise >= self.size - 1 - memory), self.size)
-
-    def done(self, memory: jax.Array) -> jax.Array:
-        return memory.ravel() == self.size
+    def gains(self, count: jax.Array, noise: jax.Array) -> jax.Array:
+        return noise.ravel() >= self.inner.size - 1 - count
 
 
 @pytree
-class AllMarked(Rule):
+class AllMarked(Collector):
     """Broder's rule: the second card of a transposition is marked if the first is marked, or is the same card."""
 
-    def begin(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros(block.shape, bool)
-
-    def follow(self, memory: jax.Array, block: jax.Array, noise: list[jax.Array]) -> jax.Array:
-        first, second = noise
-        marking = taken(memory, first) | (first == second)
-        return memory | ((places(block) == second) & marking)
-
-    def done(self, memory: jax.Array) -> jax.Array:
-        return memory.all(axis=1).ravel()
+    def gains(self, count: jax.Array, noise: list[jax.Array]) -> jax.Array:
+        first, second = (card.ravel() for card in noise)
+        return (second >= count) & ((first < count) | (first == second))
 
 
 @pytree
-class AllToldApart(Rule):
+class AllToldApart(Wrapper):
     """For the inverse riffle, which is exactly as far from uniform as the riffle.
 
-    It gives each card a bit and brings the zeros to the top, so cards with the same bits so far are
-    neighbours. The memory holds the last 32 bits of the card in each place.
+    It gives each card a bit. Cards with the same bits so far form a group, which the next bits split: its zeros
+    first, and then its ones. A block says at which places a group begins.
     """
 
-    def begin(self, block: jax.Array) -> jax.Array:
-        return jnp.zeros(block.shape, jnp.uint32)
+    def start(self, keys: Keys) -> jax.Array:
+        blank = jnp.zeros((len(keys.low) // LANES, self.inner.rows, LANES), self.inner.dtype)
+        return jnp.where((places(blank) == 0) | (places(blank) >= self.inner.size), 1, blank)
 
-    def follow(self, memory: jax.Array, block: jax.Array, noise: jax.Array) -> jax.Array:
-        bits, targets = riffled(noise, block)
-        return placed(memory << 1 | bits, targets)
+    def step(self, block: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
+        deal, begins = Deal.of(noise, block.dtype), block != 0
+        ones = stored(stored(deal.earlier)[:, :, None] + deal.dealt).reshape(block.shape)  # above each place
+        zeros = stored(deal.cut - (places(block) - ones))  # at it and below
+        # A group splits at the place that has as many of its ones above as it has zeros still to come.
+        ones -= running(jnp.maximum, jnp.where(begins, ones, 0))
+        zeros -= running(jnp.maximum, jnp.where(begins, zeros, 0), reverse=True)
+        return block | (ones == zeros)
 
-    def done(self, memory: jax.Array) -> jax.Array:
-        return (memory[:, 1:] != memory[:, :-1]).all(axis=1).ravel()
+    def show(self, block: jax.Array) -> Waiting:
+        return Waiting(over_rows(jnp.add, block).ravel() == self.inner.rows)

@@ -1,13 +1,19 @@
 """Decks in tiles of shape (places, 64 chains), which stay in the cache. A block is a stack of tiles."""
 
+from collections.abc import Callable
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxchains.engine.hardware import gather, on_cpu, stored
 
 LANES = 64
-_MOST_SELECTED = 64  # cards, up to which selecting among whole rows beats a look-up for each chain
+BANK = 8  # rows
+_MOST_UNROLLED = 64  # rows
+_MOST_BANKED = 128  # rows, up to which selecting among them beats a look-up for each chain
+
+Operation = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def tiled(rows: jax.Array) -> jax.Array:
@@ -23,8 +29,30 @@ def rows_of(decks: jax.Array) -> list[jax.Array]:
     return jnp.split(decks, decks.shape[1], axis=1)
 
 
-def _by_rows(decks: jax.Array) -> bool:
-    return decks.shape[1] <= _MOST_SELECTED and on_cpu()
+def over_rows(operation: Operation, terms: jax.Array) -> jax.Array:
+    """The sum or the maximum of each chain's rows, which are not negative, with the shape (tiles, 1, 64)."""
+    zero = jnp.zeros((), terms.dtype)
+    if not on_cpu() or not terms.shape[1]:
+        return jax.lax.reduce(terms, zero, operation, [1])[:, None]
+    # XLA's own reduction takes one chain at a time.
+    rest: list[jax.Array] = []
+    while (rows := terms.shape[1]) > _MOST_UNROLLED:
+        whole = rows - rows % BANK
+        rest += rows_of(terms[:, whole:]) if rows > whole else []
+        groups = terms[:, :whole].reshape(len(terms), -1, BANK, LANES)
+        terms = stored(reduce(operation, jnp.unstack(groups, axis=2)))
+    return stored(reduce(operation, rows_of(terms) + rest))
+
+
+def running(operation: Operation, terms: jax.Array, *, reverse: bool = False) -> jax.Array:
+    """As `over_rows`, for each row with those before it."""
+    if not on_cpu():
+        return jax.lax.associative_scan(operation, terms, reverse, axis=1)
+    for level in range((terms.shape[1] - 1).bit_length()):
+        shift = -(2**level) if reverse else 2**level
+        shifted = jax.lax.pad(terms, jnp.zeros((), terms.dtype), [(0, 0, 0), (shift, -shift, 0), (0, 0, 0)])
+        terms = stored(operation(terms, shifted))
+    return terms
 
 
 def _cells(decks: jax.Array, rows: jax.Array) -> jax.Array:
@@ -34,25 +62,47 @@ def _cells(decks: jax.Array, rows: jax.Array) -> jax.Array:
 
 def taken(decks: jax.Array, sources: jax.Array) -> jax.Array:
     """In each chain, `decks[sources]`."""
-    if not _by_rows(sources) or sources.shape != decks.shape:
-        return gather(decks.ravel(), _cells(decks, sources))
-    rows, bit = rows_of(decks), 1
-    while len(rows) > 1:
-        odd = (sources & bit) != 0
-        rows = [jnp.where(odd, rows[k + 1], rows[k]) if k + 1 < len(rows) else rows[k] for k in range(0, len(rows), 2)]
-        bit *= 2
-    return rows[0]
+    return stored(gather(decks.ravel(), _cells(decks, sources)))
 
 
-def placed(values: jax.Array, targets: jax.Array) -> jax.Array:
-    """In each chain, the array that has `values` at the distinct `targets`."""
-    flat, cells = jnp.broadcast_to(values, targets.shape).ravel(), _cells(targets, targets).ravel()
-    return flat.at[cells].set(flat, mode="promise_in_bounds", wrap_negative_indices=False).reshape(targets.shape)
+def placed(decks: jax.Array, targets: jax.Array, values: jax.Array) -> jax.Array:
+    """In each chain, `decks` with `values` at the `targets`."""
+    cells, values = _cells(decks, targets).ravel(), stored(jnp.broadcast_to(values, targets.shape)).ravel()
+    flat = decks.ravel().at[cells].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return flat.reshape(decks.shape)
 
 
 def inverse(decks: jax.Array) -> jax.Array:
     """Each card's place from the cards in order, or the reverse."""
-    if not _by_rows(decks):
-        return placed(places(decks), decks)
-    found = [jnp.where(row == places(decks), np.uint8(place), 0) for place, row in enumerate(rows_of(decks))]
-    return sum(found[1:], found[0])
+    if decks.shape[1] > _MOST_UNROLLED or not on_cpu():
+        return placed(jnp.zeros_like(decks), decks, places(decks))
+    found = jnp.zeros_like(decks)
+    for place, row in enumerate(rows_of(decks)):
+        found = jnp.where(row == places(decks), place, found)
+    return stored(found)
+
+
+def _selected(options: list[jax.Array], index: jax.Array, bit: int = 1) -> jax.Array:
+    """`options[index // bit]`, by a tree of choices."""
+    while len(options) > 1:
+        odd, left = index & bit != 0, options[-1:] * (len(options) % 2)
+        options = [jnp.where(odd, one, other) for other, one in zip(options[::2], options[1::2], strict=False)] + left
+        bit *= 2
+    return options[0]
+
+
+def merged(decks: jax.Array, firsts: list[jax.Array], second: jax.Array, sources: jax.Array) -> jax.Array:
+    """`taken`, where each group of 8 rows draws on two windows of 8 rows, which begin at `firsts`.
+
+    `sources` has the shape (tiles, groups, 8, 64), and `second` says which window each is in.
+    """
+    tiles, groups, _, _ = sources.shape
+    if decks.shape[1] > _MOST_BANKED or not on_cpu():
+        return taken(decks, sources.reshape(decks.shape))
+    # A window has one row with each remainder modulo 8. Choosing those first takes half as many choices in all.
+    banks = list(jnp.unstack(decks.reshape(tiles, groups, BANK, 1, LANES), axis=1))
+    ahead = BANK - 1 - jnp.arange(BANK, dtype=decks.dtype)[:, None, None]
+    shape = tiles, BANK, groups, LANES
+    windows = [stored(jnp.broadcast_to(_selected(banks, first[:, None] + ahead, BANK), shape)) for first in firsts]
+    one, other = (_selected(list(jnp.unstack(window[:, :, :, None], axis=1)), sources) for window in windows)
+    return stored(jnp.where(second, other, one)).reshape(decks.shape)

@@ -1,7 +1,6 @@
 """The posterior law of a black-and-white image, given a noisy copy (Geman and Geman, 1984)."""
 
 import math
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -10,15 +9,19 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.annealing.annealed import Annealing
-from jaxchains.annealing.problem import Setup
+from jaxchains.annealing.mover import Scheduled
+from jaxchains.annealing.problem import Setup, Temperatures
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import Arrays, Observer, Slots, pytree, static
 from jaxchains.engine.run import Run, environment
+from jaxchains.engine.tracing import as_arrays
 from jaxchains.models.images import pixels
+from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration
 from jaxchains.models.spins.ising import Ising
 from jaxchains.results.archive import fields_of
-from jaxchains.results.interruption import verb
+from jaxchains.results.interruption import keeping
+from jaxchains.results.verbs import verb
 
 _CHECKS = [round(2 ** (power / 2)) for power in range(8, 23)]  # sweeps, from 16 to 2,048
 _SETTLED = 1e-3  # the share of pixels at which chains from black and from white may still differ
@@ -56,12 +59,15 @@ class NoisyImage(Ising):
         self.flip = _estimated_flip(spins) if flip is None else checks.fraction("flip", flip)
         if self.flip >= 0.5:
             raise ValueError(f"flip must be below 0.5, where the image says nothing, and is {self.flip}.")
-        field = math.log(1 / self.flip - 1) / 2
-        self.smoothness = max(0.7, 0.4 * field) if smoothness is None else checks.real("smoothness", smoothness, 0)
-        super().__init__(self.smoothness * _grid(*spins.shape), field * spins)
+        self._field = math.log(1 / self.flip - 1) / 2
+        self.smoothness = (
+            max(0.7, 0.4 * self._field) if smoothness is None else checks.real("smoothness", smoothness, 0)
+        )
+        super().__init__(self.smoothness * _grid(*spins.shape), self._field * spins)
 
     @classmethod
     def from_png(cls, path: str | PathLike[str], **options: Any) -> "NoisyImage":
+        """The picture in a PNG file, with the `options` of the constructor."""
         return cls(pixels.read_png(path), **options)
 
     def __repr__(self) -> str:
@@ -69,7 +75,26 @@ class NoisyImage(Ising):
         return f"NoisyImage({rows:,} x {columns:,}, flip {self.flip:.3g}, smoothness {self.smoothness:.3g})"
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        return replace(super().setup(purpose, start, negated), effort=(64, 200), present=self._restoration)
+        if purpose != "anneal":
+            return super().setup(purpose, start, negated)
+        sign, spins = -1 if negated else 1, self._start(start)
+        scale = math.hypot(2 * self.smoothness, self._field)  # of a pixel's field among random neighbours
+        return Setup(
+            self._kernel(spins, sign, rough=True),
+            jax.ShapeDtypeStruct((len(self),), np.int8),
+            "random" if spins is None else spins,
+            len(self),
+            lambda states: sign * self.cost(states),
+            lambda probe: Temperatures(scale, 0.5 * scale, 0.13 * scale, 0.03 * scale),
+            effort=(4, 400),
+            present=self._restoration,
+        )
+
+    def _kernel(self, start: np.ndarray | None, sign: int = 1, rough: bool = False) -> PictureKernel:
+        board = Board(*self.noisy.shape)
+        seen, given = board.split(np.where(self.noisy, 1, -1)), None if start is None else board.split(start)
+        smoothness, field = as_arrays(sign * np.array([self.smoothness, self._field]), "smoothness")
+        return PictureKernel(seen, given, smoothness, field, board, rough)
 
     @verb
     def probabilities(
@@ -81,48 +106,55 @@ class NoisyImage(Ising):
         seed: int | None = None,
         progress: bool = True,
         workers: int | None = None,
+        block: int | None = None,
+        checkpoint: checks.FilePath | None = None,
     ) -> PixelProbabilities:
         """Each pixel's posterior probability of being white, with bounds that hold however short the run.
 
         Chains from an all-black image are at every time darker than the posterior, and those from all white are
         lighter. So many `chains` start from each, and by default run until the two kinds nearly agree.
+        `seed`, `progress`, `workers`, `block` and `checkpoint` are as for `simulate`.
         """
         chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
         confidence = checks.fraction("confidence", confidence)
-        ends = _CHECKS if sweeps is None else [checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)]
-        runs = []
-        for colour in (-1, 1):
-            # One seed gives both kinds the same noise, under which they meet.
-            model = self.at(1.0).prepare(colour)
-            runs.append(
-                Run(
-                    model.kernel,
-                    _Whites(len(self)),
-                    chains=chains,
-                    seed=seed,
-                    resident=True,
-                    every_step=False,
-                    workers=workers,
-                )
+        last = _CHECKS[-1] if sweeps is None else checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)
+        # The risk is shared among the times at which the run might choose to stop.
+        risk = (1 - confidence) / (1 if sweeps else len(_CHECKS))
+        beta = as_arrays(np.ones(1), "beta")
+        kernels = [Scheduled(self._kernel(np.full(len(self), colour)), beta, np.int32(0)) for colour in (-1, 1)]
+        # One seed gives both kinds the same noise, under which they meet.
+        runs = [
+            Run(kernel, _Whites(len(self)), chains=chains, seed=seed, resident=True, every_step=False, workers=workers)
+            for kernel in kernels
+        ]
+        settings = {"model": repr(self), "chains": chains, "sweeps": sweeps, **environment()}
+        latest: tuple[int, np.ndarray] | None = None  # a sweep, and the whites of the dark and of the light chains
+
+        def result(complete: bool) -> Any:
+            if latest is None:
+                return None
+            end, (dark, light) = latest
+            lower, upper = intervals.binomial_bounds(latest[1], chains, risk)
+            return PixelProbabilities(
+                probability=(dark + light) / (2 * chains),
+                lower=lower[0],
+                upper=upper[1],
+                confidence=confidence,
+                unsettled=float(np.mean(light - dark)) / chains,
+                sweeps=end,
+                noisy=self.noisy,
+                seed=seed,
+                settings=settings,
+                complete=complete,
             )
-        with Progress(sweeps and 2 * chains * sweeps, progress) as report:
-            for end in ends:
-                dark, light = (run.advance(np.array([end]), end, report).totals[0][0] for run in runs)
-                if (unsettled := float(np.mean(light - dark)) / chains) <= _SETTLED:
+
+        with keeping(lambda: result(False)), Progress(sweeps and 2 * chains * sweeps, progress) as report:
+            for end in [*(end for end in _CHECKS if end < last), last]:
+                counts = [run.advance(np.array([end]), end, report).totals[0][0] for run in runs]
+                latest = end, np.reshape(counts, (2, *self.noisy.shape))
+                if not sweeps and np.mean(counts[1] - counts[0]) <= _SETTLED * chains:
                     break
-        # The risk is shared among the times at which the run might have stopped.
-        lower, upper = intervals.binomial_bounds(np.stack([dark, light]), chains, (1 - confidence) / len(ends))
-        return PixelProbabilities(
-            probability=((dark + light) / (2 * chains)).reshape(self.noisy.shape),
-            lower=lower[0].reshape(self.noisy.shape),
-            upper=upper[1].reshape(self.noisy.shape),
-            confidence=confidence,
-            unsettled=unsettled,
-            sweeps=end,
-            noisy=self.noisy,
-            seed=seed,
-            settings={"model": repr(self), "chains": chains, "sweeps": sweeps, **environment()},
-        )
+            return result(True)
 
     def _restoration(self, result: Annealing, _: Any) -> Restoration:
         return Restoration(**fields_of(result), image=result.state.reshape(self.noisy.shape) > 0, noisy=self.noisy)

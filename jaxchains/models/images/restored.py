@@ -29,9 +29,11 @@ class Restoration(Annealing):
         return replace(summary, lines=[*summary.lines, f"The restored .image differs in {changed:.1%} of the pixels."])
 
     def plot(self, ax: Any = None) -> Any:
+        """The picture as seen, and as restored."""
         return pictures(ax, {"As seen": self.noisy, "Most probable": self.image})
 
     def save_png(self, path: str | PathLike[str]) -> None:
+        """Write `image` as a black-and-white PNG file."""
         write_png(path, self.image)
 
 
@@ -74,4 +76,5 @@ class PixelProbabilities(Result):
         return pd.DataFrame({name: getattr(self, name).ravel() for name in ("probability", "lower", "upper")}, index)
 
     def plot(self, ax: Any = None) -> Any:
+        """The picture as seen, and each pixel's probability."""
         return pictures(ax, {"As seen": self.noisy, "Probability of white": self.probability})

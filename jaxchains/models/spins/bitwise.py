@@ -7,7 +7,7 @@ random word, so every chain has its own randomness, and its own beta.
 from functools import reduce
 from itertools import pairwise
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,18 @@ from jaxchains.annealing import metropolis
 from jaxchains.engine.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.spins.kernel import RANDOM, SpinKernel, Spins
+from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 
 _LANE = np.arange(32, dtype=np.uint32)
 _ALL = np.uint32(2**32 - 1)
 _DIGITS_AT_ONCE = 4
 _GROUP = 15  # words whose bits can be summed within four bits
+
+
+class Spins(NamedTuple):
+    words: jax.Array  # a set bit is a spin that is up
+    changed: jax.Array  # likewise: which were flipped by the last sweep
+    energy: jax.Array  # (chains,), in the kernel's unit
 
 
 def _planes(per_chain: jax.Array) -> jax.Array:
@@ -42,6 +48,11 @@ def _at_sites(words: jax.Array, sites: jax.Array) -> jax.Array:
     """`words[:, sites]`, as a flat look-up, which needs no transposing."""
     rows = jnp.arange(0, words.size, words.shape[1], dtype=jnp.uint32).reshape(-1, *[1] * sites.ndim)
     return stored(gather(words.ravel(), rows + sites.astype(jnp.uint32)))
+
+
+def _fractions(keys: Keys) -> jax.Array:
+    """A uniform for each chain, from counters that no site uses."""
+    return (keys.bits(~_LANE[:, None]).T.ravel() >> 16).astype(jnp.float32) * 2.0**-16
 
 
 def _count_bits(words: jax.Array) -> jax.Array:
@@ -86,11 +97,14 @@ class BitKernel(SpinKernel):
 
     def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
         _, degree, width = self.neighbours.shape
-        digits = 16 if self.rough else 32
+        digits = 12 if self.rough else 32
         # A site with u broken bonds has spin x field = degree - 2u. Only its size decides the threshold.
         levels = np.arange(degree, 0 if self.rough else -1, -2, dtype=np.float32)
         chances = metropolis.chance(self.slope(beta) * levels[:, None], heat_bath=not self.rough)
-        thresholds = stored(jnp.minimum(jnp.round(chances * 2.0**digits), 2.0**digits - 1).astype(jnp.uint32))
+        scaled = chances * 2.0**digits
+        # Rounded up or down at random for the sweep, a short threshold still gives each move its chance.
+        rounded = jnp.floor(scaled + _fractions(noise)) if self.rough else jnp.round(scaled)
+        thresholds = stored(jnp.minimum(rounded, 2.0**digits - 1).astype(jnp.uint32))
         planes = _planes(thresholds)[:digits, ..., None]
         planes = stored(planes.reshape(-1, _DIGITS_AT_ONCE, *planes.shape[1:]))
         keys = Keys(*(word[:, None] if word.ndim else word for word in stored(noise)))

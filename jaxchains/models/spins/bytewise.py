@@ -1,20 +1,31 @@
 """Sweeps of spins, four chains to a word: byte k of a site's word is 1 where chain k's spin is up."""
 
 from abc import abstractmethod
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.engine.hardware import fold_once, gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.spins.kernel import RANDOM, SpinKernel, Spins
+from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 
 ONES = np.uint32(0x01010101)
 SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
+_VECTOR = 16  # words that a CPU moves at once
+_REFRESH = 16  # sweeps after which an energy that is not exact is computed afresh
+
+
+class Spins(NamedTuple):
+    words: jax.Array
+    before: jax.Array  # the words before the last sweep
+    energy: jax.Array  # (chains,), in the kernel's unit
+    age: jax.Array | None  # (chains,): sweeps so far, unless the energy is exact
 
 
 def unpacked(words: jax.Array) -> jax.Array:
@@ -37,6 +48,18 @@ def packed(per_lane: Any) -> jax.Array:
     return sum(rest, first)
 
 
+def _in_vectors(function: Any, words: jax.Array, *others: Any) -> Any:
+    """`function` of arrays with the words on their last axis, padded so that no loop ends in scalar code."""
+    count = words.shape[-1]
+    if not on_cpu() or count == 1 or count % _VECTOR == 0:
+        return function(words, *others)
+
+    def padded(array: jax.Array) -> jax.Array:
+        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % _VECTOR)]) if array.ndim else array
+
+    return jax.tree.map(lambda array: array[..., :count], function(*stored(jax.tree.map(padded, (words, *others)))))
+
+
 @pytree
 class ByteKernel(SpinKernel):
     """Words have the shape (sites, chains / 4). If all numbers are whole units, energies are tracked exactly."""
@@ -47,6 +70,14 @@ class ByteKernel(SpinKernel):
     def lanes(self) -> int:
         return 4
 
+    @property
+    def least_block(self) -> int:
+        return 2 * _VECTOR + 1  # more than half of one vector
+
+    @property
+    def usual_chains(self) -> int:
+        return 64 if len(self.number) > 1024 else 128 if len(self.number) > 256 else 256
+
     @abstractmethod
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Update every site once. Also returns the sum of s x field over the flips, of shape (4, words)."""
@@ -56,9 +87,11 @@ class ByteKernel(SpinKernel):
         """The sum of s x field over all sites, of shape (4, words)."""
 
     def energy(self, words: jax.Array) -> jax.Array:
+        """Of each chain, computed afresh."""
         # The alignment counts each coupling twice, and each external field once.
         external = jnp.where(unpacked(words), self.fields[:, None], -self.fields[:, None])
-        twice = self.alignment(words) + external.sum(axis=1, dtype=external.dtype)
+        twice = _in_vectors(self.alignment, words) + external.sum(axis=1, dtype=external.dtype)
+        twice = _by_chain(twice)
         return -twice // 2 if jnp.issubdtype(twice.dtype, jnp.integer) else -twice / 2
 
     @property
@@ -69,14 +102,20 @@ class ByteKernel(SpinKernel):
         given = self.given[:, None].astype(jnp.uint32)
         random = self.draw(keys).bits(jnp.arange(len(given))[:, None]) & ONES
         words = stored(jnp.where(given == RANDOM, random, given * ONES))
-        return Spins(words, jnp.zeros_like(words), _by_chain(self.energy(words)))
+        energy = self.energy(words)
+        exact = jnp.issubdtype(energy.dtype, jnp.integer)
+        return Spins(words, words, energy, None if exact else jnp.zeros(energy.shape, jnp.int32))
 
     def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
         slope = stored(_by_lane(self.slope(beta)))
-        words, aligned = self.pass_over(block.words, stored(noise), slope)
-        exact = jnp.issubdtype(block.energy.dtype, jnp.integer)
-        energy = block.energy + 2 * _by_chain(aligned) if exact else _by_chain(self.energy(words))
-        return Spins(words, words ^ block.words, energy)
+        words, aligned = _in_vectors(self.pass_over, block.words, stored(noise), slope)
+        tracked = block.energy + 2 * _by_chain(aligned)
+        if block.age is None:
+            return Spins(words, block.words, tracked, None)
+        afresh = partial(self.energy, words)
+        # A GPU would have to ask the host which way to branch.
+        energy = lax.cond(block.age[0] % _REFRESH == 0, afresh, lambda: tracked) if on_cpu() else afresh()
+        return Spins(words, block.words, energy, block.age + 1)
 
     def flips(self, up: jax.Array, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
         """A word of decisions, from the word `up` and each lane's s x field. One loop makes and uses the noise."""
@@ -94,7 +133,10 @@ class ByteKernel(SpinKernel):
         return packed([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
 
     def accepted(self, block: Spins) -> jax.Array:
-        return _by_chain(unpacked(block.changed).sum(axis=1)) / len(self.number)
+        # Some rows are first added as whole words, which is quicker than a reduction.
+        flips = jnp.pad(block.words ^ block.before, ((0, -len(block.words) % 16), (0, 0)))
+        counts = fold_once(jnp.add, flips, 16)
+        return _by_chain(unpacked(counts).sum(axis=1)) / len(self.number)
 
     def agree(self, block: Spins, other: Spins) -> jax.Array:
         return _by_chain(unpacked(self.differing(block, other, 0))) == 0
@@ -102,7 +144,7 @@ class ByteKernel(SpinKernel):
     def better(self, block: Spins, best: Spins) -> Spins:
         lanes = stored(packed(_by_lane(block.energy < best.energy)))
         words = (block.words & lanes) | (best.words & ~lanes)
-        return Spins(words, best.changed, jnp.minimum(block.energy, best.energy))
+        return best._replace(words=words, energy=jnp.minimum(block.energy, best.energy))
 
     def show(self, block: Spins) -> jax.Array:
         return _by_chain((2 * unpacked(gather(block.words, self.number)) - 1).astype(jnp.int8))

@@ -25,7 +25,7 @@ def square(table: Any, name: str, also: Iterable[Any] = ()) -> tuple[Matrix, lis
         if listed is None:
             if np.iscomplexobj(table):
                 raise TypeError("it is complex")
-            matrix = as_sparse(table if is_sparse(table) else np.atleast_1d(np.array(table, float))).astype(float)
+            matrix = as_sparse(table if is_sparse(table) else np.atleast_1d(np.asarray(table, float))).astype(float)
         else:
             names = in_order([*also, *(end for entry in listed for end in entry[:2])])
             position = {label: index for index, label in enumerate(names)}
@@ -55,27 +55,29 @@ def in_order(names: list[Any]) -> list[Any]:
 
 
 def off_diagonal(matrix: Matrix) -> Matrix:
-    from scipy.sparse import tril, triu
+    from scipy.sparse import diags_array
 
-    return as_sparse(triu(matrix, 1) + tril(matrix, -1))
+    return as_sparse(matrix - diags_array(diagonal)) if (diagonal := matrix.diagonal()).any() else matrix
 
 
 def each_pair_once(matrix: Matrix, name: str) -> Matrix:
     """The symmetric form of a matrix that gives each pair once, or equally both ways."""
     if (loops := np.flatnonzero(matrix.diagonal())).size:
         raise ValueError(f"{name}[{loops[0]}, {loops[0]}] is not 0. Fields go in h, and a QUBO in Ising.from_qubo.")
+    matrix.eliminate_zeros()
     back = as_sparse(matrix.T)
-    both = (matrix != 0) * (back != 0)
-    if both.nnz and (gap := abs(matrix - back)).max() > 1e-6 * abs(matrix).max():
+    if all(np.array_equal(getattr(matrix, part), getattr(back, part)) for part in ("indptr", "indices", "data")):
+        return back
+    total = matrix + back
+    if total.nnz == 2 * matrix.nnz:
+        return total
+    if (gap := abs(matrix - back)).max() > 1e-6 * abs(matrix).max():
         row, column = np.unravel_index(gap.argmax(), gap.shape)
         raise ValueError(
             f"{name} must be symmetric or give each pair once, but [{row}, {column}] is {matrix[row, column]:g} "
             f"and [{column}, {row}] is {matrix[column, row]:g}."
         )
-    symmetric = as_sparse((matrix + back) / (2 if both.nnz else 1))
-    symmetric.eliminate_zeros()
-    symmetric.sort_indices()
-    return symmetric
+    return total / 2
 
 
 def torus(shape: tuple[int, ...], couplings: Any) -> Matrix:

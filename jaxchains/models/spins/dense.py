@@ -1,5 +1,6 @@
 """Sweeps for dense couplings: a matrix product gives a panel of sites their fields, and they flip in turn."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,10 +14,13 @@ from jaxchains.models.spins.bytewise import ByteKernel, packed, unpacked
 
 PANEL = 32
 
+_slice = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+_write = partial(lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
+
 
 @pytree
 class DenseKernel(ByteKernel):
-    couplings: Any  # floats, padded with zeros to whole panels
+    couplings: Any  # floats or int8, padded with zeros to whole panels
 
     @property
     def footprint(self) -> int:
@@ -27,28 +31,30 @@ class DenseKernel(ByteKernel):
         return (2 * unpacked(words) - 1).astype(self.couplings.dtype).swapaxes(0, 1)
 
     def _fields(self, couplings: jax.Array, external: jax.Array, signs: jax.Array) -> jax.Array:
-        return jnp.tensordot(couplings, signs, 1, precision="highest") + external.astype(signs.dtype)[:, None, None]
+        wide = jnp.promote_types(signs.dtype, jnp.int32)
+        sums = jnp.tensordot(couplings, signs, 1, precision="highest", preferred_element_type=wide)
+        return sums.astype(float) + external.astype(float)[:, None, None]
 
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         width = min(PANEL, len(words))
 
         def panel(carry: Any, rows: Any) -> Any:
             (signs, total), (sites, couplings, external) = carry, rows
-            within = lax.dynamic_slice_in_dim(couplings, sites[0], width, axis=1)
+            own = stored(_slice(signs, sites[0], width, 0).astype(float))
+            within = _slice(couplings, sites[0], width, 1).astype(float)
 
-            def flip(fields: jax.Array, row: Any) -> Any:
-                site, sign, coupling = row
-                aligned = stored(sign * fields[site - sites[0]])
-                flipped = unpacked(
-                    stored(self.flips(packed(sign > 0), aligned, keys, site, slope) * (site < len(self.number)))
-                )
-                change = stored(-2 * sign * flipped.astype(sign.dtype))
-                return fields + coupling[:, None, None] * change, (sign + change, jnp.where(flipped, aligned, 0))
+            def flip(changes: jax.Array, row: Any) -> Any:
+                site, sign, field, coupling = row
+                terms = [coupling[other] * changes[other] for other in range(width)]
+                # Four sums side by side, since each addition waits for the one before.
+                aligned = stored(sign * sum((sum(terms[part::4]) for part in range(4)), field))
+                flips = stored(self.flips(packed(sign > 0), aligned, keys, site, slope) * (site < len(self.number)))
+                return _write(changes, jnp.where(unpacked(flips), -2 * sign, 0)[None], site - sites[0]), aligned
 
-            own = lax.dynamic_slice_in_dim(signs, sites[0], width)
-            _, (own, aligned) = lax.scan(flip, self._fields(couplings, external, signs), (sites, own, within))
-            total += aligned.astype(total.dtype).sum(axis=0, dtype=total.dtype)
-            return (lax.dynamic_update_slice_in_dim(signs, own, sites[0], 0), total), None
+            fields = self._fields(couplings, external, signs)
+            changes, aligned = lax.scan(flip, jnp.zeros_like(own), (sites, own, fields, within))
+            total += jnp.where(changes, aligned, 0).astype(total.dtype).sum(axis=0, dtype=total.dtype)
+            return (_write(signs, (own + changes).astype(signs.dtype), sites[0]), total), None
 
         rows = jnp.arange(len(words), dtype=jnp.int32), self.couplings, self.fields
         panels = jax.tree.map(lambda array: array.reshape(-1, width, *array.shape[1:]), rows)

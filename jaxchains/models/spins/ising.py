@@ -12,7 +12,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.engine import workers
-from jaxchains.engine.hardware import cores, setting
+from jaxchains.engine.hardware import cores, on_cpu, setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs
@@ -43,16 +43,18 @@ class Ising(Problem):
         if not np.isfinite(self._fields).all():
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
+        self._layouts: dict[bool, layout.Layout] = {}
         self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
     def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
         """The cost `offset + sum_ij Q_ij x_i x_j`, in which x is 1 where the spin is +1, and else 0."""
         matrix, names = pairs.square(Q, "Q")
-        quadratic, linear = pairs.off_diagonal(matrix + matrix.T), matrix.diagonal()
+        quadratic, linear = pairs.off_diagonal(matrix), matrix.diagonal()
+        quadratic = quadratic + quadratic.T
         constant = offset + quadratic.sum() / 8 + linear.sum() / 2
         fields = -(linear / 2 + quadratic.sum(axis=1) / 4)
-        return cls(-quadratic / 4, fields, offset=constant, labels=names if labels is None else labels)
+        return cls(quadratic / -4, fields, offset=constant, labels=names if labels is None else labels)
 
     @classmethod
     def from_maxcut(cls, weights: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
@@ -90,6 +92,7 @@ class Ising(Problem):
 
     @property
     def h(self) -> np.ndarray:
+        """The field on each spin."""
         return self._fields.copy()
 
     def __len__(self) -> int:
@@ -103,14 +106,14 @@ class Ising(Problem):
         if np.shape(spins)[-1:] != (len(self),):
             raise ValueError(f"A state has {len(self):,} spins on its last axis; this has the shape {np.shape(spins)}.")
         if isinstance(spins, jax.core.Tracer):
-            signs, (rows, columns) = jnp.asarray(spins, float), self._upper.coords
+            signs, (rows, columns) = jnp.asarray(spins, float), self._upper.tocoo().coords
             bonds = (signs[..., rows] * signs[..., columns] * self._upper.data).sum(axis=-1)
             return self.offset - bonds - (signs * self._fields).sum(axis=-1)
         flat = np.reshape(spins, (-1, len(self)))
         if (abs(flat) != 1).any():
             raise ValueError(f"Spins are +1 or -1, not {flat[abs(flat) != 1][0]}.")
-        dense = layout.is_dense(self._couplings)
-        upper = self._upper.toarray() if dense else self._upper.tocsr()
+        dense = 4 * self._couplings.nnz > len(self) ** 2
+        upper = self._upper.toarray() if dense else self._upper
 
         def energy(batch: np.ndarray) -> np.ndarray:
             fields = (upper @ batch.T.astype(float, order="C")).T + self._fields
@@ -122,14 +125,10 @@ class Ising(Problem):
         return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        sign, rough = -1 if negated else 1, purpose == "anneal"
-        if (key := (sign, rough, setting("enable_x64"))) not in self._kernels:
+        sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
+        if (key := (sign, rough, setting("enable_x64"), on_cpu())) not in self._kernels:
             self._kernels[key] = self._layout.kernel(sign, rough)
-        kernel, spins = self._kernels[key], None
-        if start is not None and not (isinstance(start, str) and start == "random"):
-            spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
-            if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
-                raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
+        kernel = self._kernels[key]
         return Setup(
             kernel if spins is None else kernel.starting_at(spins),
             jax.ShapeDtypeStruct((len(self),), np.int8),
@@ -139,11 +138,12 @@ class Ising(Problem):
             lambda probe: self._temperatures,
             sign * self.offset,
             len(self) * math.log(2),
+            exact=self._layout.whole,
         )
 
     def barrier(self, beta: float) -> float:
-        # The spread of the energy holds up until the spins freeze.
-        return 0.4 * math.sqrt(len(self)) * min(beta * float(np.median(self._local_scales)), 2.0)
+        # The integral of the energy's spread over root pi: exact at beta 0, and fading as the spins freeze.
+        return 0.8 * math.sqrt(len(self)) * math.tanh(beta * float(np.median(self._local_scales)) / 2)
 
     def enumerated(self) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray] | None:
         if len(self) > MOST_ENUMERATED:
@@ -156,15 +156,26 @@ class Ising(Problem):
         """With no negative coupling, heat-bath sweeps keep every state between all spins down and all up."""
         return (-1, 1) if (self._couplings.data >= 0).all() else None
 
+    def _start(self, start: Any) -> np.ndarray | None:
+        """The spins that a user's `start` stands for, or None for random ones."""
+        if start is None or (isinstance(start, str) and start == "random"):
+            return None
+        spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
+        if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
+            raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
+        return spins
+
+    @property
+    def _layout(self) -> layout.Layout:
+        if on_cpu() not in self._layouts:
+            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields)
+        return self._layouts[on_cpu()]
+
     @cached_property
     def _upper(self) -> Matrix:
         from scipy.sparse import triu
 
-        return triu(self._couplings, format="coo")
-
-    @cached_property
-    def _layout(self) -> layout.Layout:
-        return layout.Layout(self._couplings, self._fields)
+        return triu(self._couplings, format="csr")
 
     @cached_property
     def _local_scales(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the spin kernels share."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,6 @@ from jaxchains.engine.random import Keys
 RANDOM = 2
 
 
-class Spins(NamedTuple):
-    words: jax.Array  # a set bit is a spin that is up
-    changed: jax.Array  # likewise: which were flipped by the last sweep
-    energy: jax.Array  # (chains,), in the kernel's unit
-
-
 @pytree
 class SpinKernel(Mover):
     """Several chains to a word. Sites are renumbered, with some padding after them, and couplings are in `unit`s."""
@@ -28,10 +22,6 @@ class SpinKernel(Mover):
     number: Any  # each site's new number
     given: Any  # the start, by new number: 0 or 1, or RANDOM
     rough: bool = static()  # whether it optimises by Metropolis moves, or samples exactly by heat bath
-
-    @property
-    def least_block(self) -> int:
-        return 64 if len(self.number) > 1024 else 128 if len(self.number) > 256 else 256
 
     def starting_at(self, spins: np.ndarray) -> "SpinKernel":
         given = np.zeros_like(self.given)
@@ -45,10 +35,10 @@ class SpinKernel(Mover):
         """The log ratio of a flip, for each unit of spin x field."""
         return jnp.maximum(-2 * self.unit * beta, -1e30).astype(jnp.float32)
 
-    def differing(self, block: Spins, other: Spins, axis: int) -> jax.Array:
+    def differing(self, block: Any, other: Any, axis: int) -> jax.Array:
         """Words whose bits say which chains differ at some site. `axis` is that of the sites."""
         sites = jax.lax.slice_in_dim(block.words ^ other.words, 0, len(self.number), axis=axis)
         return jax.lax.reduce(sites, np.uint32(0), jax.lax.bitwise_or, [axis])
 
-    def cost(self, block: Spins) -> jax.Array:
+    def cost(self, block: Any) -> jax.Array:
         return block.energy.astype(self.unit.dtype) * self.unit

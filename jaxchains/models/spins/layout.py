@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxchains.engine.hardware import on_cpu
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bitwise import BitKernel
@@ -17,19 +18,24 @@ _FEWEST_FOR_BITS = 64  # sites, below which they do not fill a vector
 
 
 def is_dense(couplings: Matrix) -> bool:
-    return couplings.shape[0] > 8 and 4 * couplings.nnz > couplings.shape[0] ** 2
+    """Whether a matrix product finds the fields sooner than look-ups do."""
+    sites = couplings.shape[0]
+    return 2 * couplings.nnz > sites * (sites + 256) if on_cpu() else sites > 8 and 4 * couplings.nnz > sites**2
 
 
 class Layout:
     """The order of the sites and the kind of kernel, which depend only on the sizes of the numbers."""
 
     def __init__(self, couplings: Matrix, fields: np.ndarray) -> None:
-        self._unit, self._whole = _unit(couplings, fields)
+        self._unit, self.whole = _unit(couplings, fields)
         self._couplings, self._fields = couplings / self._unit, fields / self._unit
         sites, degrees = len(fields), np.diff(couplings.indptr)
-        plain = self._whole and not fields.any() and (abs(self._couplings.data) < 1.5).all()
+        plain = self.whole and not fields.any() and (abs(self._couplings.data) < 1.5).all()
         self._bitwise = plain and sites >= _FEWEST_FOR_BITS and 2 <= degrees.min() == degrees.max() <= 8
-        self._tiling = None if is_dense(couplings) and not self._bitwise else tile(couplings, wide=self._bitwise)
+        self._sizes = abs(self._couplings).sum(axis=1)
+        self._in_bytes = self.whole and self._sizes.max() < 255.5
+        look_ups = None if self._bitwise else 1 if self._in_bytes else 4
+        self._tiling = None if is_dense(couplings) and not self._bitwise else tile(couplings, look_ups)
         self._order = np.arange(sites) if self._tiling is None else self._tiling.order
         self._padding = -sites % min(PANEL, sites) if self._tiling is None else self._tiling.neighbours.shape[-1]
 
@@ -40,10 +46,10 @@ class Layout:
         given = self._by_number(np.full(len(fields), RANDOM, np.uint8))
         common: dict[str, Any] = {"unit": as_arrays(self._unit, "J"), "number": number, "given": given, "rough": rough}
         if tiling is None:
-            square = np.pad(self._numbers(couplings.toarray()), (0, self._padding)).astype(float)
-            return DenseKernel(
-                **common, fields=self._numbers(self._by_number(fields)), couplings=as_arrays(square, "J")
-            )
+            square = np.pad(self._numbers(couplings.toarray()), (0, self._padding))
+            small = on_cpu() and self.whole and abs(square).max() < 128
+            square = as_arrays(square.astype(np.int8 if small else float), "J")
+            return DenseKernel(**common, fields=self._numbers(self._by_number(fields)), couplings=square)
         common |= {"spans": tiling.spans, "neighbours": tiling.neighbours}
         tiled = self._numbers(np.append(couplings.data, 0)[tiling.edges])
         if self._bitwise:
@@ -51,8 +57,7 @@ class Layout:
             bonds = np.stack([number[entries.row], number[entries.col], -(entries.data < 0).astype(np.int32)])
             bonds = bonds[:, bonds[0] < bonds[1]]
             return BitKernel(**common, negative=(tiled >> 1).astype(np.uint32), bonds=bonds.astype(np.uint32))
-        total, size = couplings.sum(axis=1), abs(couplings).sum(axis=1)
-        in_bytes = self._whole and size.max() < 255.5
+        total, size, in_bytes = couplings.sum(axis=1), self._sizes, self._in_bytes
         return GraphKernel(
             **common,
             fields=self._numbers(self._by_number(fields)),
@@ -63,7 +68,7 @@ class Layout:
         )
 
     def _numbers(self, values: np.ndarray) -> np.ndarray:
-        return np.rint(values).astype(np.int32) if self._whole else as_arrays(values, "J")
+        return np.rint(values).astype(np.int32) if self.whole else as_arrays(values, "J")
 
     def _by_number(self, values: np.ndarray) -> np.ndarray:
         return np.pad(values[self._order], (0, self._padding))

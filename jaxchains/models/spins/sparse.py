@@ -1,5 +1,6 @@
 """Sweeps for sparse couplings: one compiled body, looped over tiles."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -32,23 +33,40 @@ class GraphKernel(ByteKernel):
         width = self.neighbours.shape[-1]
         return lax.dynamic_slice_in_dim(array, gather(self.spans[:, 0], tile), width, allow_negative_indices=False)
 
-    def _sums(self, words: jax.Array, tile: jax.Array, layers: Any) -> jax.Array:
-        """The couplings to neighbours that are up, summed: four to a word if they fit, and else by lane."""
-        first = gather(self.spans[:, 2], tile)
+    def _add_layer(self, words: jax.Array, layer: jax.Array, total: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Add the couplings to neighbours that are up: four to a word if they fit, and else by lane."""
+        for level in range(self.neighbours.shape[1]):
+            sites, couplings = (_line(table, layer, level) for table in (self.neighbours, self.couplings))
+            if self.lift is not None:
+                total += couplings[:, None].astype(jnp.uint32) * gather(words, sites)
+                continue
+            # Each lane looks its neighbours up for itself, or XLA would not fuse the look-ups.
+            if total.ndim == 2:
+                up = gather(words[:, 0], jnp.broadcast_to(sites[:, None], total.shape)) & (1 << SHIFTS)
+            else:
+                up = gather(words, jnp.broadcast_to(sites, total.shape[:2])) & (1 << SHIFTS[:, None, None])
+            total += jnp.where(up, couplings[:, None], 0)
+        return layer + 1, total
 
-        def add(layer: jax.Array, total: Any) -> jax.Array:
-            for level in range(self.neighbours.shape[1]):
-                sites, couplings = (_line(table, first + layer, level) for table in (self.neighbours, self.couplings))
-                if self.lift is None:
-                    # Each lane looks its neighbours up for itself, or XLA would not fuse the look-ups.
-                    up = gather(words, jnp.broadcast_to(sites, (4, len(sites)))) & (1 << SHIFTS[:, None, None])
-                    total += jnp.where(up, couplings[:, None], 0)
-                else:
-                    total += couplings[:, None].astype(jnp.uint32) * gather(words, sites)
-            return total
+    def _sums(self, words: jax.Array, tile: jax.Array, layer: jax.Array, layers: int | None) -> Any:
+        """Over so many layers from `layer`, or all of the tile's. Returns the next layer too."""
+        shape = self.neighbours.shape[-1], words.shape[1]
+        if self.lift is not None:
+            blank = jnp.broadcast_to(self._rows(self.lift, tile)[:, None] * ONES, shape)
+        else:
+            # The lanes of a lone word are all that can fill a vector.
+            blank = jnp.zeros((shape[0], 4) if shape[1] == 1 else (4, *shape), self.couplings.dtype)
 
-        total = add(jnp.int32(0), 0 if self.lift is None else self._rows(self.lift, tile)[:, None] * ONES)
-        return stored(lax.fori_loop(np.int32(1), layers, add, total))
+        def add(carry: Any) -> Any:
+            return self._add_layer(words, *carry)
+
+        if layers is None:
+            end = gather(self.spans[:, 2] + self.spans[:, 3], tile)
+            layer, sums = lax.while_loop(lambda carry: carry[0] < end, add, (layer, blank))
+        else:
+            layer, sums = lax.fori_loop(1, layers, lambda _, carry: add(carry), add((layer, blank)))
+        sums = stored(sums)
+        return layer, sums.T[..., None] if self.lift is None and sums.ndim == 2 else sums
 
     def _aligned(self, own: jax.Array, sums: jax.Array, tile: jax.Array, lane: Any) -> jax.Array:
         """s x field of one lane, or of all four."""
@@ -65,31 +83,34 @@ class GraphKernel(ByteKernel):
 
     def _over_tiles(self, body: Any, words: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`body(tile, its sums, words)` gives new words, and numbers of shape (4, width, words) to be summed."""
-        parts = 1 if on_cpu() else 4  # added up at once, since a GPU would spend its time moving the total
+        width = self.neighbours.shape[-1]
+        parts = 1 if on_cpu() else math.gcd(4, width)  # added at once, or a GPU would spend its time moving the total
 
-        def visit(layers: Any, carry: Any, tile: jax.Array) -> Any:
-            words, total = carry
-            sums = self._sums(words, tile, gather(self.spans[:, 3], tile) if layers is None else np.int32(layers))
+        def visit(layers: int | None, carry: Any, tile: jax.Array) -> Any:
+            words, layer, total = carry
+            layer, sums = self._sums(words, tile, layer, layers)
             words, terms = body(tile, sums, words)
-            return (words, sum(jnp.split(terms, parts, axis=1), total)), None
+            return (words, layer, sum(jnp.split(terms, parts, axis=1), total)), None
 
         # One loop compiles sooner, but on a GPU the number of layers must be fixed.
-        groups = ((None, len(self.spans)),) if on_cpu() and len(self.groups) > 1 else self.groups
-        total, first = jnp.zeros((4, self.neighbours.shape[-1] // parts, words.shape[1]), self.fields.dtype), 0
+        groups = ((None, len(self.spans)),) if on_cpu() and self.groups[-1][0] > 1 else self.groups
+        total = jnp.zeros((4, width // parts, words.shape[1]), self.fields.dtype)
+        carry, first = (words, jnp.int32(0), total), 0
         for layers, count in groups:
             tiles, first = jnp.arange(first, first + count, dtype=jnp.int32), first + count
-            words, total = lax.scan(partial(visit, layers), (words, total), tiles)[0]
-        return words, total.sum(axis=1, dtype=total.dtype)
+            carry = lax.scan(partial(visit, layers), carry, tiles)[0]
+        return carry[0], carry[2].sum(axis=1, dtype=total.dtype)
 
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         def update(tile: jax.Array, sums: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
-            first = gather(self.spans[:, 0], tile)
-            own = stored(self._rows(words, tile))
+            first, own = gather(self.spans[:, 0], tile), self._rows(words, tile)
             sites = first + jnp.arange(len(own), dtype=jnp.int32)[:, None]
             flips = self.flips(own, [self._aligned(own, sums, tile, k) for k in range(4)], keys, sites, slope)
             flips = stored(jnp.where(self._real(tile), flips, 0))
-            gains = jnp.where(unpacked(flips), self._aligned(own, sums, tile, np.arange(4)), 0)
-            return lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False), gains
+            words = lax.dynamic_update_slice_in_dim(words, own ^ flips, first, 0, allow_negative_indices=False)
+            # Read back from the new words, so that the old ones need no copy.
+            aligned = self._aligned(self._rows(words, tile) ^ flips, sums, tile, np.arange(4))
+            return words, jnp.where(unpacked(flips), aligned, 0)
 
         return self._over_tiles(update, words)
 

@@ -1,10 +1,26 @@
 """Cutting a graph into tiles: equal groups of sites, no two of which are neighbours."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from jaxchains.engine.hardware import on_cpu
 from jaxchains.finite.matrices import Matrix
+
+# Sites up to which XLA makes one CPU kernel of the whole loop over tiles, whose turns then cost next to nothing.
+_FUSED = 2048 if jax.__version_info__ >= (0, 12) else 0
+
+
+class _Prices(NamedTuple):
+    """Times, in units of the quickest look-up."""
+
+    site: int
+    look_up: int
+    tile: int
+    layer: int
 
 
 class Tiling(NamedTuple):
@@ -16,30 +32,32 @@ class Tiling(NamedTuple):
     edges: np.ndarray  # likewise: each one's position among the matrix's entries, or -1 for padding
 
 
-def tile(graph: Matrix, wide: bool = False) -> Tiling:
-    """With `wide`, a tile is a whole colour, or a few thousand sites of it, and has one layer."""
+def tile(graph: Matrix, look_ups: int | None) -> Tiling:
+    """For a kernel that makes so many `look_ups` of each neighbour.
+
+    With None, a tile is a whole colour, or a few thousand sites of it, and has one layer.
+    """
     degrees = np.diff(graph.indptr)
     colours = _colour(graph, np.argsort(-degrees, kind="stable"))
-    order = np.lexsort((-degrees, colours))
-    sizes = np.bincount(colours)
-    widths = [width for width in (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256) if width < 2 * sizes.max() + 4]
-    depths = sorted({min(depth, max(1, degrees.max())) for depth in (4, 6, 8, 12, 16, 24)})
-    if wide:
+    order, sizes = np.lexsort((-degrees, colours)), np.bincount(colours)
+    if look_ups is None:
         parts = -(-sizes.max() // 4096)
-        widths, depths = [-(-sizes.max() // (16 * parts)) * 16], [degrees.max()]
-    cuts = [(_cut(sizes, degrees[order], width, depth), width, depth) for width in widths for depth in depths]
-    spans, width, depth = min(cuts, key=lambda cut: _effort(*cut))
+        width, depth = -(-sizes.max() // (16 * parts)) * 16, degrees.max()
+    else:
+        width, depth = _quickest(sizes, degrees[order], look_ups)
+    spans = _cut(sizes, degrees[order], width, depth)
+    visits = np.argsort(spans[:, 3], kind="stable")
+    spans[visits, 2] = spans[visits, 3].cumsum() - spans[visits, 3]
 
-    number = np.argsort(order)
+    number = np.argsort(order).astype(np.int32)
     home = np.repeat(np.arange(len(spans)), spans[:, 1])[number]
-    site = np.repeat(np.arange(len(order)), degrees)
-    layer, level = np.divmod(np.arange(graph.nnz) - graph.indptr[site], depth)
-    place = spans[home[site], 2] + layer, level, number[site] - spans[home[site], 0]
+    # A site's neighbours lie a width apart, through all the layers of its tile.
+    first = spans[home, 2] * depth * width + number - spans[home, 0]
+    places = np.repeat(first - width * graph.indptr[:-1].astype(int), degrees) + width * np.arange(graph.nnz)
     shape = spans[:, 3].sum(), depth, width
     neighbours, edges = np.zeros(shape, np.int32), np.full(shape, -1)
-    neighbours[place], edges[place] = number[graph.indices], np.arange(graph.nnz)
-    spans = spans[np.argsort(spans[:, 3], kind="stable")]
-    return Tiling(order, spans.astype(np.int32), neighbours, edges)
+    neighbours.ravel()[places], edges.ravel()[places] = number[graph.indices], np.arange(graph.nnz)
+    return Tiling(order, spans[visits].astype(np.int32), neighbours, edges)
 
 
 def _colour(graph: Matrix, order: np.ndarray) -> np.ndarray:
@@ -55,13 +73,33 @@ def _colour(graph: Matrix, order: np.ndarray) -> np.ndarray:
     return np.array(colours)
 
 
-def _cut(sizes: np.ndarray, degrees: np.ndarray, width: int, depth: Any) -> np.ndarray:
-    ends = sizes.cumsum()
-    first = np.concatenate([np.arange(end - size, end, width) for size, end in zip(sizes, ends, strict=True)])
+def _cut(sizes: np.ndarray, degrees: np.ndarray, width: int, depth: int) -> np.ndarray:
+    """Spans, with no first layers yet, for colours of these `sizes` whose `degrees` fall."""
+    ends, counts = sizes.cumsum(), -(-sizes // width)
+    first = np.repeat(ends - sizes - width * (counts.cumsum() - counts), counts) + width * np.arange(counts.sum())
     layers = np.maximum(1, -(-degrees[first] // depth))
-    return np.stack([first, np.diff(first, append=ends[-1]), layers.cumsum() - layers, layers], axis=1)
+    return np.stack([first, np.diff(first, append=ends[-1]), 0 * first, layers], axis=1)
 
 
-def _effort(spans: np.ndarray, width: int, depth: int) -> float:
-    """A sweep's time in neighbour look-ups: those, the decisions, and the overhead of each loop iteration."""
-    return len(spans) * (25 * width + 1000) + spans[:, 3].sum() * ((depth + 1) * width + 400)
+def _quickest(sizes: np.ndarray, degrees: np.ndarray, look_ups: int) -> tuple[int, int]:
+    """The width and depth of tile that make a sweep take the least time."""
+    # LLVM leaves some loops scalar: those over a tile of 16, and those with few look-ups of whole words.
+    shallowest = 6 if look_ups == 1 else 4
+    widths: Sequence[int] = 1, 2, 4, 8, 12, 24, 32, 48, 64, 96, 128, 192, 256
+    depths: Sequence[int]
+    if not on_cpu():
+        widths, prices = sorted([16, *widths[2:]]), _Prices(25, 1, 1000, 400)
+        depths = sorted({min(depth, max(1, degrees.max())) for depth in (4, 6, 8, 12, 16, 24)})
+    elif len(degrees) <= _FUSED:
+        depths, prices = range(shallowest, 9, 2), _Prices(50, look_ups, 80, 12)
+    else:
+        depths, prices = [*range(shallowest, 9, 2), 12, 16, 24], _Prices(50, look_ups, 1000, 200)
+
+    def price(shape: tuple[int, int]) -> int:
+        width, depth = shape
+        layers = _cut(sizes, degrees, width, depth)[:, 3]
+        per_tile, per_layer = prices.site * width + prices.tile, prices.look_up * (depth + 1) * width + prices.layer
+        return len(layers) * per_tile + layers.sum() * per_layer
+
+    widths = [width for width in widths if min(len(degrees) >> 14, sizes.max(), 256) <= width < 2 * sizes.max() + 4]
+    return min(product(widths, depths), key=price)

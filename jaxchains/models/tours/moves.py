@@ -4,8 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
+
+from jaxchains.engine.hardware import stored
 
 NO_TWIST = 0
+_UNROLLED = 32  # moves that one pass over the positions makes
 
 
 class Move(NamedTuple):
@@ -68,7 +72,32 @@ class Shuffle(NamedTuple):
         return jnp.where(moved, jnp.where(position < self.seam, front, back), position)
 
 
-def compatible(one: Move, other: Move) -> jax.Array:
+def together(offers: Move, cities: int) -> tuple[jax.Array, jax.Array]:
+    """Makes each of a chain's offers that crosses no earlier one. They have the shape (chains, offers).
+
+    Returns where the city at each position was before, and which offers were made.
+    """
+    this, other = (jax.tree.map(lambda cut, axis=axis: jnp.expand_dims(cut, axis), offers) for axis in (1, 2))
+    chains, count = offers.low.shape
+    index = jnp.arange(count, dtype=jnp.int32)
+    earlier = index[:, None] < index
+    made = stored((offers.low > 0) & (_compatible(this, other) | ~earlier).all(axis=1))
+
+    # Positions are traced back through an outer move before those within it, so in the order of `low`.
+    rank = stored((other.low - earlier < this.low).sum(axis=1, dtype=jnp.int32))
+    shuffles = stored(jnp.stack(offers.only_if(made).shuffle()))
+    shuffles = stored(jnp.where(rank[:, :, None] == index, shuffles[..., None], 0).sum(axis=2, dtype=jnp.int32))
+
+    def trace_back(sources: jax.Array, group: jax.Array) -> tuple[jax.Array, None]:
+        for column in range(group.shape[2]):
+            sources = Shuffle(*group[:, :, column, None]).source(sources)
+        return sources, None
+
+    groups = jnp.moveaxis(shuffles.reshape(len(shuffles), chains, -1, min(count, _UNROLLED)), 2, 0)
+    return lax.scan(trace_back, lax.broadcasted_iota(jnp.int32, (chains, cities), 1), groups)[0], made
+
+
+def _compatible(one: Move, other: Move) -> jax.Array:
     """Whether both moves can be made: they lie apart, or one lies within a piece of the other."""
 
     def clear_of(inner: Move, outer: Move) -> jax.Array:

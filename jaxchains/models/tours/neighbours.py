@@ -1,22 +1,42 @@
 """Which new edges are worth proposing, and the temperatures that their lengths imply."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.annealing.problem import Temperatures
+from jaxchains.models.tours import starts
 from jaxchains.models.tours.distances import Distances, Points, Table, edges
 
 SLOTS = 32
 _NEAREST, _BRIDGES = 12, 6
 _REACH = 7  # the rank of the neighbour that sets a city's scale
-MOST_FOR_A_RANDOM_START = 3000  # cities; more would spend a short run on untangling
+_MOST_FOR_A_RANDOM_START = 200  # cities
+
+
+class Ceiling(NamedTuple):
+    """Until beta passes `lifted`, no edge counts as longer than `length`.
+
+    Where distances follow no map, two short new edges seldom leave a short third to close the tour, and chains
+    freeze early. Under a ceiling a tour can hold one long edge, which then moves freely until it finds a short one.
+    """
+
+    length: Any
+    lifted: Any
+
+    def lowered(self, lengths: jax.Array, beta: jax.Array) -> jax.Array:
+        return jnp.minimum(lengths, jnp.where(beta > self.lifted, jnp.inf, self.length))
 
 
 class Neighbourhood(NamedTuple):
     origins: np.ndarray  # (cities, SLOTS): where an edge to each city may come from. Nearer cities fill more slots
     scales: np.ndarray  # by how much the short edges to a city differ
     start: np.ndarray | None = None  # a rough tour, where a random one will not do
+    ceiling: Ceiling | None = None
+    tolls: tuple[np.ndarray, np.ndarray] | None = None  # to leave and to reach each city; a ceiling is on the rest
 
 
 def survey(distances: Distances, chart: np.ndarray | None) -> Neighbourhood:
@@ -24,18 +44,19 @@ def survey(distances: Distances, chart: np.ndarray | None) -> Neighbourhood:
     return _of_table(distances) if isinstance(distances, Table) else _of_points(distances, np.asarray(chart))
 
 
-def temperatures(distances: Distances, near: Neighbourhood) -> Temperatures:
-    """A tour takes shape at half the local scale, and has little left to gain below a twelfth of it."""
-    n, scales = len(distances), near.scales[near.scales > 0]
-    pairs = np.random.default_rng(0).integers(n, size=(2, 4096))
+def temperatures(distances: Distances, near: Neighbourhood, tangled: bool) -> Temperatures:
+    """A tour takes shape at half the local scale, and has little left to gain below a twelfth of it.
+
+    A `tangled` start is first melted, and a rough tour only warmed.
+    """
+    if near.ceiling:
+        cool = 0.95 / near.ceiling.lifted  # so that every schedule ends with the ceiling lifted
+        return Temperatures(8 * cool, 4 * cool, cool, cool / 10)
+    scales, pairs = near.scales[near.scales > 0], np.random.default_rng(0).integers(len(distances), size=(2, 4096))
     overall = np.ptp(np.quantile(edges(distances, *pairs), [0.1, 0.75])) or 1.0
     low, high = np.quantile(scales, [0.25, 0.75]) if len(scales) else (overall / 10, overall)
     hot, cool = 0.5 * high, 0.08 * low
-    if near.start is None:
-        return Temperatures(max(2 * hot, 0.1 * overall), hot, cool, cool / 10)
-    # The more cities, the fewer moves each gets, and the less of the start should be melted.
-    hot = max(2 * cool, hot * (MOST_FOR_A_RANDOM_START / n) ** 0.25)
-    return Temperatures(hot, hot, cool, cool / 10)
+    return Temperatures(max(2 * hot, 0.1 * overall) if tangled else hot, hot, cool, cool / 10)
 
 
 def _slots(ranked: np.ndarray, count: int) -> np.ndarray:
@@ -44,35 +65,64 @@ def _slots(ranked: np.ndarray, count: int) -> np.ndarray:
 
 
 def _of_table(table: Table) -> Neighbourhood:
-    if len(table) == 1:
+    if (n := len(table)) == 1:
         return Neighbourhood(np.zeros((1, SLOTS), int), np.zeros(1))
-    arriving = _reduced(np.where(np.eye(len(table), dtype=bool), np.inf, table.matrix.T))
-    ranked, scales = _shortest(arriving)
-    return Neighbourhood(_slots(ranked, SLOTS), scales)
+    arriving, tolls = _reduced(table)
+    ranked, lengths = _shortest(arriving)
+    # Each row holds the edges to a city, so this walk goes backwards.
+    start = starts.nearest_city_next(arriving)[::-1] if n > _MOST_FOR_A_RANDOM_START else None
+    near = Neighbourhood(_slots(ranked, SLOTS), _scales(lengths), start)
+    # A long edge has n^2 places to be, so the ceiling that admits about one grows with log n.
+    scale = np.median(near.scales)
+    ceiling = Ceiling((0.23 if table.symmetric else 0.18) * math.log(n) * scale, 25 / (scale or 1))
+    usable = scale > 0 and _follows_no_map(ranked, lengths < ceiling.length)
+    return near._replace(ceiling=ceiling, tolls=tolls) if usable else near
 
 
 def _shortest(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of each row's least entries, rising, and by how much the first few differ."""
+    """The columns and the values of each row's least entries, rising."""
     count = min(_NEAREST, len(rows) - 1)
-    columns = np.argpartition(rows, count - 1, axis=1)[:, :count]
+    parts = np.array_split(rows, 1 + rows.size // 2**20)
+    columns = np.vstack([np.argpartition(part, count - 1, axis=1)[:, :count].copy() for part in parts])
     values = np.take_along_axis(rows, columns, axis=1)
-    return np.take_along_axis(columns, values.argsort(axis=1), axis=1), np.ptp(np.sort(values)[:, : _REACH + 1], axis=1)
+    return np.take_along_axis(columns, values.argsort(axis=1), axis=1), np.sort(values).astype(float)
 
 
-def _reduced(matrix: np.ndarray) -> np.ndarray:
-    """Less a toll for each row and column, which every tour pays alike, found by Sinkhorn's scaling.
+def _scales(shortest: np.ndarray) -> np.ndarray:
+    return np.ptp(shortest[:, : _REACH + 1], axis=1)
+
+
+def _reduced(table: Table) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """The edges to each city, less tolls to leave and to reach a city, which every tour pays alike; and the tolls.
 
     What remains shows which edges are short for their cities, also where some city is far from all the others.
     """
-    matrix -= matrix.min(axis=1, keepdims=True)
-    matrix -= matrix.min(axis=0)
-    softness = 0.2 * np.median(_shortest(matrix)[1])
-    if not softness > 0:
-        return matrix
-    weights, columns = np.exp(-np.minimum(matrix / softness, 200)), np.ones(len(matrix))
-    for _ in range(min(200, 10**9 // matrix.size)):
-        columns = 1 / ((1 / (weights @ columns)) @ weights)
-    return matrix - softness * np.log(columns)
+    from scipy.sparse import csr_array
+
+    rest = np.array(table.matrix if table.symmetric else table.matrix.T, order="C")
+    np.fill_diagonal(rest, np.inf)
+    rest -= (reach := rest.min(axis=1))[:, None]
+    rest -= (leave := rest.min(axis=0))
+    if softness := 0.2 * np.median(_scales(_shortest(rest)[1])):
+        # Sinkhorn's scaling, over the edges that have any weight. It is clipped, since they may hold no tour.
+        rows, columns = np.nonzero(rest < 20 * softness)
+        weights = csr_array((np.exp(-rest[rows, columns] / softness), (rows, columns)), rest.shape)
+        transposed, factors = weights.T, np.ones(len(rest))
+        for _ in range(min(200, 1 + 10**8 // weights.nnz)):
+            factors = np.clip(1 / (transposed @ (1 / (weights @ factors))), 1e-9, 1e9)
+        rest -= (more := softness * np.log(factors))
+        rest -= (least := rest.min(axis=1))[:, None]
+        leave, reach = leave + more, reach + least
+    return rest, ((leave + reach) / 2,) * 2 if table.symmetric else (leave, reach)
+
+
+def _follows_no_map(ranked: np.ndarray, short: np.ndarray) -> bool:
+    """Whether neighbours' neighbours are mostly strangers, and the `short` edges among `ranked` lead everywhere."""
+    from scipy.sparse import csgraph, csr_array
+
+    shared = (ranked[ranked[:, :4], :4, None] == ranked[:, None, None]).any(axis=-1).mean()
+    graph = csr_array((short[short], (short.nonzero()[0], ranked[short])), (len(ranked),) * 2)
+    return shared < 0.3 and csgraph.connected_components(graph, connection="strong")[0] == 1
 
 
 def _of_points(points: Points, chart: np.ndarray) -> Neighbourhood:
@@ -90,8 +140,9 @@ def _of_points(points: Points, chart: np.ndarray) -> Neighbourhood:
     slots[shared, 1::4] = place[shared, None]
     members = np.random.default_rng(0).integers(sizes[slots])
     origins = np.argsort(place, kind="stable")[(sizes.cumsum() - sizes)[slots] + members]
-    start = np.argsort(np.argsort(tree.indices)[place]) if len(points) > MOST_FOR_A_RANDOM_START else None
-    return Neighbourhood(origins, near[:, -1] - near[:, 0], start)
+    if len(points) <= _MOST_FOR_A_RANDOM_START:
+        return Neighbourhood(origins, _scales(near))
+    return Neighbourhood(origins, _scales(near), np.argsort(np.argsort(starts.shortest_edges_first(tree.data))[place]))
 
 
 def _bridges(chart: np.ndarray, ranked: np.ndarray) -> np.ndarray:

@@ -1,149 +1,165 @@
-"""The chain that shortens tours: many near-neighbour moves scored at once. It keeps no detailed balance."""
+"""The chain that shortens tours: many near-neighbour moves scored at once. It keeps no detailed balance.
 
+Its moves are sequential (Lin and Kernighan, 1973), of cities t1 to t6 at positions p1 to p6. The edges t1-t2, t3-t4
+and t5-t6 give way to t3-t2, t5-t4 and t1-t6, where t3 is near t2 and t5 near t4; or t1-t4 closes the tour, which
+makes the move a reversal. With asymmetric distances every edge is cut in its own direction, which reverses nothing.
+"""
+
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxchains.annealing import metropolis
 from jaxchains.engine.hardware import gather, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
+from jaxchains.models.tours import moves
 from jaxchains.models.tours.kernel import TourKernel, take
-from jaxchains.models.tours.moves import NO_TWIST, Move, Shuffle, compatible
-from jaxchains.models.tours.neighbours import SLOTS
+from jaxchains.models.tours.moves import NO_TWIST, Move
+from jaxchains.models.tours.neighbours import SLOTS, Ceiling
 
 ROUNDS = 64
-_STRIDE = 1_000_003  # a prime, which spreads a round's proposals over the tour
+_STRIDE = 1_000_003  # a prime, which spreads a round's far partners over the tour
+_FAR = 16  # positions between t2 and t3, beyond which a move changes the tour's course and goes first
+_SITE_BITS = 18
 
-_REFUSED, _REVERSAL, _TWIST_ONE, _TWIST_TWO, _TWIST_THREE, _EXCHANGE = map(np.int32, range(6))
+_BEFORE, _AFTER, _NO_SIDE = range(3)
 
 
-class Proposals(NamedTuple):
-    """Each of shape (chains, proposals)."""
+class _Sides(NamedTuple):
+    """A kind of move: the side of t2 on which t1 lies, that of t3 for t4, and that of t5 for t6 if there is one."""
 
-    kind: jax.Array
-    cuts: tuple[jax.Array, ...]
+    one: Any
+    four: Any
+    six: Any
+
+    def packed(self) -> np.int32:
+        return np.int32(self.one | self.four << 1 | self.six << 2)
+
+    @classmethod
+    def unpacked(cls, bits: jax.Array) -> "_Sides":
+        return cls(bits & 1, bits >> 1 & 1, bits >> 2 & 3)
 
 
 @pytree
 class Optimiser(TourKernel):
-    """A round's proposals are dealt to teams. Each team offers one that was accepted, and all the offers that do
-    not cross are made together."""
+    """In a round each city draws a partner, and proposes the best move that follows from the partners.
+
+    The proposals are dealt to teams. Each team offers one that was accepted, and all the offers that do not cross
+    are made together.
+    """
 
     origins: Any  # as in `Neighbourhood`
+    ceiling: Ceiling | None
 
     @property
     def teams(self) -> int:
-        return 4 if self.cities < 32 else 8 if self.cities < 128 else 16 if self.cities < 1500 else 32
+        return 4 << int(np.searchsorted([32, 128, 400, 2500, 8000], self.cities, "right"))
 
     @property
-    def proposals(self) -> int:
-        return min(max(32, 1 << (self.cities - 1).bit_length()), 4096)
+    def sites(self) -> int:
+        """The proposals of a round: one for each position, and the first few again, to fill teams and vectors."""
+        return self.cities + -self.cities % max(16, self.teams)
 
     @property
     def footprint(self) -> int:
-        return 16 * max(self.cities, self.proposals)
+        return 64 * self.sites
 
     @property
     def least_block(self) -> int:
         # Small tours are best served by many tries, and large ones by a long one.
-        return min(max(1, 2**19 // self.proposals**2), 32)
+        return 16 if self.cities <= 128 else 4 if self.cities <= 256 else 1
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        offers = self._offers(self._propose(order, keys, beta))
-        this, other = (jax.tree.map(lambda cut, axis=axis: jnp.expand_dims(cut, axis), offers) for axis in (1, 2))
-        team = jnp.arange(self.teams, dtype=jnp.int32)
-        earlier = team[:, None] < team
-        made = stored((offers.low > 0) & (compatible(this, other) | ~earlier).all(axis=1))
+        keys, beta = Keys(keys.high[:, None], keys.low[:, None]), beta[:, None]
+        noise = keys.bits(np.arange(self.sites))  # 16 bits to accept, 10 for a partner and 4 for priority
+        ring = stored(jnp.pad(order, [(0, 0), (1, self.sites + 1 - self.cities)], "wrap"))
+        partners = self._partners(order, ring, (noise >> 16).astype(jnp.int32), keys.bits(self.sites))
+        least, best = jnp.asarray(jnp.inf), jnp.int32(0)
+        for sides, rise in self._rises(ring, partners, beta):
+            least, best = jnp.minimum(least, rise), jnp.where(rise < least, sides.packed(), best)
+        taken = metropolis.accepts(metropolis.log_ratio(beta, least).astype(jnp.float32), noise, rough=True)
 
-        # Positions are traced back through an outer move before those within it, so in the order of `low`.
-        rank = stored((other.low - earlier < this.low).sum(axis=1, dtype=jnp.int32))
-        shuffles = stored(jnp.stack(offers.only_if(made).shuffle()))
-        shuffles = stored(jnp.where(rank[:, :, None] == team, shuffles[..., None], 0).sum(axis=2, dtype=jnp.int32))
-        source = lax.broadcasted_iota(jnp.int32, order.shape, 1)
-        for index in range(self.teams):
-            source = Shuffle(*shuffles[:, :, index, None]).source(source)
-        return take(order, source), made.sum(axis=1, dtype=jnp.float32) / self.proposals
+        priority = 1 + (noise >> 28).astype(jnp.int32) + (abs(partners - self._positions) > _FAR) * np.int32(16)
+        bids = (priority << _SITE_BITS | np.arange(self.sites, dtype=np.int32)) << 4 | best
+        won = stored(stored(jnp.where(taken, bids, 0)).reshape(len(order), -1, self.teams).max(axis=1))
+        offers = self._move(won >> 4 & 2**_SITE_BITS - 1, _Sides.unpacked(won), partners).only_if(won > 0)
+        sources, made = moves.together(stored(offers), self.cities)
+        return take(order, sources), made.sum(axis=1, dtype=jnp.float32) / self.sites
 
-    def _offers(self, proposals: Proposals) -> Move:
-        """Each team's last accepted proposal, or a move of zeros."""
-        numbered = jnp.arange(self.proposals, dtype=jnp.int32) << 3 | proposals.kind
-        accepted = stored(jnp.where(proposals.kind == _REFUSED, 0, numbered))
-        winner = stored(accepted.reshape(len(accepted), -1, self.teams).max(axis=1))
-        kind, (one, two, three) = winner & 7, (take(cut, winner >> 3) for cut in proposals.cuts)
-        three = jnp.where(kind == _REVERSAL, two, three)
-        twist = jnp.where(kind == _TWIST_ONE, one, jnp.where(kind == _TWIST_TWO, two, three))
-        return stored(Move.at(one, two, three, jnp.where(kind == _EXCHANGE, NO_TWIST, twist)).only_if(kind != _REFUSED))
+    @property
+    def _positions(self) -> np.ndarray:
+        return np.arange(self.sites, dtype=np.int32) % self.cities
 
-    def _propose(self, order: jax.Array, keys: Keys, beta: jax.Array) -> Proposals:
-        """Sequential moves (Lin and Kernighan, 1973), of cities t1 to t6 at positions p1 to p6.
+    def _wrapped(self, position: jax.Array) -> jax.Array:
+        n = self.cities
+        return jnp.where(position < 0, position + n, jnp.where(position >= n, position - n, position))
 
-        The edges t1-t2, t3-t4 and t5-t6 give way to t3-t2, t5-t4 and t1-t6, where t3 is near t2 and t5 near t4.
-        If t1-t4 closes a shorter tour, the move stops there as a reversal. With asymmetric distances every edge
-        is cut in its own direction, which exchanges two pieces and reverses none.
-        """
-        n, symmetric, between = self.cities, self.distances.symmetric, self.distances.between
-        keys, sites = Keys(keys.high[:, None], keys.low[:, None]), np.arange(self.proposals)
-        noise, positions = keys.bits(sites), _positions(order)
-        choices = (noise >> 16).astype(jnp.int32)  # the other half is for the acceptance rule
-        offsets = stored((keys.bits(self.proposals + np.arange(3)) % np.uint32(n)).astype(jnp.int32))
+    def _partners(self, order: jax.Array, ring: jax.Array, bits: jax.Array, chain_bits: jax.Array) -> jax.Array:
+        """For each site, the position of a city near its own."""
+        before, city, after = (_from(ring, start, self.sites) for start in range(3))
+        slots = bits & SLOTS - 1, bits // SLOTS & SLOTS - 1
+        first, second = (stored(gather(self.origins.ravel(), stored(city * SLOTS + slot))) for slot in slots)
+        joined = (first == before) | self.distances.symmetric & (first == after)
+        near = take(_inverse(order), jnp.where(joined, second, first))
+        # One slot stands for any city at all, so that no edge is out of reach.
+        offset = stored((chain_bits % np.uint32(self.cities)).astype(jnp.int32))
+        anywhere = self._wrapped(offset + (np.arange(self.sites) * _STRIDE % self.cities).astype(np.int32))
+        return stored(jnp.where(slots[0] == 0, anywhere, near))
 
-        def coin(bit: int) -> Any:
-            return symmetric and choices >> bit & 1 == 1
+    def _rises(self, ring: jax.Array, p3: jax.Array, beta: jax.Array) -> Iterator[tuple[_Sides, jax.Array]]:
+        """Each kind of move, with what it adds to the length at each site: infinity if it leaves no single new tour."""
+        n, sites, symmetric, p2 = self.cities, self.sites, self.distances.symmetric, self._positions
+        located, sides = self.distances.locate(ring), (_BEFORE, _AFTER) if symmetric else (_AFTER,)
 
-        def wrapped(position: jax.Array) -> jax.Array:
-            return jnp.where(position < 0, position + n, jnp.where(position >= n, position - n, position))
+        def between(origins: Any, ends: Any) -> jax.Array:
+            lengths = self.distances.between(origins, ends)
+            return lengths if self.ceiling is None else self.ceiling.lowered(lengths, beta)
 
-        def anywhere(draw: int) -> jax.Array:
-            return wrapped(offsets[:, draw, None] + (sites * _STRIDE % n).astype(np.int32))
+        legs = stored(between(_from(located, 0, sites + 1), _from(located, 1, sites + 1)))
+        # Joining a city to its partner and cutting the partner's edge is the step from t2 to t4, and from t4 to t6.
+        link = between(_at(located, p3 + 1), _from(located, 1, sites))
+        steps = {side: (stored(link - take(legs, p3 + side)), _at(located, p3 + 2 * side)) for side in sides}
+        for four, (first_step, t4) in steps.items():
+            p5, second_steps = _at((p3, steps), self._wrapped(p3 + 2 * four - 1))
+            for one in sides if symmetric else (_BEFORE,):
+                # Counted from t2, away from t1.
+                to3, to5 = (self._wrapped((position - p2) * (1 - 2 * one)) for position in (p3, p5))
+                t1, is_new = _from(located, 2 * one, sites), (to3 < n - 1) & (to3 > int(symmetric))
+                opened = jnp.where(is_new, first_step - _from(legs, one, sites), jnp.inf)
+                if four == one:
+                    yield _Sides(one, four, _NO_SIDE), opened + between(t1, t4)
+                    closes = {one: to5 > to3, 1 - one: to5 < to3 - 2}
+                else:
+                    closes = {one: (to5 > 0) & (to5 < to3), 1 - one: to5 < to3}
+                for six, (second_step, t6) in second_steps.items():
+                    rise = opened + second_step + between(t1, t6)
+                    yield _Sides(one, four, six), jnp.where(closes[six], rise, jnp.inf)
 
-        def near(city: jax.Array, draw: int) -> jax.Array:
-            slot = choices >> 5 * draw & SLOTS - 1
-            # One slot stands for any city at all, so that no edge is out of reach.
-            return jnp.where(
-                slot == 0, anywhere(draw), stored(gather(self.origins.ravel(), stored(city * SLOTS + slot)))
-            )
-
-        def cut(position: jax.Array, beside: jax.Array) -> jax.Array:
-            return jnp.where(abs(position - beside) == 1, jnp.maximum(position, beside), n)
-
-        step, four_behind = jnp.where(coin(0), np.int32(-1), 1), coin(1)
-        p1 = stored(anywhere(0))
-        p2 = wrapped(p1 + step)
-        t1, t2 = take(order, p1), take(order, p2)
-        t3 = near(t2, 1)
-        p3 = take(positions, t3)
-        p4 = wrapped(p3 + jnp.where(four_behind, -step, step))
-        t4 = take(order, p4)
-        t5 = near(t4, 2)
-        p5 = take(positions, t5)
-        # Counted from t2, away from t1.
-        to3, to5 = wrapped((p3 - p2) * step), wrapped((p5 - p2) * step)
-        six_behind = jnp.where(four_behind, to5 > to3, coin(2))
-        p6 = wrapped(p5 + jnp.where(six_behind, -step, step))
-        t1, t2, t3, t4, t5, t6 = map(self.distances.locate, (t1, t2, t3, t4, t5, take(order, p6)))
-
-        # Only these close a single tour, and a new one.
-        begun = (to3 < n - 1) & (to3 > symmetric * 1)
-        closes = jnp.where(four_behind, (to5 < to3 - 2) | six_behind, (to5 < to3) & (to5 >= six_behind))
-        kind = jnp.where(six_behind, jnp.where(four_behind, _TWIST_ONE, _TWIST_THREE), _EXCHANGE)
-        kind = jnp.where(four_behind & ~six_behind, _TWIST_TWO, kind)
-        opened = between(t3, t2) - between(t1, t2) - between(t3, t4)
-        rise = jnp.where(closes, between(t5, t4) - between(t5, t6) + between(t1, t6), jnp.inf)
-        if symmetric:
-            reversal = jnp.where(four_behind, between(t1, t4), jnp.inf)
-            kind, rise = jnp.where(reversal <= rise, _REVERSAL, kind), jnp.minimum(reversal, rise)
-        log_ratio = metropolis.log_ratio(beta[:, None], stored(opened + rise)).astype(jnp.float32)
-        taken = begun & metropolis.accepts(log_ratio, noise, rough=True)
-        return Proposals(jnp.where(taken, kind, _REFUSED), (cut(p1, p2), cut(p3, p4), cut(p5, p6)))
+    def _move(self, site: jax.Array, sides: _Sides, partners: jax.Array) -> Move:
+        one, four, six = sides
+        p3 = take(partners, site)
+        p5 = take(partners, self._wrapped(p3 + 2 * four - 1))
+        cuts = site % self.cities + one, p3 + four, jnp.where(six == _NO_SIDE, p3 + four, p5 + six)
+        first, second, third = (jnp.where(cut == 0, self.cities, cut) for cut in cuts)
+        twist = jnp.where(four == one, jnp.where(six == one, first, second), jnp.where(six == one, third, NO_TWIST))
+        return Move.at(first, second, third, twist)
 
 
-def _positions(order: jax.Array) -> jax.Array:
+def _from(rows: Any, start: int, count: int) -> Any:
+    return jax.tree.map(lambda one: one[:, start : start + count], rows)
+
+
+def _at(rows: Any, columns: jax.Array) -> Any:
+    return jax.tree.map(lambda one: take(one, columns), rows)
+
+
+def _inverse(order: jax.Array) -> jax.Array:
     """Where each city is in its chain's order."""
-    chain, position = (lax.broadcasted_iota(jnp.int32, order.shape, axis) for axis in (0, 1))
+    chain, position = jnp.indices(order.shape, jnp.int32)
     cells = jnp.zeros(order.size, jnp.int32).at[stored(order + order.shape[1] * chain).ravel()]
     filled = cells.set(position.ravel(), mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
     return stored(filled).reshape(order.shape)

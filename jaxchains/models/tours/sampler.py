@@ -1,4 +1,4 @@
-"""The chain that samples tours: one uniform proposal at a time, under the Metropolis rule."""
+"""The chains that sample tours, by uniform proposals."""
 
 from functools import partial
 
@@ -17,7 +17,7 @@ from jaxchains.models.tours.moves import NO_TWIST, Move
 
 @pytree
 class Sampler(TourKernel):
-    """Reverses the cities between two cuts. With asymmetric distances it exchanges two pieces, and reverses none."""
+    """One proposal a round: to reverse the cities between two cuts, or if asymmetric to exchange two pieces."""
 
     @property
     def footprint(self) -> int:
@@ -42,3 +42,38 @@ class Sampler(TourKernel):
         taken = real & fair & metropolis.accepts(metropolis.log_ratio(beta, rise), bits[0])
         shuffle = jax.tree.map(lambda part: part[:, None], stored(move.only_if(taken).shuffle()))
         return take(order, shuffle.source(jnp.arange(n, dtype=jnp.int32))), taken
+
+
+@pytree
+class Folder(TourKernel):
+    """Folds a symmetric tour at a random place, and proposes the reversal between each two edges that then meet.
+
+    Those n / 2 reversals are concentric, so none changes what another gains, and all are drawn at once by heat bath.
+    """
+
+    @property
+    def footprint(self) -> int:
+        return 32 * self.cities
+
+    def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        n, between, keys = self.cities, self.distances.between, Keys(keys.high[:, None], keys.low[:, None])
+        # Edge e leaves position e.
+        edge, fold = np.arange(n, dtype=np.int32), stored((keys.bits(n) % np.uint32(n)).astype(jnp.int32))
+        facing = jnp.where(edge <= fold, fold, fold + n) - edge
+        mirrored = take(order, facing)
+        after, mirrored_after = stored((jnp.roll(order, -1, axis=1), jnp.roll(mirrored, 1, axis=1)))
+        a, b, c, d = map(self.distances.locate, (order, after, mirrored, mirrored_after))
+        rise = between(a, c) + between(b, d) - between(a, b) - between(c, d)
+        taken = metropolis.accepts(metropolis.log_ratio(beta[:, None], rise), keys.bits(edge), heat_bath=True)
+        taken = stored((taken & (edge + 1 < facing)).astype(jnp.int32))
+        # The first edge of a pair decides for both. A city moves if an odd number of reversals hold it.
+        cut = take(taken, jnp.minimum(edge, facing))
+        moved = _parities(cut.astype(jnp.int8)) != cut
+        return jnp.where(moved, mirrored_after, order), taken.sum(axis=1, dtype=jnp.float32) * 2 / n
+
+
+def _parities(marks: jax.Array) -> jax.Array:
+    """Of each row's marks up to each column, by doubling, which is much faster on the CPU than `cumsum`."""
+    for power in range((marks.shape[1] - 1).bit_length()):
+        marks = stored(marks) ^ jnp.pad(stored(marks)[:, : -(2**power)], [(0, 0), (2**power, 0)])
+    return marks

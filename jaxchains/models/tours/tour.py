@@ -13,6 +13,7 @@ from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
+from jaxchains.engine.tracing import as_arrays
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
     LARGEST,
@@ -29,7 +30,7 @@ from jaxchains.models.tours.distances import (
 from jaxchains.models.tours.kernel import TourKernel
 from jaxchains.models.tours.optimiser import ROUNDS, Optimiser
 from jaxchains.models.tours.route import Route
-from jaxchains.models.tours.sampler import Sampler
+from jaxchains.models.tours.sampler import Folder, Sampler
 from jaxchains.results.archive import fields_of
 
 MOST_CITIES = 200_000
@@ -86,6 +87,7 @@ class Tour(Problem):
 
     @property
     def symmetric(self) -> bool:
+        """Whether every distance is the same both ways."""
         return self._distances.symmetric
 
     def __len__(self) -> int:
@@ -104,32 +106,35 @@ class Tour(Problem):
         n, sign, distances = len(self), -1 if negated else 1, self._distances
         if negated:
             distances = replace(table := tabulated(distances), matrix=-table.matrix)
-        on_device, common = _for_kernel(distances)
         order = None if start is None or (isinstance(start, str) and start == "random") else self._from_first(start)
         survey = cache(lambda: neighbours.survey(distances, None) if negated else self._neighbourhood)
         mover: TourKernel
         if purpose == "anneal":
             near = survey()
+            on_device, offset = _for_kernel(distances, near.tolls)
             order = self._from_first(near.start) if start is None and near.start is not None else order
-            mover = Optimiser(on_device, order, ROUNDS, near.origins.astype(np.int32))
+            origins, ceiling = near.origins.astype(np.int32), as_arrays(near.ceiling, "distances")
+            mover = Optimiser(on_device, order, ROUNDS, origins, ceiling)
         else:
-            mover = Sampler(on_device, order, n if purpose == "temper" else 1)
+            on_device, offset = _for_kernel(distances)
+            folds = purpose == "temper" and self.symmetric
+            mover = Folder(on_device, order, 2) if folds else Sampler(on_device, order, n if purpose == "temper" else 1)
         return Setup(
             mover,
             jax.ShapeDtypeStruct((n,), np.int32),
             "random" if order is None else order,
             n,
             lambda orders: sign * self.cost(orders),
-            lambda probe: neighbours.temperatures(distances, survey()),
-            offset=n * common,
+            lambda probe: neighbours.temperatures(distances, survey(), tangled=start is not None or order is None),
+            offset=offset,
             log_reference_mass=math.lgamma(n),
-            effort=(max(4, 2 * mover.least_block), min(100 + 2 * n, 600)),
+            effort=(max(4, 2 * mover.least_block), min(2 * n, 400, max(40, 10**6 // n))),
             present=self._route,
         )
 
     def barrier(self, beta: float) -> float:
         # While a tour is melted, the barrier grows with the logarithm of beta.
-        melted, _, cool, _ = neighbours.temperatures(self._distances, self._neighbourhood)
+        melted, _, cool, _ = neighbours.temperatures(self._distances, self._neighbourhood._replace(ceiling=None), True)
         return 0.5 * math.sqrt(len(self)) * math.log1p(min(beta, 1 / cool) * melted)
 
     @cached_property
@@ -162,13 +167,15 @@ class Tour(Problem):
         )
 
 
-def _for_kernel(distances: Distances) -> tuple[Distances, float]:
-    """Less a length that is common to all edges, on which float32 would waste its digits; and that length."""
+def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | None = None) -> tuple[Distances, float]:
+    """Less `tolls`, or a length common to all edges, on which float32 would waste digits; and what a tour so loses."""
     if isinstance(distances, Points) and len(distances) > _MOST_TABULATED:
         return distances.for_kernel(), 0.0
-    table = tabulated(distances)
-    common = table.matrix.min(where=~np.eye(len(table), dtype=bool), initial=np.inf) if len(table) > 1 else 0.0
-    return replace(table, matrix=table.matrix - common).for_kernel(), float(common)
+    table, n = tabulated(distances), len(distances)
+    if tolls is None:
+        common = table.matrix.min(where=~np.eye(n, dtype=bool), initial=np.inf) if n > 1 else 0.0
+        return replace(table, matrix=table.matrix - common).for_kernel(), float(n * common)
+    return replace(table, matrix=table.matrix - np.add.outer(*tolls)).for_kernel(), float(np.sum(tolls))
 
 
 def _numbers(values: Any, name: str, most: int) -> np.ndarray:

@@ -1,12 +1,11 @@
-"""Kernels that wait for something: two copies of a chain to meet, or a strong stationary time to come."""
+"""The kernels that `tv_curve` makes from a chain's own."""
 
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree
+from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
 from jaxchains.ensemble.chain import cast, check_same_shape
@@ -17,7 +16,8 @@ class Waiting(NamedTuple):
     """How these kernels show a chain."""
 
     done: jax.Array
-    gap: jax.Array | None  # how far apart a pair is
+    gap: jax.Array | None = None  # how far apart a pair is
+    copies: tuple[PyTree, PyTree] | None = None  # its two states
 
 
 @pytree
@@ -27,6 +27,19 @@ class Pair(Wrapper):
     other: Kernel
     lag: Any = None  # steps for which the second stands still
     coupled: Traced | None = None  # moves both; by default they get the same noise
+    ordered: bool = static(default=False)  # whether they are the bottom and the top state
+
+    @property
+    def advice(self) -> str:
+        """For when its copies neither meet nor draw closer."""
+        if self.ordered:
+            return "The top and bottom states do not approach each other."
+        if self.coupled:
+            return "The pairs of coupled_step= do not approach each other."
+        return (
+            "The pairs do not approach each other under shared random numbers. Unless the chain is periodic or has "
+            "separate wells, a coupled_step= on a Chain can draw them together."
+        )
 
     @property
     def footprint(self) -> int:
@@ -46,9 +59,10 @@ class Pair(Wrapper):
         return first, second
 
     def show(self, block: PyTree) -> Waiting:
-        first, second = (jax.tree.leaves(self.inner.show(one)) for one in block)
+        copies = self.inner.show(block[0]), self.inner.show(block[1])
+        first, second = map(jax.tree.leaves, copies)
         gaps = [abs(1.0 * x - 1.0 * y).sum(axis=range(1, x.ndim)) for x, y in zip(first, second, strict=True)]
-        return Waiting(self.inner.agree(*block), sum(gaps[1:], gaps[0]))
+        return Waiting(self.inner.agree(*block), sum(gaps[1:], gaps[0]), copies)
 
     def faulty(self, block: PyTree) -> jax.Array | None:
         first, second = map(self.inner.faulty, block)
@@ -58,45 +72,15 @@ class Pair(Wrapper):
         return self.inner.describe_fault(block[0 if self.inner.faulty(block[0])[slot] else 1], slot)
 
 
-class Rule(ABC):
-    """Follows a kernel's moves, and says when to stop. Its memory holds chains on the same axis as the block."""
-
-    @abstractmethod
-    def begin(self, block: PyTree) -> PyTree: ...
-
-    @abstractmethod
-    def follow(self, memory: PyTree, block: PyTree, noise: PyTree) -> PyTree:
-        """The memory after `block` has been moved by `noise`."""
-
-    @abstractmethod
-    def done(self, memory: PyTree) -> jax.Array: ...
-
-
 @pytree
 class Stopped(Wrapper):
-    rule: Rule
+    """A `Chain` under its `stopping=`. A block holds the states, the rule's memory, and whether it has said to stop."""
 
-    def inner_block(self, block: PyTree) -> PyTree:
-        return block[0]
-
-    def start(self, keys: Keys) -> PyTree:
-        block = self.inner.start(keys)
-        return block, self.rule.begin(block)
-
-    def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
-        return self.inner.step(block[0], noise, t), self.rule.follow(block[1], block[0], noise)
-
-    def show(self, block: PyTree) -> Waiting:
-        return Waiting(self.rule.done(block[1]), None)
-
-
-@pytree
-class UsersRule(Rule):
     watch: Traced
-    first: PyTree
+    first: PyTree  # the memory
 
     @classmethod
-    def of(cls, stopping: Any, model: Prepared) -> "UsersRule":
+    def of(cls, model: Prepared, stopping: Any) -> "Stopped":
         watch, memory = stopping
         memory = as_arrays(memory, "The memory of stopping")
         for _ in range(2):  # the memory takes the dtypes that the function returns
@@ -108,17 +92,37 @@ class UsersRule(Rule):
             memory = _like(output[0], memory)
         if traced.code.takes_time:
             raise TypeError("stopping takes no t: count the steps in its memory.")
-        return cls(traced, memory)
+        return cls(model.kernel, traced, memory)
 
-    def begin(self, block: PyTree) -> PyTree:
-        chains = len(jax.tree.leaves(block)[0])
-        return jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, [chains]), self.first), jnp.zeros(chains, bool)
+    def inner_block(self, block: PyTree) -> PyTree:
+        return block[0]
 
-    def follow(self, memory: PyTree, block: PyTree, noise: Keys) -> PyTree:
-        return _like(memory, self.watch(noise, block, memory[0]))
+    def start(self, keys: Keys) -> PyTree:
+        memory = jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, keys.low.shape), self.first)
+        return self.inner.start(keys), (memory, jnp.zeros(keys.low.shape, bool))
 
-    def done(self, memory: PyTree) -> jax.Array:
-        return memory[1]
+    def step(self, block: PyTree, noise: Keys, t: jax.Array) -> PyTree:
+        states, watched = block
+        return self.inner.step(states, noise, t), _like(watched, self.watch(noise, states, watched[0]))
+
+    def show(self, block: PyTree) -> Waiting:
+        return Waiting(block[1][1])
+
+
+@pytree
+class Either(Wrapper):
+    """`inner`, started as `other` does if `switched`. One compiled program then serves both starts."""
+
+    other: Kernel
+    switched: Any
+
+    @property
+    def footprint(self) -> int:
+        return max(self.inner.footprint, self.other.footprint)
+
+    def start(self, keys: Keys) -> PyTree:
+        own = jax.eval_shape(self.inner.start, keys)
+        return jax.lax.cond(self.switched, lambda: _like(own, self.other.start(keys)), lambda: self.inner.start(keys))
 
 
 def _like(model: PyTree, tree: PyTree) -> PyTree:

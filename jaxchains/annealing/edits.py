@@ -1,0 +1,72 @@
+"""Proposals that change a few entries of a large state, made in place and only where they are accepted.
+
+Choosing between a proposed state and the old one would pass over all of both. So the writes that a proposal makes with
+`.at[...]` are held back, and those of refused moves are sent out of bounds, where JAX drops them.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxchains.engine.hardware import stored
+from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.random import Keys
+from jaxchains.engine.tracing import Traced
+
+_LARGE = 256  # numbers in an array, up to which a pass over it costs little beside the rest of a move
+
+Writes = dict[int, list[Any]]  # by a leaf's position in the state, the equations that write to it, in order
+
+
+def writes_of(propose: Traced, leaves: int) -> Writes:
+    """For the large arrays of the state, if `propose` does nothing to any of them but write to entries."""
+    jaxpr, found = propose.code.jaxpr, Writes()
+    makers = {id(equation.outvars[0]): equation for equation in jaxpr.eqns if _can_be_dropped(equation)}
+    for position, (old, new) in enumerate(zip(jaxpr.invars[-leaves:], jaxpr.outvars, strict=False)):
+        if old.aval.size > _LARGE:
+            found[position] = []
+            while new is not old:
+                if id(new) not in makers:
+                    return {}
+                found[position].insert(0, makers[id(new)])
+                new = makers[id(new)].invars[0]
+    return found if any(found.values()) else {}
+
+
+def _can_be_dropped(equation: Any) -> bool:
+    if not equation.primitive.name.startswith("scatter"):
+        return False
+    indices = equation.invars[1].aval
+    return equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP and indices.size and indices.dtype.kind == "i"
+
+
+def held_back(
+    propose: Traced, writes: Writes, keys: Keys, state: PyTree
+) -> tuple[PyTree, Callable[[jax.Array, PyTree], PyTree]]:
+    """What `propose` returns, and `commit(taken, chosen)`, which remakes the large arrays of `chosen` in place."""
+    code = propose.code
+    operands = {position: [equation.invars[1:] for equation in listed] for position, listed in writes.items()}
+    outputs, tree = jax.tree.flatten((code.output_tree.unflatten(code.jaxpr.outvars), operands))
+    fuller = replace(code, jaxpr=code.jaxpr.replace(outvars=outputs), output_tree=tree)
+    output, values = replace(propose, code=fuller)(keys, state)
+
+    def commit(taken: jax.Array, chosen: PyTree) -> PyTree:
+        leaves, structure = jax.tree.flatten(chosen)
+        for position, listed in writes.items():
+            leaves[position] = jax.tree.leaves(state)[position]
+            for equation, (indices, updates) in zip(listed, values[position], strict=True):
+                # All reading comes before the first write, or XLA would copy the array.
+                indices = jax.vmap(jnp.where, (0, 0, None))(taken, indices, -1)
+                leaves[position] = _write(equation, leaves[position], *stored((indices, updates)))
+        return jax.tree.unflatten(structure, leaves)
+
+    return output, commit
+
+
+def _write(equation: Any, *operands: jax.Array) -> jax.Array:
+    params = equation.params | {"unique_indices": False, "indices_are_sorted": False}
+    return jax.vmap(lambda *operands: equation.primitive.bind(*operands, **params))(*operands)

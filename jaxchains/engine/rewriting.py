@@ -1,0 +1,152 @@
+"""Rewritings of a traced step that lower its cost, and never change its result."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxchains.engine.fingerprints import equations
+from jaxchains.engine.hardware import stored
+from jaxchains.engine.protocols import PyTree
+
+Step = Callable[[jax.Array, PyTree], PyTree]
+
+_DRAWING = {
+    *("threefry", "random_wrap", "random_unwrap", "random_split", "random_fold_in", "random_bits", "erf_inv"),
+    *(
+        "broadcast_in_dim",
+        "concatenate",
+        "reshape",
+        "slice",
+        "split",
+        "squeeze",
+        "stack",
+        "unstack",
+        "optimization_barrier",
+    ),
+    *("add", "sub", "mul", "max", "or", "xor", "shift_right_logical", "convert_element_type", "bitcast_convert_type"),
+}
+_MOST_NUMBERS = 256  # in an array that may be made for many steps at once
+# Those that cannot make a NaN of a finite update.
+_WRITES = {"scatter", "scatter-add", "scatter-sub", "scatter-min", "scatter-max"}
+
+
+def can_batch(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
+    """Whether it is cheap and harmless to evaluate for many times at once, some of which are then thrown away."""
+
+    def is_plain(aval: Any) -> bool:
+        # Under vmap, only Threefry gives each key the bits that it would have alone.
+        other_key = jnp.issubdtype(aval.dtype, jax.dtypes.prng_key) and "fry" not in str(aval.dtype)
+        return aval.size <= _MOST_NUMBERS and not other_key
+
+    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+    return not jaxpr.effects and all(
+        "callback" not in equation.primitive.name and all(is_plain(var.aval) for var in equation.outvars)
+        for equation in equations(jaxpr)
+    )
+
+
+def drawing_ahead(step: Step, state: PyTree, first: jax.Array, steps: int) -> Step:
+    """`step(t, state)` for so many steps from `first`, with their random numbers drawn at once.
+
+    A few chains leave the vectors empty, but a run of times fills them. The step must pass `can_batch`.
+    """
+    jaxpr, constants, tree = _flat(step, first, state)
+    timed, late, early = {jaxpr.invars[0]}, set(jaxpr.invars[1:]), []
+    for equation in jaxpr.eqns:
+        inputs = _variables(equation.invars)
+        if inputs & late or (inputs & timed and _name(equation) not in _DRAWING):
+            late.update(equation.outvars)
+        else:
+            early.append(equation)
+            timed.update(equation.outvars if inputs & timed else ())
+
+    needed, drawn, rest = _variables(jaxpr.outvars), [], []
+    for equation in reversed(jaxpr.eqns):
+        # Other floats stay in the step, since a product that is split from its sum is rounded differently.
+        whole = not any(jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in equation.outvars)
+        if timed.intersection(equation.outvars) and (whole or _name(equation) == "erf_inv"):
+            drawn += [var for var in equation.outvars if var in needed]
+        elif needed.intersection(equation.outvars):
+            rest.append(equation)
+            needed |= _variables(equation.invars)
+
+    def draw(t: jax.Array) -> list[jax.Array]:
+        values = _evaluated(early, {**constants, jaxpr.invars[0]: t})
+        return [values[var] for var in drawn]
+
+    # Flat, since a loop is vectorised along its last axis.
+    ahead = [one.ravel() for one in jax.vmap(draw)(first + jnp.arange(steps, dtype=first.dtype))]
+
+    def part(flat: jax.Array, index: jax.Array, var: Any) -> jax.Array:
+        size = var.aval.size
+        return lax.dynamic_slice(flat, [index * size], [size], allow_negative_indices=False).reshape(var.aval.shape)
+
+    def quick_step(t: jax.Array, state: PyTree) -> PyTree:
+        own = [part(flat, t - first, var) for flat, var in zip(ahead, drawn, strict=True)]
+        given = zip([*jaxpr.invars, *drawn], [t, *jax.tree.leaves(state), *own], strict=True)
+        return tree.unflatten(_read(_evaluated(rest[::-1], {**constants, **dict(given)}), jaxpr.outvars))
+
+    return quick_step
+
+
+def with_writes(function: Callable[[PyTree], PyTree], state: PyTree) -> tuple[PyTree, list[jax.Array]]:
+    """The new state, and all that was written to make it: of an array that was changed in place, only the updates."""
+    jaxpr, constants, tree = _flat(function, state)
+    values = _evaluated(jaxpr.eqns, {**constants, **dict(zip(jaxpr.invars, jax.tree.leaves(state), strict=True))})
+    scatters = {equation.outvars[0]: equation.invars for equation in jaxpr.eqns if _name(equation) in _WRITES}
+
+    def writes(var: Any) -> list[Any]:
+        updates = []
+        while _variables([var]) & scatters.keys():
+            var, _, update = scatters[var]
+            updates.append(update)
+        return updates if _variables([var]) & {*jaxpr.invars} else [var, *updates]
+
+    written = [part for var in jaxpr.outvars for part in writes(var)]
+    return tree.unflatten(_read(values, jaxpr.outvars)), _read(values, written)
+
+
+def _flat(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Any, dict[Any, Any], Any]:
+    """Its program with the jitted calls opened, that program's constants, and the structure of its output."""
+    nested, output = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    closed = jax.make_jaxpr(partial(_opened, nested))(*jax.tree.leaves(arguments))
+    return closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True)), jax.tree.structure(output)
+
+
+def _opened(closed: Any, *arguments: Any) -> list[Any]:
+    given = zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *arguments], strict=True)
+    return _read(_evaluated(closed.jaxpr.eqns, dict(given)), closed.jaxpr.outvars)
+
+
+def _evaluated(program: Sequence[Any], values: dict[Any, Any]) -> dict[Any, Any]:
+    """`values` with the outputs of these equations. Jitted calls are opened, and what is searched is stored first."""
+    for equation in program:
+        primitive, inputs = equation.primitive, _read(values, equation.invars)
+        if _name(equation) in ("argmax", "argmin"):
+            inputs = stored(inputs)  # a search is not vectorised, nor is what gets fused into it
+        if _name(equation) == "jit":
+            outputs = _opened(equation.params["jaxpr"], *inputs)
+        else:
+            with equation.ctx.manager:
+                output = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+            outputs = output if primitive.multiple_results else [output]
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return values
+
+
+def _name(equation: Any) -> str:
+    """Threefry's rounds count as one operation."""
+    name = equation.primitive.name
+    return "threefry" if name == "jit" and equation.params["name"] == "threefry" else name
+
+
+def _read(values: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
+    return [atom.val if hasattr(atom, "val") else values[atom] for atom in atoms]
+
+
+def _variables(atoms: Sequence[Any]) -> set[Any]:
+    return {atom for atom in atoms if not hasattr(atom, "val")}
