@@ -1,22 +1,18 @@
 """`python -m benchmarks [NAME ...]` times every suite, or those named, and prints a Markdown table."""
 
-import platform
 import sys
 from importlib.metadata import version
 
-import jax
+from benchmarks import branching, ensembles, overheads, scale, shuffles, spins, theory, tours
+from benchmarks.harness import HEADER, machine
 
-from benchmarks import branching, ensembles, files, overheads, scale, shuffles, spins, theory, tours
-from benchmarks.harness import HEADER
-from jaxchains.engine.hardware import default_workers
-
-modules = ensembles, shuffles, branching, spins, tours, theory, files, scale, overheads
+modules = ensembles, shuffles, branching, spins, tours, theory, scale, overheads
 suites = {suite.__name__: suite for module in modules for suite in module.SUITES}
 if unknown := set(sys.argv[1:]) - set(suites):
     sys.exit(f"No suite is named {', '.join(unknown)}. The suites are: {', '.join(suites)}.")
 
-versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "numba", "quantecon", "dwave-samplers"))
-print(f"{jax.devices()[0].device_kind}, {default_workers()} workers, Python {platform.python_version()}, {versions}\n")
+versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "quantecon", "dwave-samplers"))
+print(f"{machine()}, {versions}\n")
 print(HEADER)
 for name in sys.argv[1:] or suites:
     for row in suites[name]():

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
@@ -10,7 +12,7 @@ import quantecon
 import scipy.sparse
 
 import jaxchains as jc
-from benchmarks.harness import DATA, Row, race
+from benchmarks.harness import DATA, Row, medians, race, seconds
 from benchmarks.models import ar_bin, ar_step, plain_jax, queue_step, random_chain, same_law
 
 CHAINS, STEPS = 500_000, 100
@@ -96,4 +98,20 @@ def users_steps() -> Iterator[Row]:
         yield from race(work, ours, peers, same_law, CHAINS * STEPS)
 
 
-SUITES = [matrices, graph, users_steps]
+def floors() -> Iterator[Row]:
+    """The parts of a step that nothing can spare, each alone."""
+    parts = {
+        "one word of Threefry": (jc.Chain(lambda key, x: x ^ jax.random.bits(key), np.uint32(0)), jc.Final()),
+        "one `jax.random.normal`": (jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0), jc.Final()),
+        "a histogram of 64 bins": (
+            jc.Chain(lambda key, x: x, lambda key: jax.random.randint(key, (), 0, 64)),
+            jc.Histogram(bins=64),
+        ),
+    }
+    for part, (chain, observe) in parts.items():
+        run = partial(jc.simulate, chain, chains=CHAINS, steps=STEPS, observe=observe)
+        cold, [warm] = seconds(run), medians(run)
+        yield Row(f"Floor: {part}", "", f"{CHAINS * STEPS / warm / 1e6:,.0f} M/s", "", cold, warm)
+
+
+SUITES = [matrices, graph, users_steps, floors]

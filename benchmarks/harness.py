@@ -1,13 +1,18 @@
 """Times a feature beside its peers: interleaved, after a warm-up, and the median of several runs."""
 
+import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import jax
+
+from jaxchains.engine.hardware import default_workers
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 REPEATS = 5
@@ -31,10 +36,21 @@ class Row:
 HEADER = "| work | against | cold s | warm s | peer s | measured | target |\n" + "| --- " * 7 + "|"
 
 
-def seconds(function: Callable[[], object]) -> float:
+def machine() -> str:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
+    return (
+        f"{jax.devices()[0].device_kind}, {default_workers()} workers, Python {platform.python_version()}, {versions}"
+    )
+
+
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     began = time.perf_counter()
-    function()
-    return time.perf_counter() - began
+    value = function()
+    return time.perf_counter() - began, value
+
+
+def seconds(function: Callable[[], object]) -> float:
+    return timed(function)[0]
 
 
 def medians(*functions: Callable[[], object], repeats: int = REPEATS) -> list[float]:

@@ -11,45 +11,57 @@ import numpy as np
 import jaxchains as jc
 from benchmarks.harness import Row, race, seconds
 from benchmarks.models import same_law
+from jaxchains.models import RandomTranspositions, Riffle, TopToRandom
 
 CARDS, DECKS = 52, 100_000
 
 
-@numba.njit(inline="always")
-def riffle(deck: np.ndarray, spare: np.ndarray) -> None:
-    bits, cut = np.random.randint(0, 2**CARDS), 0
-    for place in range(CARDS):
-        spare[place] = deck[place]
-        cut += 1 - (bits >> place & 1)
-    upper, lower = 0, cut
-    for place in range(CARDS):
-        bit = bits >> place & 1
-        deck[place] = spare[lower if bit else upper]
-        upper, lower = upper + 1 - bit, lower + bit
+def numba_shuffle(model):
+    """`shuffle(deck, spare, words)`, for a deck of a size that the compiler knows."""
+    cards = model.size
+    width = max(bits for bits in range(1, 63) if cards % bits == 0)  # of one draw
+    draws = cards // width
+
+    def riffle(deck, spare, words):
+        cut = 0
+        for word in range(draws):
+            words[word] = bits = np.random.randint(0, 2**width)
+            for bit in range(width):
+                spare[word * width + bit] = deck[word * width + bit]
+                cut += 1 - (bits >> bit & 1)
+        upper, lower = 0, cut
+        for word in range(draws):
+            bits = words[word]
+            for place in range(width):
+                bit = bits >> place & 1
+                deck[word * width + place] = spare[lower if bit else upper]
+                upper, lower = upper + 1 - bit, lower + bit
+
+    def top_to_random(deck, spare, words):
+        top, target = deck[0], np.random.randint(0, cards)
+        for place in range(target):
+            deck[place] = deck[place + 1]
+        deck[target] = top
+
+    def transposition(deck, spare, words):
+        first, second = divmod(np.random.randint(0, cards * cards), cards)
+        deck[first], deck[second] = deck[second], deck[first]
+
+    moves = {Riffle: riffle, TopToRandom: top_to_random, RandomTranspositions: transposition}
+    return numba.njit(inline="always")(moves[type(model)])
 
 
-@numba.njit(inline="always")
-def top_to_random(deck: np.ndarray, spare: np.ndarray) -> None:
-    top, target = deck[0], np.random.randint(0, CARDS)
-    for place in range(target):
-        deck[place] = deck[place + 1]
-    deck[target] = top
+def numba_decks(model):
+    """`run(decks, steps)` gives the final decks."""
+    shuffle, cards, dtype = numba_shuffle(model), model.size, np.min_scalar_type(model.size)
 
-
-@numba.njit(inline="always")
-def transposition(deck: np.ndarray, spare: np.ndarray) -> None:
-    first, second = divmod(np.random.randint(0, CARDS * CARDS), CARDS)
-    deck[first], deck[second] = deck[second], deck[first]
-
-
-def numba_loop(shuffle):
     @numba.njit(parallel=True)
-    def run(steps: int) -> np.ndarray:
-        decks = np.empty((DECKS, CARDS), np.int32)
-        for chain in numba.prange(DECKS):
-            deck, spare = np.arange(CARDS).astype(np.uint8), np.empty(CARDS, np.uint8)
+    def run(count: int, steps: int) -> np.ndarray:
+        decks = np.empty((count, cards), np.int32)
+        for chain in numba.prange(count):
+            deck, spare, words = np.arange(cards).astype(dtype), np.empty(cards, dtype), np.empty(cards, np.int64)
             for _ in range(steps):
-                shuffle(deck, spare)
+                shuffle(deck, spare, words)
             decks[chain] = deck
         return decks
 
@@ -58,31 +70,21 @@ def numba_loop(shuffle):
 
 def alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Each place holds each card as often on both sides."""
-    cells = CARDS * np.arange(CARDS)
-    return same_law(*(np.bincount((decks + cells).ravel(), minlength=CARDS**2) for decks in (ours, theirs)))
+    cards = ours.shape[1]
+    cells = cards * np.arange(cards)
+    return same_law(*(np.bincount((decks + cells).ravel(), minlength=cards**2) for decks in (ours, theirs)))
 
 
-def final_decks(model, steps: int) -> np.ndarray:
-    return jc.simulate(model, chains=DECKS, steps=steps, observe=jc.Final(), progress=False).final
+def final_states(model, chains: int, steps: int) -> np.ndarray:
+    return jc.simulate(model, chains=chains, steps=steps, observe=jc.Final(), progress=False).final
 
 
 def shuffles() -> Iterator[Row]:
-    for model, shuffle, steps in (
-        (jc.models.Riffle(CARDS), riffle, 200),
-        (jc.models.TopToRandom(CARDS), top_to_random, 1000),
-        (jc.models.RandomTranspositions(CARDS), transposition, 2000),
-    ):
-        peer = numba_loop(shuffle)
-        rows = list(
-            race(
-                f"`{model}`",
-                partial(final_decks, model, steps),
-                {"Numba `prange`": (partial(peer, steps), "6x")},
-                alike,
-                DECKS * steps,
-            )
-        )
-        if not alike(final_decks(model, 3), peer(3)):  # in the long run any shuffle would agree
+    for model, steps in ((Riffle(CARDS), 200), (TopToRandom(CARDS), 1000), (RandomTranspositions(CARDS), 2000)):
+        ours, peer = partial(final_states, model, DECKS), partial(numba_decks(model), DECKS)
+        peers = {"Numba `prange`": (partial(peer, steps), "6x")}
+        rows = list(race(f"`{model}`", partial(ours, steps), peers, alike, DECKS * steps))
+        if not alike(ours(3), peer(3)):  # in the long run any shuffle would agree
             raise AssertionError(f"{model}: the peer shuffles in another way.")
         yield from rows
 
@@ -94,9 +96,9 @@ def mixing_times() -> Iterator[Row]:
 
     own = jc.Chain(top_in, np.arange(CARDS), stationary=lambda key: jax.random.permutation(key, CARDS))
     for name, chain, chains, known in (
-        ("Riffle", jc.models.Riffle(CARDS), 10**6, "8"),
-        ("Top to random", jc.models.TopToRandom(CARDS), 10**6, "179"),
-        ("Transpositions", jc.models.RandomTranspositions(CARDS), 10**6, "109"),
+        ("Riffle", Riffle(CARDS), 10**6, "8"),
+        ("Top to random", TopToRandom(CARDS), 10**6, "179"),
+        ("Transpositions", RandomTranspositions(CARDS), 10**6, "109"),
         ("Top to random as a user's `Chain`", own, 10**5, "179"),
         ("32 x 32 ferromagnet, beta 0.3", jc.Ising.lattice((32, 32)).at(0.3), 10**5, ""),
     ):

@@ -24,10 +24,18 @@ def instances() -> dict[str, tuple[jc.Tour, int]]:
     return {name: (jc.read_problem(next(TSPLIB.glob(f"{name}.*tsp"))), length) for name, length in optima.items()}
 
 
+@numba.njit(inline="always")
+def distance(table, a, b):
+    """`table` is a matrix of distances, or has two columns of coordinates."""
+    if table.shape[1] > 2:
+        return table[a, b]
+    return math.sqrt((table[a, 0] - table[b, 0]) ** 2 + (table[a, 1] - table[b, 1]) ** 2)
+
+
 @numba.njit(parallel=True)
-def two_opt(matrix, near, proposals, hot, cold, chains):
+def two_opt(table, near, proposals, hot, cold, chains):
     """The length that each chain ends with. Its second city is uniform, or one of `near` if that has columns."""
-    n, lengths = len(matrix), np.zeros(chains)
+    n, lengths = len(table), np.zeros(chains)
     for chain in numba.prange(chains):
         order = np.random.permutation(n)
         position, state = np.argsort(order), np.uint64(np.random.randint(1, 2**62))
@@ -45,14 +53,14 @@ def two_opt(matrix, near, proposals, hot, cold, chains):
                 if j - i < 2:
                     continue
                 a, b, c, d = order[i], order[i + 1], order[j], order[j + 1 if j + 1 < n else 0]
-                rise = matrix[a, c] + matrix[b, d] - matrix[a, b] - matrix[c, d]
+                rise = distance(table, a, c) + distance(table, b, d) - distance(table, a, b) - distance(table, c, d)
                 uniform = np.int64(state >> np.uint64(20) & np.uint64(2**23 - 1)) / 2**23
                 if rise <= 0 or (rise < 16 * temperature and uniform < math.exp(-rise / temperature)):
                     for k in range((j - i) // 2):
                         left, right = order[i + 1 + k], order[j - k]
                         order[i + 1 + k], order[j - k], position[left], position[right] = right, left, j - k, i + 1 + k
         for k in range(n):
-            lengths[chain] += matrix[order[k - 1], order[k]]
+            lengths[chain] += distance(table, order[k - 1], order[k])
     return lengths
 
 
@@ -80,12 +88,12 @@ def time_to_two_per_cent(name: str, neighbours: int) -> Row:
         return two_opt(matrix, near, proposals, 0.5 * edge, 0.05 * edge, CORES).min()
 
     cold = seconds(partial(ours, 8))
-    sweeps, _ = effort_for(1.02 * optimum, ours, 8)
-    proposals, reached = effort_for(1.02 * optimum, theirs, 10**6)
+    sweeps, _ = effort_for(1.02 * optimum, ours, 2)
+    proposals, reached = effort_for(1.02 * optimum, theirs, 250_000)
     warm, peer = medians(partial(ours, sweeps), partial(theirs, proposals))
-    against, target = (f"Numba 2-opt, {neighbours} nearest", "") if neighbours else ("Numba 2-opt", "4x")
+    against = "Numba 2-opt" + f", {neighbours} nearest" * (neighbours > 0)
     measured = f"{'' if reached else 'over '}{peer / warm:.1f}x"
-    return Row(f"Time to within 2%, {name}", against, measured, target, cold, warm, peer)
+    return Row(f"Time to within 2%, {name}", against, measured, "4x", cold, warm, peer)
 
 
 def tour_times() -> Iterator[Row]:
@@ -100,7 +108,7 @@ def tour_lengths() -> Iterator[Row]:
     if not TSPLIB.exists():
         yield ABSENT
     for name, (problem, optimum) in instances().items():
-        budget = 5 if len(problem) < 200 else 30
+        budget = 5 if len(problem) < 200 else 10
         gap = jc.anneal(problem, seconds=budget, progress=False).cost / optimum - 1
         target = "0%" if len(problem) <= 100 else TARGETS.get(name, "")
         yield Row(f"{name} in {budget} s", "the optimum", f"+{gap:.2%}", target)
