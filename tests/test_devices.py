@@ -7,12 +7,14 @@ import subprocess
 from functools import partial
 
 import jax
+import numpy as np
 import psutil
 import pytest
 
 import jaxchains as jc
 from benchmarks import scale
 from jaxchains.engine import hardware, journal, program, wave
+from jaxchains.mixing import witness
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 FAULTY = jc.Chain(lambda key, x: jax.numpy.log(jax.random.uniform(key) - 1e-4), 0.0)
@@ -33,6 +35,14 @@ def error_of(call):
 
 def fault():
     return error_of(partial(jc.simulate, FAULTY, chains=1024, steps=99, seed=2, block=256))
+
+
+def learned():
+    rng = np.random.default_rng(0)
+    ours, theirs = (rng.permuted(np.tile(np.arange(52), (4000, 1)), axis=1) for _ in range(2))
+    ours[:, :6].sort(axis=1)
+    (learner := witness.Learner()).distance(ours, theirs)
+    return learner.statistic.weights.linear.tolist()
 
 
 def with_chunks(call):
@@ -101,6 +111,13 @@ def in_one_of_two_processes(folder):
     with jax.default_device(jax.local_devices()[0]):
         report["alone"] = ruin(seed=index)
     print(json.dumps(report))
+
+
+def test_a_learned_witness_does_not_depend_on_the_number_of_cores():
+    # XLA sizes its pool of threads by this variable, and compiles other code for a pool of one.
+    code = "import os; os.environ['NPROC'] = '{}'; from tests.test_devices import *; print(json.dumps(learned()))"
+    one, many = map(scale.answer, [scale.start(code.format(cores)) for cores in (1, 16)])
+    assert one == many and np.any(one)
 
 
 def test_two_processes_share_a_run(tmp_path, on_cpu):

@@ -12,8 +12,13 @@ from jax import lax
 
 Tree = TypeVar("Tree")
 
-# XLA's CPU library for reductions reads past the end of some arrays, which can crash the process.
-SAFE_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# XLA spreads a small loop body over cores badly, and both passes make its code depend on their number.
+_SPREADING, _HOISTING = "cpu-parallel-task-assigner", "small-while-loop-hoisting"
+SAFE_OPTIONS = {
+    # XLA's CPU library for reductions reads past the end of some arrays, which can crash the process.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": f"{_SPREADING},{_HOISTING}",
+}
 _GROUP = 4  # steps that a GPU takes before the host may skip the rest
 _FEW_CELLS = 48  # beyond which a scatter counts faster than vector additions
 _THIN = 128  # bytes of a block that is too small to fill the vectors
@@ -44,6 +49,14 @@ def on_cpu() -> bool:
 def default_device() -> Any:
     chosen = setting("default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def host_device() -> Any:
+    """The CPU, unless JAX was started without one."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return default_device()
 
 
 def pinned() -> bool:
@@ -109,14 +122,13 @@ def chunk_shape(block: int, footprint: int, row_bytes: int, every_step: bool) ->
 def compiler_options(block_bytes: int) -> dict[str, Any]:
     if not on_cpu():
         return {}
-    # Workers already fill the cores, and XLA spreads a small loop body over them badly.
-    skipped = ["cpu-parallel-task-assigner"]
+    skipped = [_SPREADING]
     if block_bytes >= 256:
         # This pass would remove the barriers of `stored` before fusion.
         skipped.append("cse_barrier_expander")
         if jax.__version_info__ < (0, 12):
             # There this pass fails on a loop that holds a barrier.
-            skipped.append("small-while-loop-hoisting")
+            skipped.append(_HOISTING)
     return SAFE_OPTIONS | {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
 
 

@@ -39,7 +39,7 @@ def bounds(halves: np.ndarray, target: np.ndarray, risk: float) -> Bounds:
 
     # Any set of states gives a lower bound. Each half scores the set on which the other exceeds the target.
     chosen = (halves > (sizes[:, None] * target).astype(halves.dtype))[:, ::-1]
-    inside, expected = np.einsum("ths,ths->th", halves, chosen), chosen @ target
+    inside, expected = np.einsum("ths,ths->th", halves, chosen), np.einsum("ths,s->th", chosen, target)
     held_out = (intervals.binomial_lower(inside, sizes, risk / 6) - expected).mean(axis=1)
 
     lower = np.maximum(held_out, raw - bias - margin)
