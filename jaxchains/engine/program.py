@@ -18,6 +18,7 @@ from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 
 _CACHE_SIZE = 64
+_SMALL = 1024  # bytes
 
 
 @dataclass
@@ -38,11 +39,15 @@ class _Replica:
         return jax.device_put(Slots(np.arange(self.block, dtype=np.uint32), np.ones(self.block, bool)), self.device)
 
 
-def _on(device: Any, leaves: list[Any]) -> list[jax.Array]:
-    """As `device_put`, which is slow even for the arrays that are there already."""
-    there = [isinstance(leaf, jax.Array) and leaf.devices() == {device} for leaf in leaves]
-    placed = iter(jax.device_put([leaf for leaf, stays in zip(leaves, there, strict=True) if not stays], device))
-    return [leaf if stays else next(placed) for leaf, stays in zip(leaves, there, strict=True)]
+def _on(device: Any, tree: PyTree) -> PyTree:
+    """As `device_put`, which is slow even for arrays that are there already, or that a call can copy at no cost."""
+
+    def stays(leaf: Any) -> bool:
+        if isinstance(leaf, np.ndarray | np.generic):
+            return device.platform == "cpu" and leaf.nbytes <= _SMALL
+        return isinstance(leaf, jax.Array) and leaf.devices() == {device}
+
+    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_put(leaf, device), tree)
 
 
 def _shape_of(value: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
@@ -79,9 +84,11 @@ class Program:
         """Compile for so many of its devices."""
         # Tracing stays in the calling thread, which has the user's x64 setting. Compiling does not, so
         # that Ctrl-C need not wait for it.
-        missing = self.devices[len(self._replicas) : devices]
-        placed = [partial(_shape_of, sharding=jax.device_put(np.int32(0), device).sharding) for device in missing]
-        lowered = [self.function.lower(*jax.tree.map(place, self.arguments)) for place in placed]
+        if not (missing := self.devices[len(self._replicas) : devices]):
+            return
+        with usual_rules():
+            placed = [partial(_shape_of, sharding=jax.device_put(np.int32(0), device).sharding) for device in missing]
+            lowered = [self.function.lower(*jax.tree.map(place, self.arguments)) for place in placed]
         executables = workers.at_once([partial(one.compile, self._options) for one in lowered])
         for device, one, executable in zip(missing, lowered, executables, strict=True):
             self.output: Chunk = one.out_info
@@ -100,7 +107,7 @@ class Program:
     def place(self, tree: PyTree, number: int) -> PyTree:
         """`tree` on the device of that block, unless the block is another process's."""
         own = number % processes.count() == processes.index()
-        return jax.device_put(tree, self.devices[self.home(number)]) if own else tree
+        return _on(self.devices[self.home(number)], tree) if own else tree
 
     def full_slots(self, number: int) -> Slots:
         return self._replicas[self.home(number)].full_slots
@@ -137,14 +144,13 @@ def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, d
     every_step = every_step or hardware.on_cpu()  # where one program serves any times
     settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), hardware.on_cpu()
     key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.devices(), settings
-    with _lock, usual_rules():
-        if key not in _programs:
-            _programs[key] = Program(kernel, observer, block, every_step)
-        _programs[key].spread(devices)
-        _programs.move_to_end(key)
+    with _lock:
+        program = _programs.pop(key, None) or usual_rules()(Program)(kernel, observer, block, every_step)
+        _programs[key] = program
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)
-        return _programs[key]
+        program.spread(devices)
+        return program
 
 
 @contextmanager

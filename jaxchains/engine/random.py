@@ -40,8 +40,9 @@ def origin(seed: int, stream: int, first_chain: int) -> np.ndarray:
     """The key of `first_chain` at time 0. Later times and chains count up from its two words."""
     epoch, offset = divmod(first_chain, 2**32)
     # As the counter of a cipher, distinct seeds are sure to give distinct origins.
-    words = np.array([[stream], [epoch], [seed >> 32], [seed % 2**32]], np.uint32)
-    return np.concatenate(threefry(*words)) + np.array([0, offset], np.uint32)
+    with np.errstate(over="ignore"):
+        high, low = threefry(*map(np.uint32, (stream, epoch, *divmod(seed, 2**32))))
+        return np.array([high, low + np.uint32(offset)])
 
 
 class Keys(NamedTuple):
