@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,8 @@ import pytest
 from scipy import stats
 
 import jaxchains as jc
-from jaxchains.engine import chunk, hardware, progress, wave
+from benchmarks.harness import compilations
+from jaxchains.engine import chunk, hardware, progress, series, wave
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
@@ -122,9 +124,47 @@ def test_an_early_interrupt_leaves_nothing_stale(monkeypatch):
 def test_an_interrupted_sweep_keeps_its_finished_values(monkeypatch):
     interrupt_at(monkeypatch, Run, "advance", 3)
     with pytest.raises(KeyboardInterrupt):
-        jc.simulate(jc.Chain(lambda key, x, params: x + params, 0), chains=8, steps=2, sweep=[1, 2, 3, 4])
+        jc.simulate(jc.Chain(lambda key, x, params: x + params, 0), chains=8, steps=2, sweep=[1, 2, 3, 4], workers=1)
     assert not jc.interrupted().complete
     assert jc.interrupted().mean[:, -1].tolist() == [2, 4]
+
+
+def drifting(key, x, params):
+    return x + jnp.sqrt(params) + jax.random.normal(key)
+
+
+def test_the_small_runs_of_a_sweep_share_the_workers(monkeypatch):
+    monkeypatch.setattr(series, "_WORTH_A_THREAD", 0)
+    advance, threads = Run.advance, []
+    monkeypatch.setattr(Run, "advance", lambda *given: threads.append(threading.current_thread()) or advance(*given))
+    call = partial(jc.simulate, jc.Chain(drifting, 0.0), chains=100, steps=300, seed=0, block=64)
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        with compilations() as compiled:
+            shared, alone = (call(sweep=np.arange(9.0), workers=workers) for workers in (3, 1))
+        with pytest.raises(ValueError, match=r"step 1 of chain 0.*NaN"):
+            call(sweep=[0.0, 1, 2, -1, 3], workers=3)
+    assert shared.to_dict() == alone.to_dict() and len(compiled) == 1
+    assert threading.current_thread() not in threads[1:9] and set(threads[9:18]) == {threading.current_thread()}
+
+
+def test_an_interrupted_sweep_stops_its_workers(monkeypatch):
+    advance, begun, ended = Run.advance, threading.Event(), threading.Semaphore(0)
+
+    def endless_after_the_first(run, times, until, report):
+        if threading.current_thread() is threading.main_thread():
+            return advance(run, times, until, report)
+        begun.set()
+        try:
+            return advance(run, times, 2**31 - 2, report)
+        finally:
+            ended.release()
+
+    monkeypatch.setattr(series, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(Run, "advance", endless_after_the_first)
+    threading.Thread(target=lambda: begun.wait() and _thread.interrupt_main(), daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        jc.simulate(jc.Chain(drifting, 0.0), chains=100, steps=9, sweep=np.arange(9.0), workers=2)
+    assert ended.acquire(timeout=30) and jc.interrupted().params.tolist() == [0]
 
 
 def test_an_interrupted_curve_keeps_valid_bounds(monkeypatch):

@@ -64,7 +64,7 @@ class Run:
         self._wave_size = chains if resident else min(chains, hardware.wave_size(block))
         if self._wave_size > MAX_RESIDENT:
             raise ValueError(f"This run keeps its chains in memory, so it can have at most {MAX_RESIDENT:,}.")
-        own = -(-self._wave_size // (block * processes.count()))
+        self.blocks = own = -(-self._wave_size // (block * processes.count()))  # of a wave, in this process
         resized = partial(compiled, kernel, observer, every_step=every_step, devices=own)
         program = resized(block)
         memory.require_room(program, own, workers, resident)

@@ -1,5 +1,7 @@
 """The one way to be parallel: threads that each run whole blocks, while the caller waits."""
 
+import contextvars
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -13,9 +15,14 @@ from jaxchains.engine.hardware import setting
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_NAME = "jaxchains-worker"
+
 
 def in_order(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
     """`function` of each item, in order. Work not yet begun is cancelled when the caller stops reading."""
+    if threading.current_thread().name.startswith(_NAME):  # the cores are taken, and to wait for one could deadlock
+        yield from map(function, items)
+        return
     work = _as_here(function)
     pending: deque[futures.Future[Value]] = deque()
     try:
@@ -46,11 +53,12 @@ def at_once(functions: Sequence[Callable[[], Value]]) -> list[Value]:
 
 def _as_here(function: Callable[..., Value]) -> Callable[..., Value]:
     """`function` under the calling thread's settings, which other threads do not inherit."""
-    x64, device = setting("enable_x64"), setting("default_device")
+    x64, device, precision = map(setting, ("enable_x64", "default_device", "default_matmul_precision"))
+    context = contextvars.copy_context()
 
     def work(*arguments: object) -> Value:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return function(*arguments)
+        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
+            return context.copy().run(function, *arguments)
 
     return work
 
@@ -65,4 +73,4 @@ def _result(future: futures.Future[Value]) -> Value:
 
 @cache
 def _pool(workers: int) -> futures.ThreadPoolExecutor:
-    return futures.ThreadPoolExecutor(workers, thread_name_prefix="jaxchains")
+    return futures.ThreadPoolExecutor(workers, thread_name_prefix=_NAME)

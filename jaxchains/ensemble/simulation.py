@@ -10,6 +10,7 @@ from jaxchains import checks
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import PyTree, Several
 from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
+from jaxchains.engine.series import advance_all
 from jaxchains.engine.tracing import as_arrays, uses_params, with_params
 from jaxchains.ensemble.model import Model, Unending, in_models_precision
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
@@ -87,7 +88,10 @@ def simulate(
     variants = [model.params] if sweep is None else variants
     settings = {"model": repr(chain), "start": model.start, "chains": chains, "steps": steps, **environment()}
     outcomes: list[Outcome] = []
-    run: Run | None = None
+
+    def run_of(stream: int) -> Run:
+        kernel, watcher = with_params((model.kernel, observer), variants[stream])
+        return Run(kernel, watcher, chains=chains, seed=seed, stream=stream, every_step=every_step, workers=workers)
 
     def simulation(outcome: Outcome, params: PyTree) -> Simulation:
         observations = {
@@ -108,7 +112,7 @@ def simulate(
 
     def result() -> Simulation | Sweep | None:
         # An interrupted sweep keeps the values that were finished, so that its runs stay alike.
-        available = outcomes or list(filter(None, [run.so_far() if run else None]))
+        available = outcomes or list(filter(None, [first.so_far()]))
         if rows and available and not len(available[0].times):
             return None  # stopped before the first observed time
         runs = list(map(simulation, available, variants))
@@ -118,11 +122,9 @@ def simulate(
         complete = len(outcomes) == len(variants)
         return Sweep(params=stacked, runs=runs, seed=seed, settings=settings, complete=complete)
 
+    first = run_of(0)
     with keeping(result), Progress(len(variants) * chains * steps, progress) as report:
-        for stream, values in enumerate(variants):
-            kernel, watcher = with_params((model.kernel, observer), values)
-            run = Run(kernel, watcher, chains=chains, seed=seed, stream=stream, every_step=every_step, workers=workers)
-            outcomes.append(run.advance(observed, steps, report))
+        outcomes.extend(advance_all(first, run_of, len(variants), observed, steps, report))
         return result()
 
 
