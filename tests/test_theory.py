@@ -139,6 +139,23 @@ def test_wells_behind_a_barrier_that_underflows():
         _ = wells(2000).stationary
 
 
+def shuffled_wells(half):
+    drift, order = np.repeat([1e-30, 1], half), np.random.default_rng(0).permutation(2 * half + 1)
+    moves = np.diag(drift[::-1], -1) + np.diag(drift, 1)
+    moves[2, 0] = moves[-3, -1] = 0.5
+    return jc.FiniteChain.from_counts(moves[order][:, order]).stationary[order.argsort()]
+
+
+@pytest.mark.parametrize("half", [8, 15, 40])
+def test_deep_wells_in_any_order_of_states(half):
+    law = shuffled_wells(half)
+    np.testing.assert_allclose(law, law[::-1], 1e-10, 1e-300)
+
+
+def test_a_flip_below_the_least_normal_float():
+    assert jc.FiniteChain([[1, 2.0**-1060], [3 * 2.0**-1060, 1]]).stationary == pytest.approx([0.75, 0.25])
+
+
 def tangle(states, tail=0):
     """An expander that is not reversible, and from its last state a path whose masses fall by 1e-3 a step."""
     rng, index = np.random.default_rng(0), np.arange(states)
@@ -163,6 +180,14 @@ def test_rare_states_of_a_large_chain_can_be_reversed():
     chain = tangle(4000, 40)
     np.testing.assert_allclose(chain.reversed().stationary, chain.stationary, rtol=1e-9)
     assert chain.mean_return_times[-1] / chain.mean_return_times[-2] == pytest.approx(1001, rel=1e-9)
+
+
+def test_masses_lost_in_a_solvers_error_are_not_inverted_in_silence():
+    rng, index = np.random.default_rng(0), np.arange(3600)
+    ends = np.tile(index, 5), np.append(np.roll(index, 1), rng.integers(0, 3600, 4 * 3600))
+    chain = jc.FiniteChain.from_counts(scipy.sparse.csr_array((1e-20 ** rng.random(5 * 3600), ends)))
+    with pytest.warns(jc.Notice, match="too rare for their return times"):
+        assert chain.mean_return_times.min() == 1 / chain.stationary.max()
 
 
 def test_iteration_goes_on_where_the_solvers_fail(monkeypatch):
@@ -193,6 +218,14 @@ def test_mixing_that_takes_very_long(e):
     assert chain.mixing_time() == pytest.approx(math.ceil(math.log(3) / rate), rel=1e-12)
     assert chain.mixing_time(0.1, 0) == pytest.approx(math.ceil(math.log(2.5) / rate), rel=1e-12)
     assert chain.relaxation_time == pytest.approx(1 / (4 * e), rel=1e-12)
+
+
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_a_periodic_chain_comes_within_its_own_floor(period):
+    turn = np.kron(np.roll(np.eye(period), 1, axis=1), np.ones((3, 3)))
+    for seed in range(10):
+        chain = jc.FiniteChain.from_counts(turn * np.random.default_rng(seed).uniform(1, 2, turn.shape))
+        assert chain.mixing_time((period - 1) / period) == 1
 
 
 def test_questions_too_large_point_to_simulation(monkeypatch):
@@ -259,6 +292,16 @@ def test_absorption_at_a_rate_near_rounding(form):
     assert chain.mean_absorption_times == pytest.approx([2.5e13, 0, 0], rel=1e-14)
 
 
+@BOTH
+def test_the_way_out_of_a_well_is_right_or_refused(form):
+    def urn(balls):
+        return jc.FiniteChain(form(as_dense(jc.models.ehrenfest(balls).matrix)))
+
+    assert urn(980).hitting_probabilities(0, avoiding=980)[490] == pytest.approx(0.5)
+    with pytest.raises(ValueError, match="stays too long"):
+        urn(1200).hitting_probabilities(0, avoiding=1200)
+
+
 def test_a_long_gamblers_ruin():
     goal, fortune = 10**5, np.arange(10**5 + 1)
     bets = np.append(0, np.full(goal - 1, 0.5))
@@ -266,6 +309,15 @@ def test_a_long_gamblers_ruin():
     np.testing.assert_allclose(game.hitting_probabilities(fortune == goal), fortune / goal, rtol=1e-11)
     np.testing.assert_allclose(game.mean_absorption_times, fortune * (goal - fortune), rtol=1e-11)
     assert game.limit(30_000)[[0, -1]] == pytest.approx([0.7, 0.3], rel=1e-11)
+
+
+@pytest.mark.parametrize("stay", [0.3, 1, 1.9272861859102979, 7])
+def test_a_pivot_that_subtraction_leaves_subnormal(stay):
+    moves = np.zeros((8, 8))
+    moves[[0, 1, 2, 3, 4, 5, 6, 7], [6, 3, 4, 1, 5, 4, 2, 7]] = 1
+    moves[[1, 3, 5, 6, 7], [0, 3, 7, 0, 3]] = 1e-180, stay, 1e-160, 1e-60, 1e-157
+    times = jc.FiniteChain.from_counts(moves).mean_hitting_times(0)
+    assert times[1:] == pytest.approx((2 + stay) * 1e180)
 
 
 def test_hitting_against_a_drift():
@@ -304,6 +356,20 @@ def test_what_cannot_be_reversed():
         jc.FiniteChain.from_flows([[1, 1], [2, 1]])
 
 
+def test_a_small_circulation_far_from_the_first_state():
+    moves = scipy.sparse.diags_array([1e-30, 0.5], offsets=[-1, 1], shape=(20_000, 20_000)).tolil()
+    moves[-1, -3] = 1e-60
+    for forward, is_reversible in ((0.25, True), (0.2501, False)):
+        moves[-3, -1] = forward
+        chain = jc.FiniteChain(moves + scipy.sparse.diags_array(1 - moves.sum(axis=1)))
+        assert chain.is_reversible == is_reversible
+
+
+def test_a_flow_that_underflows_is_reversed():
+    chain = jc.FiniteChain([[1, 1e-200, 1e-200], [1, 0, 1e-200], [1, 0, 0]])
+    assert chain.reversed().matrix[2, 1] == pytest.approx(1e-200, abs=0)
+
+
 @BOTH
 def test_lazy_and_slowed_chains(form):
     chain = jc.FiniteChain(form(reversible(0).matrix))
@@ -326,6 +392,15 @@ def test_the_spectrum_brackets_the_mixing_time(seed, balanced, eps):
     low, high = chain.mixing_bounds(eps)
     assert low <= chain.mixing_time(eps) <= high < math.inf
     assert not balanced or high <= math.ceil(chain.relaxation_time * math.log(1 / eps / chain.stationary.min()))
+
+
+def test_bounds_allow_for_the_rounding_of_a_small_gap():
+    for seed in range(3):
+        flows = np.kron(np.eye(2), np.ones((2, 2))) * np.random.default_rng(seed).uniform(1, 2, (4, 4))
+        flows[0, 2], flows[3, 1] = 1e-10, 1e-17
+        chain = jc.FiniteChain.from_counts(flows)
+        low = chain.mixing_bounds(0.25)[0]
+        assert 0.998 < low * chain.spectral_gap / math.log(2) < 0.9999 and low <= chain.mixing_time()
 
 
 def test_gaps_that_are_known():

@@ -27,6 +27,7 @@ from jaxchains.finite import (
     reversal,
     sampling,
     sequences,
+    stationary,
     structure,
 )
 from jaxchains.finite.analysis import Analysis
@@ -248,8 +249,14 @@ class FiniteChain(NamedStates):
     @property
     def mean_return_times(self) -> np.ndarray:
         """Steps to come back to the start: 1 over its stationary mass, and inf if it is transient."""
+        law = self.recurrence.masses()
+        if (rough := stationary.unbalanced(self._matrix, law) & (law > stationary.NEAR_UNDERFLOW)).any():
+            checks.notify(
+                f"{rough.sum():,} states, such as {self.labels[rough.argmax()]!r}, are too rare for their return times "
+                "to be known: those may be far off. As a dense matrix the chain would be solved exactly."
+            )
         with np.errstate(divide="ignore", over="ignore"):
-            return 1 / self.recurrence.masses()
+            return 1 / law
 
     # Reversibility
 
@@ -268,7 +275,7 @@ class FiniteChain(NamedStates):
         if self.is_reversible:
             return self
         law = self.recurrence.masses()
-        if (lost := ~(abs(law @ self._matrix - law) < 1e-8 * law)).any():
+        if (lost := stationary.unbalanced(self._matrix, law) | (law == 0)).any():
             raise ValueError(
                 f"The state {self.labels[lost.argmax()]!r} is transient, or too rare for its stationary mass to be "
                 "known, so it has no past to reverse. reversed_run reverses a run from a given start."

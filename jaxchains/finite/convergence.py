@@ -12,6 +12,7 @@ from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 
 _LEAST_EPS = 1e-12
+_ROUNDING = 1e-14
 
 
 class Mixing(NamedTuple):
@@ -46,6 +47,7 @@ def mixing(matrix: Matrix, recurrence: Recurrence, start_law: np.ndarray | None,
         reached = recurrence.reached(start_law)
         start, periods = 0, recurrence.periods[reached]
         floor = _floor(matrix, recurrence, start_law, reached[periods > 1])
+    eps += _ROUNDING * (floor > 0)  # the distance may come to rest at just eps
     if floor > eps:
         obstacle = (
             f"The chain never mixes: it has period {periods.max():,}, so its law goes round for ever and stays "

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 TINY = 1e-300  # the least pivot; a state whose exits underflow has this one
+LONGEST = 1e300  # of a mean time. A flow that underflows is lost, with all the time for which it would have stayed
 _PANEL = 128
 _ROUNDING = 5e-14
 
@@ -19,6 +20,27 @@ def factorise(moves: np.ndarray, leaks: np.ndarray) -> np.ndarray:
     np.negative(moves.T, out=table[:-1])
     table[-1] = -leaks
     return np.asfortranarray(_eliminated(table)[:-1])
+
+
+def longest_stay(factors: np.ndarray, durations: np.ndarray) -> float:
+    """The greatest mean time to leave, if a visit to each state takes so many steps; inf or NaN past the floats."""
+    from scipy.linalg.blas import dtrsv
+
+    times = dtrsv(factors, dtrsv(factors, durations, trans=True), lower=True, diag=True, trans=True)
+    return times.max() if factors.diagonal().min() > TINY else np.inf
+
+
+def log_stationary(matrix: np.ndarray) -> np.ndarray:
+    """Log masses, up to a constant. Nothing underflows in logarithms, but they are slow."""
+    with np.errstate(divide="ignore"):
+        table, logs = np.log(matrix), np.zeros(len(matrix))
+    for k in range(len(table) - 1, 0, -1):
+        table[:k, k] -= np.logaddexp.reduce(table[k, :k])
+        into, out = cells = np.ix_(table[:k, k] > -np.inf, table[k, :k] > -np.inf)
+        table[cells] = np.logaddexp(table[cells], table[into, k] + table[k, out])
+    for k in range(1, len(table)):
+        logs[k] = np.logaddexp.reduce(logs[:k] + table[:k, k])
+    return logs
 
 
 def stationary_laws(stack: np.ndarray) -> np.ndarray:
@@ -47,8 +69,9 @@ def _eliminated(table: np.ndarray) -> np.ndarray:
         first = np.empty((k + 1, k), order="F")
         first[:k], first[k] = table[:k, :k], table[k:, :k].sum(axis=0)
         factors[:k, :k] = _eliminated(first)[:k]
-        factors[:k, k:] = dtrsm(1.0, factors[:k, :k], table[:k, k:], lower=True, diag=True)
-        factors[k:, :k] = dtrsm(1.0, factors[:k, :k], table[k:, :k], side=1)
+    # LAPACK's own rows below k will not do: at a subnormal pivot, OpenBLAS reports a swap that it has not made.
+    factors[:k, k:] = dtrsm(1.0, factors[:k, :k], table[:k, k:], lower=True, diag=True)
+    factors[k:, :k] = dtrsm(1.0, factors[:k, :k], table[k:, :k], side=1)
     factors[k:, k:] = _eliminated(dgemm(-1.0, factors[k:, :k], factors[:k, k:], 1.0, table[k:, k:]))
     return factors
 

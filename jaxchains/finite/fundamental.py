@@ -43,17 +43,17 @@ def _fundamental(moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> Fun
 
 
 class _Dense(Fundamental):
-    """Exact to rounding, unless something underflows."""
+    """Exact to rounding, unless the chain stays so long that what underflows would count."""
 
     def __init__(self, factors: np.ndarray, durations: np.ndarray) -> None:
-        self._factors, self._durations = factors, durations
+        self._factors = factors
+        self._error = 0 if elimination.longest_stay(factors, durations) < elimination.LONGEST else np.inf
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        return Solution(self._solve(rewards, 1), 0 if self._factors.diagonal().min() > elimination.TINY else np.inf)
+        return Solution(self._solve(rewards, 1), self._error)
 
     def visits(self, law: np.ndarray) -> Solution:
-        # A flow that underflows is lost, with all the time for which it would have stayed.
-        return Solution(self._solve(law, 0), elimination.TINY * self._solve(self._durations, 1).max())
+        return Solution(self._solve(law, 0), self._error)
 
     def _solve(self, load: np.ndarray, transposed: int) -> np.ndarray:
         from scipy.linalg import lu_solve

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxchains.ensemble.labels import Labels, listing
-from jaxchains.finite import matrices, stationary, structure
+from jaxchains.finite import elimination, matrices, stationary, structure
 from jaxchains.finite.matrices import Matrix
 
 _BALANCED = 1e-13  # in log flow, for detailed balance to give the law
@@ -103,10 +103,13 @@ class Recurrence:
 
     def _solve(self, number: int) -> np.ndarray:
         states = self._states(number)
-        law = stationary.solve(structure.restricted(self._matrix, states))
+        law = stationary.solve(own := structure.restricted(self._matrix, states))
         # Mass could be lost beyond a barrier that underflows, but not in logarithms.
-        if law.min() < stationary.NEAR_UNDERFLOW and self._imbalance[number] <= _BALANCED:
+        if (law is None or law.min() < stationary.NEAR_UNDERFLOW) and self._imbalance[number] <= _BALANCED:
             return np.exp(self.log_masses[states])
+        if law is None:
+            logs = elimination.log_stationary(matrices.as_dense(own))
+            return np.exp(logs - np.logaddexp.reduce(logs))
         return law
 
     # Detailed balance

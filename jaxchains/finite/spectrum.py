@@ -49,15 +49,17 @@ class Spectrum:
         """From l^t / 2 <= d(t) <= s^t / (2 sqrt(min pi)), with l the second modulus and s the second singular value."""
         recurrence = self._recurrence
         number = recurrence.only_class()
-        lower = _steps(-math.log(2 * eps), self.absolute_gap, 1 - 1e-6)
+        # Other gaps are known to be right only to four digits.
+        margin = 1e-6 if recurrence.is_reversible and self.absolute_gap > _RESOLVED else 1e-3
+        lower = _steps(-math.log(2 * eps), self.absolute_gap, 1 - margin)
         if recurrence.is_reversible:
             log_least, gap = recurrence.log_masses.min(), self.absolute_gap
         elif self.absolute_gap and (law := recurrence.law(number)).min() > 0:
-            second = np.linalg.svd(np.sqrt(law[:, None] / law) * as_dense(self._graph), compute_uv=False)[1]
+            second = np.linalg.svd(np.sqrt(law[:, None]) / np.sqrt(law) * as_dense(self._graph), compute_uv=False)[1]
             log_least, gap = math.log(law.min()), max(1 - second - 1e-13, 0)
         else:
             return lower, math.inf
-        upper = _steps(-math.log(2 * eps) - log_least / 2, gap, 1 + 1e-6)
+        upper = _steps(-math.log(2 * eps) - log_least / 2, gap, 1 + margin)
         return (lower, upper) if self._states > 1 else (0, 0)
 
     @cached_property
@@ -195,7 +197,8 @@ def _steps(log_factor: float, gap: float, margin: float) -> float:
     """The first t at which (1 - gap)^t has fallen by so much. `margin` covers the rounding in `gap`."""
     if log_factor <= 0 or gap >= 1:
         return int(log_factor > 0)
-    return math.ceil(margin * log_factor / -math.log1p(-gap)) if gap else math.inf
+    steps = margin * float(log_factor) / -math.log1p(-gap) if gap else math.inf
+    return math.ceil(steps) if steps < 2**53 else steps
 
 
 def _unresolved() -> ValueError:

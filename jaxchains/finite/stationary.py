@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxchains.finite import elimination, fundamental, solvers, structure, threads
-from jaxchains.finite.matrices import Matrix, as_dense, back_entries, is_sparse
+from jaxchains.finite.matrices import Matrix, as_dense, back_entries, is_sparse, off_diagonal
 
 NEAR_UNDERFLOW = 1e-250
+_ROUNDING = 1e-13  # of a log mass, relative to its size
 _ROUND = 10  # steps between two looks at an iteration
 _QUICK, _PATIENT = 0.5, 0.97  # the factors by which a round must shrink the distance
 _MOST_POLISH = 30  # further rounds, for the digits of the small masses
@@ -28,8 +29,11 @@ class _Round(NamedTuple):
         return self.distance < 1e-13
 
 
-def solve(matrix: Matrix) -> np.ndarray:
-    """By the quickest method that can vouch for its answer. Up to 3,000 states, every mass keeps its digits."""
+def solve(matrix: Matrix) -> np.ndarray | None:
+    """By the quickest method that can vouch for its answer. Up to 3,000 states, every mass keeps its digits.
+
+    None if only logarithms can weigh its wells against each other.
+    """
     states = matrix.shape[0]
     if not is_sparse(matrix) or states <= fundamental.FEW:
         return _by_elimination(as_dense(matrix))
@@ -51,6 +55,13 @@ def solve(matrix: Matrix) -> np.ndarray:
     )
 
 
+def unbalanced(matrix: Matrix, law: np.ndarray) -> np.ndarray:
+    """The states whose flows in and out differ by their eighth digit, so that their masses must be wrong."""
+    moves, masses = off_diagonal(matrix), law * elimination.LONGEST  # or flows would underflow
+    out = masses * moves.sum(axis=1)
+    return abs(masses @ moves - out) > 1e-8 * out
+
+
 def from_detailed_balance(graph: Matrix, parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Log masses from the ratios along a forest, and how far each state's moves are from balancing them."""
     sources, targets = structure.sources_of(graph), graph.indices
@@ -63,12 +74,21 @@ def from_detailed_balance(graph: Matrix, parent: np.ndarray) -> tuple[np.ndarray
     coarse = np.round(steps * 2.0**16) / 2.0**16
     log_masses = structure.path_sums(parent, coarse) + structure.path_sums(parent, steps - coarse)
     here, there = log_masses[sources], log_masses[targets]
-    imbalance = abs(here + log_ratio - there) / (1 + abs(here) + abs(there))
+    imbalance = abs(here + log_ratio - there) - _ROUNDING * (abs(here) + abs(there))
     return log_masses, np.maximum.reduceat(imbalance, graph.indptr[:-1])
 
 
-def _by_elimination(matrix: np.ndarray) -> np.ndarray:
-    """From the visits to each state between two visits to the last."""
+def _by_elimination(matrix: np.ndarray) -> np.ndarray | None:
+    law, is_sound = _around_last(matrix)
+    if not is_sound:
+        shift = len(law) - 1 - int(law.argmax())
+        law, is_sound = _around_last(np.roll(matrix, shift, (0, 1)))
+        law = np.roll(law, -shift)
+    return law if is_sound else None
+
+
+def _around_last(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    """From the visits to each state between two to the last; and whether those are too soon for underflow to count."""
     from scipy.linalg.blas import dtrsv
 
     factors = elimination.factorise(matrix[:-1, :-1], matrix[:-1, -1])
@@ -81,7 +101,7 @@ def _by_elimination(matrix: np.ndarray) -> np.ndarray:
         for k in reversed(range(len(factors))):
             logs[k] = np.logaddexp.reduce(flows[k, k + 1 :] + logs[k + 1 :]) - flows[k, k]
         law = np.exp(logs - logs.max())
-    return law / law.sum()
+    return law / law.sum(), elimination.longest_stay(factors, np.ones(len(factors))) * NEAR_UNDERFLOW < 1
 
 
 def _iterate(matrix: Matrix) -> Iterator[_Round]:
