@@ -65,6 +65,29 @@ def test_a_tiny_extinction_probability():
     assert close(Branching({0: 1 - 1e-9, 10**12: 1e-9}).survival_probability, 1e-9)
 
 
+def test_the_root_where_nearly_all_have_one_child():
+    # Those who do not have none or a multitude, so the root is the share of the childless among them.
+    assert close(Branching({0: 1e-14, 1: 1, 10**15: 3e-14}).extinction_probability, 1 / 4)
+    assert close(Branching({0: 1e-14, 1: 1, 10**13: 3e-14}).extinction_probability, 1 / 4)
+
+
+@pytest.mark.parametrize(("founders", "generation"), [(10**9, 30), (10**15, 50), (10**18, 60)])
+def test_the_last_of_very_many_founders(founders, generation):
+    poisson = stats.poisson(founders / 2**generation).pmf(range(5))
+    assert close(Branching([0.5, 0.5], founders).size_law(generation, 4), poisson, rtol=1e-7)
+    assert close(Branching([{founders // 1000: 1}, [0.5, 0.5]], 1000).size_law(generation + 1, 4), poisson, rtol=1e-7)
+
+
+def test_a_boom_and_bust_beyond_the_floats_is_refused():
+    def boom(length):
+        return Branching({0: [0, 0, 1], length: [0.5, 0.5]})
+
+    assert close(boom(900).extinct_by(1800), math.exp(-1)) and boom(1200).extinction_probability == 1
+    for question in (lambda: boom(1200).extinct_by(2400), lambda: boom(1200).size_law(2400, 3)):
+        with pytest.raises(ValueError, match="float64"):
+            question()
+
+
 def test_a_long_tail_counts_wherever_it_matters():
     process, s = Branching(stats.zipf(4.5, loc=-1)), np.array([0, 0.3, 0.99, 1 - 1e-9, 1])
     counts = np.arange(10**6)
@@ -190,6 +213,7 @@ def test_one_law_in_many_forms():
         (lambda: Branching([1]).uncertainty(), "from_observations"),
         (lambda: Branching([1]).extinct_by([1, 1.5, 2]), "1.5"),
         (lambda: Branching([1]).generating_function(1.1), "from 0 to 1"),
+        (lambda: Branching([1]).generating_function(np.array([0.5j])), "real number"),
         (lambda: Branching([1]).size_law(1, 10**6), "20,000"),
     ],
 )

@@ -125,10 +125,15 @@ class Offspring:
             return -math.inf
         if self.excess <= 0:
             return 0.0
+        if self.counts[1] == 1 and self.probabilities[1] > 0.5:
+            # Only children leave the root where it is, and would drown the digits of the others.
+            others = np.delete(self.probabilities, 1)
+            share = math.fsum(others)
+            return Offspring(np.delete(self.counts, 1), others / share, self.excess / share).log_extinction
 
         def gap(y: float) -> float:
             """A convex function, which is 0 at y = 0 and at minus the log of the root."""
-            if self.excess > 1:
+            if self.excess > 0.25:
                 return float(self.log_pgf(-y)) + y
             # E exp(-y (X - 1)) - 1, with the linear term taken out so that nothing cancels near criticality.
             return float(_expm1_less_linear(y * (1 - self.counts)) @ self.probabilities) - self.excess * y
@@ -152,4 +157,4 @@ def _expm1_less_linear(y: np.ndarray) -> np.ndarray:
     """exp(y) - 1 - y."""
     small = np.clip(y, -0.01, 0.01)
     series = small**2 * np.polyval([1 / math.factorial(power) for power in range(7, 1, -1)], small)
-    return np.where(y == small, series, np.expm1(np.minimum(y, 709)) - y)
+    return np.where(y == small, series, np.expm1(y) - y)

@@ -103,7 +103,9 @@ class Branching:
 
     def generating_function(self, s: Any, generation: int = 1) -> Any:
         """E s^size in a generation, for s from 0 to 1. With one founder and one law f, that is an iterate of f."""
-        points = np.asarray(s, float)
+        if (points := np.asarray(s)).dtype.kind not in "iufO":
+            raise TypeError(f"s must be a real number or an array of them, not {s!r}.")
+        points = points.astype(float)
         if not ((points >= 0) & (points <= 1)).all():
             raise ValueError(f"s must lie from 0 to 1, not {s!r}.")
         with np.errstate(divide="ignore"):
@@ -117,11 +119,12 @@ class Branching:
 
     def size_law(self, generation: int, largest: int = 100) -> np.ndarray:
         """P(a generation's size is k), for k = 0..largest."""
-        return series.power(self.schedule.size_law(_generation(generation), _length(largest)), self.founders)
+        sizes, log_first = self.schedule.size_law(_generation(generation), _length(largest))
+        return series.power(sizes, self.founders, log_first)
 
     def total_size_law(self, largest: int = 100) -> np.ndarray:
         """P(the family has k members in all, founders included), for k = 0..largest: its total progeny."""
-        return series.power(self.schedule.total_size_law(_length(largest)), self.founders)
+        return series.power(self.schedule.total_size_law(_length(largest)), self.founders, -math.inf)
 
     def conditioned_on_extinction(self) -> Branching:
         """The branching process that this one is, given that it dies out."""
@@ -165,12 +168,11 @@ class Branching:
 
     def _log_extinct_by(self, generation: Any) -> np.ndarray:
         wanted = np.asarray(generation)
-        if wanted.dtype.kind in "iuf":
-            # These three are at fault if any is.
-            for suspect in (wanted.min(initial=0), wanted.max(initial=0), *wanted[wanted != wanted.round()][:1]):
-                _generation(suspect)
-        else:
+        if wanted.dtype.kind not in "iuf":
             raise TypeError(f"generation must be a whole number or an array of them, not {generation!r}.")
+        # These three are at fault if any is.
+        for suspect in (wanted.min(initial=0), wanted.max(initial=0), *wanted[wanted != wanted.round()][:1]):
+            _generation(suspect)
         return self.founders * self.schedule.log_extinct_by(int(wanted.max(initial=0)))[wanted.astype(np.intp)]
 
 

@@ -1,14 +1,18 @@
 """Offspring laws by generation, and the exact theory of one founder's line under them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxchains.branching import series
 from jaxchains.branching.offspring import Offspring
+
+_LOG_RANGE = math.log(1e280)
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,28 @@ class Schedule:
         """The law of each generation, up to the last change."""
         return [law for law, length in self.backwards(self.starts[-1] + 1) for _ in range(length)][::-1]
 
+    def _within_floats(self, end: int) -> list[tuple[Offspring, int]]:
+        """`backwards`, unless a chance of survival would underflow where there are members enough to make it count."""
+        phases = list(self.backwards(end))
+        if len(phases) > 1 and all(law.mean for law, _ in phases):
+            logs = np.cumsum([0, *(length * math.log(law.mean) for law, length in phases[::-1])])
+            rise, fall = logs - np.minimum.accumulate(logs), logs - np.minimum.accumulate(logs[::-1])[::-1]
+            if np.minimum(rise, fall).max() > _LOG_RANGE:
+                raise ValueError(
+                    f"By generation {end:,} the mean size grows more than 1e280-fold and then shrinks as much, "
+                    "which float64 cannot follow. Change the law sooner."
+                )
+        return phases
+
     def log_pgf(self, x: ArrayLike, generation: int) -> np.ndarray:
-        for law, length in self.backwards(generation):
+        for law, length in self._within_floats(generation):
             x = law.iterated(x, length)
         return np.asarray(x)
 
     def log_extinct_by(self, last: int) -> np.ndarray:
         """log P(extinct by generation g), for g = 0..last."""
         logs = np.array([-np.inf])
-        for law, length in self.backwards(last):
+        for law, length in self._within_floats(last):
             logs = np.append(law.orbit(-np.inf, length + 1), law.iterated(logs[1:], length))
         return logs
 
@@ -45,18 +62,22 @@ class Schedule:
     def log_doom(self) -> np.ndarray:
         """log P(the line of one member of generation g ever dies out), for g up to the last change."""
         logs = [self.laws[-1].log_extinction]
-        for law, length in self.backwards(self.starts[-1]):
+        for law, length in (self._within_floats if logs[0] else self.backwards)(self.starts[-1]):
             logs += law.orbit(logs[-1], length + 1)[1:].tolist()
         return np.array(logs[::-1])
 
-    def size_law(self, generation: int, length: int) -> np.ndarray:
-        law_of_size = series.monomial(1, length)
-        for law, repeats in self.backwards(generation):
-            for _ in range(repeats):
-                before, law_of_size = law_of_size, series.composed(law.counts, law.probabilities, law_of_size)
-                if (before == law_of_size).all():
+    def size_law(self, generation: int, length: int) -> tuple[np.ndarray, float]:
+        """The first probabilities of a generation's size, and the log of the very first."""
+        sizes, log_first = series.monomial(1, length), -math.inf
+        for law, repeats in self._within_floats(generation):
+            logs = law.orbit(log_first, repeats + 1).tolist()
+            for now, log_next in pairwise(logs):
+                before, sizes = sizes, series.composed(law.counts, law.probabilities, sizes, now)
+                sizes[0] = math.exp(log_next)
+                if (before == sizes).all():
                     break
-        return law_of_size
+            log_first = logs[-1]
+        return sizes, log_first
 
     def total_size_law(self, length: int) -> np.ndarray:
         # Under one law, P(total = n) = P(n parents have n - 1 children) / n, by the hitting time theorem.
@@ -67,5 +88,5 @@ class Schedule:
             total[n] = children[n - 1] / n
         # A line is its head, and the lines of that one's children.
         for law in self.by_generation()[-2::-1]:
-            total = np.append(0, series.composed(law.counts, law.probabilities, total)[:-1])
+            total = np.append(0, series.composed(law.counts, law.probabilities, total, -math.inf)[:-1])
         return total
