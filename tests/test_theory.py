@@ -277,10 +277,21 @@ def test_hitting(seed):
 
 def test_a_mask_is_never_read_as_the_labels_0_and_1():
     chain, mask = birth_death([0.5] * 3, 0.5), [False, False, False, True]
-    for given_as in (mask, np.array(mask), jnp.array(mask), pd.Series(mask)[::-1]):
+    series = pd.Series(mask)[::-1]
+    for given_as in (mask, tuple(mask), np.array(mask), jnp.array(mask), series, series.astype(object), dict(series)):
         assert chain.mean_hitting_times(given_as) == pytest.approx([12, 10, 6, 0])
+    assert chain.analyze(targets=iter([3])).mean_hitting_times == pytest.approx([12, 10, 6, 0])
+    assert jc.FiniteChain.from_counts(np.eye(4, k=1), absorbing=mask).absorbing_states == [3]
     with pytest.raises(ValueError, match="each of the 4 states"):
         chain.mean_hitting_times(mask[1:])
+
+
+def test_booleans_may_be_labels_too():
+    coin = jc.FiniteChain(WEATHER, [False, True])
+    for given_as in (True, [True], [False, True], {True: True}):
+        assert coin.mean_hitting_times(given_as) == pytest.approx([10, 0])
+    pairs = jc.FiniteChain(WEATHER, [(False, True), (True, False)])
+    assert pairs.mean_hitting_times((True, False)) == pytest.approx([10, 0])
 
 
 @BOTH

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
-from jaxchains.finite import convergence, matrices
+from jaxchains.finite import convergence, hitting, matrices
 from jaxchains.plots import diagram, laws
 from jaxchains.plots.axes import shortened
 from jaxchains.results.records import Result
@@ -129,7 +129,7 @@ class Analysis(Result):
 def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysis:
     # What is wrong with the arguments is an error, and not a note.
     eps, law = checks.fraction("eps", eps), None if start is None else chain.law_at_start(start, None)
-    goal = None if targets is None else chain.mask(targets, "targets")
+    goal = chain.mask(() if targets is None else targets, "targets")
     matrix, recurrence, notes = chain.matrix, chain.recurrence, []
     single, transient = recurrence.count == 1, not recurrence.recurrent.all()
 
@@ -179,9 +179,9 @@ def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysi
         dobrushin=found(len(chain) <= 1000, lambda: chain.dobrushin),
         absorption_probabilities=found(transient and few_endings, lambda: chain.absorption_probabilities),
         mean_absorption_times=found(transient, lambda: chain.mean_absorption_times),
-        targets=None if goal is None else [chain.labels[state] for state in np.flatnonzero(goal)],
-        hitting_probabilities=found(goal is not None, lambda: chain.hitting_probabilities(targets)),
-        mean_hitting_times=found(goal is not None, lambda: chain.mean_hitting_times(targets)),
+        targets=None if targets is None else [chain.labels[state] for state in np.flatnonzero(goal)],
+        hitting_probabilities=found(targets is not None, lambda: hitting.probabilities(matrix, goal, np.zeros_like(goal))),
+        mean_hitting_times=found(targets is not None, lambda: hitting.mean_times(matrix, goal)),
         notes=notes,
         settings={"model": repr(chain)},
     )

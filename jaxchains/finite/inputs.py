@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxchains.checks import notify
 from jaxchains.ensemble.labels import Labels, listing
+from jaxchains.ensemble.observers.hitting import mask_of
 from jaxchains.finite.matrices import Matrix, as_sparse, entries, is_sparse, plus_diagonal, row_sums
 
 # Wide enough for float32, and for probabilities typed to six places.
@@ -69,9 +70,10 @@ def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
     empty = (sums := row_sums(counts)) == 0
     if absorbing is None and not empty.any():
         return counts
-    declared = empty if absorbing is True else np.zeros(labels.count, bool)
-    if absorbing is not None and not isinstance(absorbing, bool):
-        declared[labels.positions(absorbing, "absorbing")] = True
+    if absorbing is None or isinstance(absorbing, bool | np.bool_):
+        declared = empty & bool(absorbing)
+    else:
+        declared = mask_of(absorbing, labels, "absorbing")
     if (leaving := declared & (sums > counts.diagonal())).any():
         raise ValueError(f"{labels.names[leaving.argmax()]!r} is declared absorbing, but its row has moves out of it.")
     if stuck := [labels.names[row] for row in np.flatnonzero(empty & ~declared)]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxchains.engine.protocols import Kernel, PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers.hitting import mask_of
 from jaxchains.finite import inputs
 
 
@@ -42,14 +43,4 @@ class NamedStates:
 
     def mask(self, states: Any, what: str) -> np.ndarray:
         """Of one label or of several; or a boolean mask, which as a Series is matched by label."""
-        if _is_boolean(states) and not isinstance(self.labels[0], bool):
-            return self._labels.vector(states, f"As a mask, {what}").astype(bool)
-        mask = np.zeros(len(self), bool)
-        mask[self._labels.positions(states, what)] = True
-        return mask
-
-
-def _is_boolean(states: Any) -> bool:
-    if isinstance(states, list):
-        return bool(states) and all(isinstance(one, bool | np.bool_) for one in states)
-    return hasattr(states, "dtype") and states.dtype.kind == "b" and states.ndim > 0
+        return mask_of(states, self._labels, what)
