@@ -129,7 +129,8 @@ class Analysis(Result):
 def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysis:
     # What is wrong with the arguments is an error, and not a note.
     eps, law = checks.fraction("eps", eps), None if start is None else chain.law_at_start(start, None)
-    goal = chain.mask(() if targets is None else targets, "targets")
+    aimed = targets is not None
+    goal = chain.mask(targets if aimed else (), "targets")
     matrix, recurrence, notes = chain.matrix, chain.recurrence, []
     single, transient = recurrence.count == 1, not recurrence.recurrent.all()
 
@@ -179,9 +180,9 @@ def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysi
         dobrushin=found(len(chain) <= 1000, lambda: chain.dobrushin),
         absorption_probabilities=found(transient and few_endings, lambda: chain.absorption_probabilities),
         mean_absorption_times=found(transient, lambda: chain.mean_absorption_times),
-        targets=None if targets is None else [chain.labels[state] for state in np.flatnonzero(goal)],
-        hitting_probabilities=found(targets is not None, lambda: hitting.probabilities(matrix, goal, np.zeros_like(goal))),
-        mean_hitting_times=found(targets is not None, lambda: hitting.mean_times(matrix, goal)),
+        targets=[chain.labels[state] for state in np.flatnonzero(goal)] if aimed else None,
+        hitting_probabilities=found(aimed, lambda: hitting.probabilities(matrix, goal, np.zeros_like(goal))),
+        mean_hitting_times=found(aimed, lambda: hitting.mean_times(matrix, goal)),
         notes=notes,
         settings={"model": repr(chain)},
     )
