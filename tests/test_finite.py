@@ -339,3 +339,9 @@ def test_the_worst_start_is_the_last_to_mix(seed, eps):
     distances = [abs(np.linalg.matrix_power(chain.matrix, t) - chain.stationary).sum(axis=1) / 2 for t in range(200)]
     times = (np.array(distances) > eps).sum(axis=0)
     assert chain.mixing_time(eps) == times.max() == times[chain.worst_start(eps)]
+
+
+@pytest.mark.parametrize("observed", [5, [[1, 2, 1], 3], {"ann": [1, 2, 1], "bob": [2, 1]}, {1, 2, 3}])
+def test_what_has_no_order_is_not_a_sequence(observed):
+    with pytest.raises(TypeError, match="one sequence of states"):
+        jc.FiniteChain.from_sequences(observed, absorbing=True)

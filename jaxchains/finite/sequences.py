@@ -1,6 +1,6 @@
 """Transition counts from observed sequences of states."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -40,16 +40,22 @@ def _joined(sequences: Any, names: list[Any]) -> tuple[Any, Any]:
         if sequences.ndim != 2:
             raise ValueError(f"An array must be one sequence, or have one in each row; its shape is {sequences.shape}.")
         return sequences.ravel(), np.full(*sequences.shape)
-    runs = sequences if _is_array(sequences) else list(sequences)
+    runs = _in_order(sequences)
     first = next(iter(runs), None)
     if not np.iterable(first) or isinstance(first, str) or (isinstance(first, tuple) and first in names):
         return runs if _is_array(runs) else np.fromiter(runs, object), [len(runs)]
-    runs = [np.asarray(run) if isinstance(run, jax.Array) else run if _is_array(run) else list(run) for run in runs]
+    runs = [run if type(run) is list else _in_order(run) for run in runs]
     lengths = list(map(len, runs))
     if all(map(_is_array, runs)) and len({run.dtype for run in runs}) == 1:
         return np.concatenate(runs), lengths
     # As objects, so that a gap does not turn integer labels into floats.
     return np.fromiter(chain.from_iterable(runs), object), lengths
+
+
+def _in_order(given: Any) -> Any:
+    if isinstance(given, Mapping | set | frozenset) or not np.iterable(given):
+        raise TypeError(f"Give one sequence of states, or a list of such sequences; {given!r:.80} is neither.")
+    return np.asarray(given) if isinstance(given, jax.Array) else given if _is_array(given) else list(given)
 
 
 def _coded(values: Any) -> tuple[np.ndarray, list[Any]]:
