@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxchains.finite import elimination, structure
-from jaxchains.finite.matrices import Matrix, as_dense, is_sparse, off_diagonal, scaled_rows
+from jaxchains.finite.matrices import Matrix, as_dense, is_sparse, mass_into, off_diagonal, scaled_rows
 from jaxchains.finite.solvers import Factorised, Fundamental, Iterated, Solution
 
 MOST_DENSE = 3000  # states for which a sparse matrix may be made dense
@@ -19,7 +19,7 @@ _WORTH_THINNING = 0.05  # of the states
 
 def solve(matrix: Matrix, inside: np.ndarray, ask: Callable[[Fundamental], Solution]) -> Solution:
     """What `ask` finds from the fundamental matrix of the states in the mask `inside`."""
-    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), (matrix @ ~inside)[inside]
+    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), mass_into(matrix, ~inside)[inside]
     moves = off_diagonal(moves) if is_sparse(moves) else moves  # dense elimination ignores the diagonal
     durations = np.ones(len(leaks))
     with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.finite import fundamental, structure
-from jaxchains.finite.matrices import Matrix, as_dense
+from jaxchains.finite.matrices import Matrix, as_dense, mass_into
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.finite.solvers import ERROR_ALLOWED, Fundamental, Solution
 
@@ -15,7 +15,7 @@ def probabilities(matrix: Matrix, targets: np.ndarray, avoided: np.ndarray) -> n
     """From each state, of reaching `targets` before `avoided`."""
     hopeless, sure = _fates(matrix, targets, avoided)
     chances, open_ = sure.astype(float), ~hopeless & ~sure
-    chances[open_] = _totals(matrix, open_, (matrix @ chances)[open_, None])[:, 0]
+    chances[open_] = _totals(matrix, open_, mass_into(matrix, sure)[open_, None])[:, 0]
     return np.minimum(chances, 1)
 
 

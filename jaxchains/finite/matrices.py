@@ -47,6 +47,11 @@ def row_sums(matrix: Matrix) -> np.ndarray:
     return matrix.sum(axis=1)
 
 
+def mass_into(matrix: Matrix, states: np.ndarray) -> np.ndarray:
+    """Each row's sum over a mask. Not by NumPy's BLAS, whose threads would go on spinning against SciPy's."""
+    return matrix @ states if is_sparse(matrix) else np.einsum("ij,j", matrix, states.astype(float))
+
+
 def like(model: Matrix, matrix: Matrix) -> Matrix:
     """`matrix`, sparse if `model` is and otherwise dense."""
     return as_sparse(matrix) if is_sparse(model) else as_dense(matrix)
