@@ -27,10 +27,11 @@ from jaxchains.finite import (
     reversal,
     sampling,
     sequences,
+    stationary,
     structure,
 )
 from jaxchains.finite.analysis import Analysis
-from jaxchains.finite.inhomogeneous import ChangingMatrices
+from jaxchains.finite.inhomogeneous import InhomogeneousChain
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.finite.spectrum import Spectrum
@@ -248,8 +249,14 @@ class FiniteChain(NamedStates):
     @property
     def mean_return_times(self) -> np.ndarray:
         """Steps to come back to the start: 1 over its stationary mass, and inf if it is transient."""
+        law = self.recurrence.masses()
+        if (rough := stationary.unbalanced(self._matrix, law) & (law > stationary.NEAR_UNDERFLOW)).any():
+            checks.notify(
+                f"{rough.sum():,} states, such as {self.labels[rough.argmax()]!r}, are too rare for their return times "
+                "to be known: those may be far off. As a dense matrix the chain would be solved exactly."
+            )
         with np.errstate(divide="ignore", over="ignore"):
-            return 1 / self.recurrence.masses()
+            return 1 / law
 
     # Reversibility
 
@@ -268,7 +275,7 @@ class FiniteChain(NamedStates):
         if self.is_reversible:
             return self
         law = self.recurrence.masses()
-        if (lost := ~(abs(law @ self._matrix - law) < 1e-8 * law)).any():
+        if (lost := stationary.unbalanced(self._matrix, law) | (law == 0)).any():
             raise ValueError(
                 f"The state {self.labels[lost.argmax()]!r} is transient, or too rare for its stationary mass to be "
                 "known, so it has no past to reverse. reversed_run reverses a run from a given start."
@@ -369,24 +376,4 @@ class FiniteChain(NamedStates):
         return kernel.Cumulative.of(self._matrix)
 
 
-class InhomogeneousChain(ChangingMatrices):
-    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
-
-    Args:
-        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
-        labels: A name for each state; by default those of the first matrix.
-        steps: How many matrices there are. A function needs it to be simulated.
-        cyclic: Start again after the last matrix, as with seasons.
-        start_law: The start, where no other is given.
-    """
-
-    def at(self, t: int) -> FiniteChain:
-        """The chain with the matrix P_t."""
-        t = checks.whole("t", t)
-        return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self._labels)
-
-    def _chain_at(self, t: int, given: Any) -> FiniteChain:
-        try:
-            return given if isinstance(given, FiniteChain) else FiniteChain(given)
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"At time {t:,}: {error}") from None
+InhomogeneousChain._homogeneous = FiniteChain

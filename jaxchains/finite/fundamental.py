@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxchains.finite import elimination, structure
-from jaxchains.finite.matrices import Matrix, as_dense, is_sparse, off_diagonal, scaled_rows
+from jaxchains.finite.matrices import Matrix, as_dense, is_sparse, mass_into, off_diagonal, scaled_rows
 from jaxchains.finite.solvers import Factorised, Fundamental, Iterated, Solution
 
 MOST_DENSE = 3000  # states for which a sparse matrix may be made dense
@@ -19,7 +19,7 @@ _WORTH_THINNING = 0.05  # of the states
 
 def solve(matrix: Matrix, inside: np.ndarray, ask: Callable[[Fundamental], Solution]) -> Solution:
     """What `ask` finds from the fundamental matrix of the states in the mask `inside`."""
-    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), (matrix @ ~inside)[inside]
+    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), mass_into(matrix, ~inside)[inside]
     moves = off_diagonal(moves) if is_sparse(moves) else moves  # dense elimination ignores the diagonal
     durations = np.ones(len(leaks))
     with np.errstate(all="ignore"):
@@ -43,17 +43,17 @@ def _fundamental(moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> Fun
 
 
 class _Dense(Fundamental):
-    """Exact to rounding, unless something underflows."""
+    """Exact to rounding, unless the chain stays so long that what underflows would count."""
 
     def __init__(self, factors: np.ndarray, durations: np.ndarray) -> None:
-        self._factors, self._durations = factors, durations
+        self._factors = factors
+        self._error = 0 if elimination.longest_stay(factors, durations) < elimination.LONGEST else np.inf
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        return Solution(self._solve(rewards, 1), 0 if self._factors.diagonal().min() > elimination.TINY else np.inf)
+        return Solution(self._solve(rewards, 1), self._error)
 
     def visits(self, law: np.ndarray) -> Solution:
-        # A flow that underflows is lost, with all the time for which it would have stayed.
-        return Solution(self._solve(law, 0), elimination.TINY * self._solve(self._durations, 1).max())
+        return Solution(self._solve(law, 0), self._error)
 
     def _solve(self, load: np.ndarray, transposed: int) -> np.ndarray:
         from scipy.linalg import lu_solve
