@@ -16,8 +16,7 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite import graphs, hastings, kernel, matrices, sampling, structure
-from jaxchains.finite.chain import FiniteChain
-from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.finite.chain import FiniteChain, InhomogeneousChain
 from jaxchains.finite.matrices import Matrix
 
 _DENSE = 100  # nodes up to which a step is quicker by a dense matrix

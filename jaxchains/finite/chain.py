@@ -31,7 +31,7 @@ from jaxchains.finite import (
     structure,
 )
 from jaxchains.finite.analysis import Analysis
-from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.finite.inhomogeneous import ChangingMatrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.finite.spectrum import Spectrum
@@ -376,4 +376,24 @@ class FiniteChain(NamedStates):
         return kernel.Cumulative.of(self._matrix)
 
 
-InhomogeneousChain._homogeneous = FiniteChain
+class InhomogeneousChain(ChangingMatrices):
+    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
+
+    Args:
+        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
+        labels: A name for each state; by default those of the first matrix.
+        steps: How many matrices there are. A function needs it to be simulated.
+        cyclic: Start again after the last matrix, as with seasons.
+        start_law: The start, where no other is given.
+    """
+
+    def at(self, t: int) -> FiniteChain:
+        """The chain with the matrix P_t."""
+        t = checks.whole("t", t)
+        return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self._labels)
+
+    def _chain_at(self, t: int, given: Any) -> FiniteChain:
+        try:
+            return given if isinstance(given, FiniteChain) else FiniteChain(given)
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"At time {t:,}: {error}") from None

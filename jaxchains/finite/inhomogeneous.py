@@ -1,13 +1,12 @@
 """A finite chain whose matrix changes with time."""
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import reduce
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,25 +20,12 @@ from jaxchains.finite.ergodicity import Ergodicity
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.states import NamedStates
 
-if TYPE_CHECKING:
-    from jaxchains.finite.chain import FiniteChain
-
 _REMEDY = "Take fewer steps, or estimate the laws with simulate."
 _BATCH = 2**16  # entries of small matrices that are checked together
 
 
-class InhomogeneousChain(NamedStates):
-    """A chain that moves from time t to t + 1 by the matrix P_t, for t = 0, 1, ...
-
-    Args:
-        P: A sequence of matrices, or a Python function from t to one. Each is what `FiniteChain` takes, or one.
-        labels: A name for each state; by default those of the first matrix.
-        steps: How many matrices there are. A function needs it to be simulated.
-        cyclic: Start again after the last matrix, as with seasons.
-        start_law: The start, where no other is given.
-    """
-
-    _homogeneous: ClassVar[type[FiniteChain]]  # set by its own module, since each class makes the other
+class ChangingMatrices(NamedStates, ABC):
+    """All of an `InhomogeneousChain` but what names `FiniteChain`, which in turn makes one."""
 
     def __init__(
         self,
@@ -71,11 +57,6 @@ class InhomogeneousChain(NamedStates):
     def __repr__(self) -> str:
         length = f", {'a cycle of ' * self._cyclic}{self.steps:,} steps" if self.steps else ""
         return f"InhomogeneousChain({len(self):,} states{length})"
-
-    def at(self, t: int) -> FiniteChain:
-        """The chain with the matrix P_t."""
-        t = checks.whole("t", t)
-        return self._homogeneous(next(self._matrices(self._span(t, t + 1, 0))), self._labels)
 
     def for_steps(self, steps: int) -> Self:
         """The chain with an end, at `steps` if it has none yet, as `simulate` needs it."""
@@ -222,8 +203,6 @@ class InhomogeneousChain(NamedStates):
             )
         return chain.matrix
 
-    def _chain_at(self, t: int, given: Any) -> FiniteChain:
-        try:
-            return given if isinstance(given, self._homogeneous) else self._homogeneous(given)
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"At time {t:,}: {error}") from None
+    @abstractmethod
+    def _chain_at(self, t: int, given: Any) -> Any:
+        """`given` as a `FiniteChain`."""

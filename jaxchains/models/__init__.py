@@ -1,7 +1,7 @@
 """Ready-made chains."""
 
 from jaxchains.annealing.graph_cost import GraphCost
-from jaxchains.finite.inhomogeneous import InhomogeneousChain
+from jaxchains.finite.chain import InhomogeneousChain
 from jaxchains.models.decks.shuffles import RandomTranspositions, Riffle, TopToRandom
 from jaxchains.models.hypercube import Hypercube
 from jaxchains.models.images.posterior import NoisyImage
