@@ -127,6 +127,19 @@ def test_the_states_that_end_fullest_are_drawn_with_bounds_that_allow_for_the_ch
     assert ax.collections[7].get_paths()[0].vertices[:, 1].max() == pytest.approx(result.bounds()[1][-1, -1])
 
 
+def test_quantiles_are_those_of_the_sample_in_every_row():
+    sample, levels = np.random.default_rng(0).integers(2, 17, (3, 2, 40)), [0, 0.025, 0.33, 0.5, 1]
+    labels = list(range(20))[::-1]
+    table = (sample[..., None] == labels).sum(axis=2)
+    result = Counts(chains=40, times=np.arange(3), counts=table, labels=labels, edges=None)
+    assert (result.quantile(levels) == np.quantile(sample, levels, axis=2, method="inverted_cdf")).all()
+
+
+def test_an_open_bound_on_a_quantile_is_a_whole_tuple_label():
+    lower, upper = counts([(0, 1), (2, 3), (4, 5)], 2).quantile_bounds(0.5)
+    assert lower.tolist() == [(0, 1)] * 2 and upper.tolist() == [(4, 5)] * 2
+
+
 def test_a_sweep_shows_quantiles_of_many_bins_and_the_mean_of_finished_times():
     march = jc.Chain(lambda key, x, params: x + params, start=0, params=1)
     observe = [jc.Histogram(bins=61), jc.Hitting(lambda x: x >= 12)]

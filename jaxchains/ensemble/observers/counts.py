@@ -45,7 +45,10 @@ class Counts(Observation):
 
     def quantile(self, q: Any) -> np.ndarray:
         """The q-quantile at each time, with q's shape in front. Between edges it is interpolated."""
-        found, part = self._locate(_levels(q))
+        return self._quantile(_levels(q), self.counts)
+
+    def _quantile(self, levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        found, part = self._locate(levels, counts)
         if self.edges is None:
             return self._label_array[found]
         low, high = self.edges[found], self.edges[found + 1]
@@ -58,9 +61,9 @@ class Counts(Observation):
         margin = intervals.deviation(self.chains, risk)
         # Chains that were not seen may lie beyond the bins, so a level past the sample has no bound.
         levels = _levels(q) - margin, _levels(q) + margin
-        low, high = (self._locate(np.clip(level, 0, 1))[0] for level in levels)
+        low, high = (self._locate(np.clip(level, 0, 1), self.counts)[0] for level in levels)
         values = self._label_array if self.edges is None else self.edges
-        beyond = (values[0], values[-1]) if values.dtype == object else (-np.inf, np.inf)
+        beyond = (values[:1], values[-1:]) if values.dtype == object else (-np.inf, np.inf)
         open_below, open_above = (_per_time(mask, low.ndim) for mask in (levels[0] <= 0, levels[1] > 1))
         return (
             np.where(open_below, beyond[0], values[low]),
@@ -75,21 +78,21 @@ class Counts(Observation):
     def _labels(self) -> np.ndarray:
         return as_array(self.labels or [""])
 
-    @property
+    @cached_property
     def _order(self) -> Any:
         """The bins in increasing order: by value if their labels are numbers, and otherwise as listed."""
         labels = self._labels
         return slice(None) if labels.dtype == object or (labels[1:] > labels[:-1]).all() else np.argsort(labels)
 
-    def _locate(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _locate(self, levels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first bin at which the cumulative frequency reaches each level, and how far into that bin."""
-        counts = self.counts[..., self._order]
-        below = counts.cumsum(axis=-1)
+        flat = counts[..., self._order].ravel()
         # Less a rounding error, or 0.07 * 100 would ask for more than 7 chains.
-        ranks = _per_time(np.maximum(levels * self.chains * (1 - 2**-50), 2**-50), levels.ndim + counts.ndim)
-        found = (below < ranks).sum(axis=-1, keepdims=True)
-        upto, inside = (np.take_along_axis(table[(None,) * levels.ndim], found, -1) for table in (below, counts))
-        return found[..., 0], (1 - (upto - ranks) / inside)[..., 0]
+        ranks = _per_time(np.maximum(levels * self.chains * (1 - 2**-50), 2**-50), levels.ndim + counts.ndim - 1)
+        below = flat.cumsum()  # through all the rows, so that one search serves them
+        before = below.reshape(counts.shape)[..., 0] - flat.reshape(counts.shape)[..., 0]
+        found = below.searchsorted(before + np.ceil(ranks).astype(np.int64))
+        return found % counts.shape[-1], 1 - (below[found] - before - ranks) / flat[found]
 
     def _names(self, bins: Any) -> list[str]:
         if self.edges is None:
@@ -104,7 +107,7 @@ class Counts(Observation):
     def _entry(self) -> list[int]:
         return [0] * (self.counts.ndim - 2)
 
-    @property
+    @cached_property
     def _axis(self) -> np.ndarray | None:
         """Finite edges for the bins, if they are many and lie on the number line."""
         if self.counts.shape[-1] <= MOST_LINES:
@@ -143,7 +146,8 @@ class Counts(Observation):
         else:
             lines.append("Quantiles:" if self.edges is None else "Quantiles, interpolated within the bins:")
             table = {"step": shown.times}
-            table |= {f"{level:.0%}": row for level, row in zip(_QUANTILES, shown.quantile(_QUANTILES), strict=True)}
+            quantiles = self._quantile(np.array(_QUANTILES), shown.counts)
+            table |= {f"{level:.0%}": row for level, row in zip(_QUANTILES, quantiles, strict=True)}
         return Summary(f"Frequencies in {bins:,} bins (.counts, .frequencies, .bounds, .quantile)", lines, table)
 
     def to_frame(self) -> pd.DataFrame:
