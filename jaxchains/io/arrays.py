@@ -1,6 +1,7 @@
 """Files that declare an array's shape: Matrix Market and NumPy's .npy."""
 
 import io
+import re
 from pathlib import Path
 from tokenize import TokenError
 
@@ -12,6 +13,7 @@ from jaxchains.io.notation import EXACT_INTEGERS
 
 MOST_STATES = 10**8
 _MOST_UNMENTIONED = 10**6
+_PLAIN = b"0123456789.eE+- \t\n"
 
 
 def is_matrix_market(text: str) -> bool:
@@ -33,6 +35,13 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
         )
     if field == "complex":
         raise ValueError("its entries are complex numbers.")
+    # SciPy stops at a character that it does not expect: it takes 1,5 for 1, and so it does 1e5 among integers.
+    start = len(re.findall(rb"\A(?:%.*\s*+)*+", data)[0])
+    if stray := data.translate(None, _PLAIN)[len(data[:start].translate(None, _PLAIN)) :][:1]:
+        line = data.count(b"\n", 0, data.find(stray, start)) + text.count("\n", 0, text.index("%")) + 1
+        raise ValueError(f"line {line} holds something other than plain numbers, such as 0.25 or 1e-5.")
+    if field == "integer" and any(data.find(sign, start) >= 0 for sign in b".eE"):
+        data = re.sub(rb"(?i)integer", b"real", data, count=1)
     return mmread(io.BytesIO(data), spmatrix=False), field == "pattern", symmetry == "symmetric"
 
 
