@@ -92,6 +92,11 @@ def read(tmp_path_factory):
         ("9/10,1/10\n1/2,1/2", [0, 1]),
         (",to_b,to_a\nfrom_a,1,9\nfrom_b,2,2", ["from_a", "from_b"]),
         ("from,to,n\na,a,9\na,b,1\nfrom,to,n\nb,a,2\nb,b,2", ["a", "b"]),
+        ("from,to,0\na,a,9\na,b,1\nb,a,2\nb,b,2", ["a", "b"]),
+        ("data_source,from,to,next_visit,n\nx,a,a,May,9\nx,a,b,May,1\nx,b,a,May,2\nx,b,b,May,2", ["a", "b"]),
+        ("from_name,from_id,to_id,to_name,n\na,1,1,a,9\na,1,2,b,1\nb,2,1,a,2\nb,2,2,b,2", ["a", "b"]),
+        ("from,to,n,\na,a,9,checked\na,b,1,\nb,a,2,\nb,b,2,", ["a", "b"]),
+        ("from\tto\tn\na\ta\t1.125\na\tb\t0.125\nb\ta\t2\nb\tb\t2", ["a", "b"]),
         ("1 a a 9\n2 a b 1\n3 b a 2\n4 b b 2", ["a", "b"]),
         ("from;to;p\na;a;90%\na;b;10%\nb;a;0,5\nb;b;0,5", ["a", "b"]),
         ("0.0e+00 0.0e+00 9\n0.0e+00 1.0e+00 1\n1.0e+00 0.0e+00 2\n1.0e+00 1.0e+00 2", [0, 1]),
@@ -309,6 +314,8 @@ def in_bulk(monkeypatch):
         ("from,to", "{0},{1}", "1.10,1.1\n1.1,1.10", {}),
         ("", "{0},{1}", f"{2**60},{2**60 + 1}\n{2**60 + 1},1", {}),
         ("", "{0},{1}", f"{2**40},-5\n-5,{2**40}", {}),
+        *(("from,to", "{0},{1}", f"1,{odd}\n{odd},1", {}) for odd in ("1E5", "2.", "2.00", "2.0", "-0", "-07", "True")),
+        (",sky", "{2},s{0}", None, {"column": "sky"}),
         ("id,from,to", "{2},1.{0}0,1.{1}0", "7,1.10,1.20", {}),
         ("from,to", "été {0},été {1}", 'e\u0301te\u0301 1 , "été 2"', {"kind": "counts"}),
         ("from,to", "n{0},n{1}", f"n1,{'x' * 20}1\nn1,{'x' * 20}2\nn2,{'x' * 999}", {"absorbing": True}),
@@ -337,6 +344,7 @@ def test_a_long_file_is_read_as_a_short_one_is(read, in_bulk, first, row, odd, o
     ("odd", "message"),
     [
         ("1;2;1.200", "line 202 has '1.200'.*thousands"),
+        ("1;2;1,200", "line 202 has '1,200'.*thousands"),
         ("1;2;nan", "line 202 has 'nan'"),
         ("1;2;-3", "line 202 has '-3'"),
         ("1;2;3;4", "line 202 has 4 cells"),
@@ -370,6 +378,45 @@ def test_long_files_of_offspring_and_of_problems(tmp_path, in_bulk):
         path.write_text("\n".join([*lines[:200], spoilt, *lines[201:]]))
         with pytest.raises(ValueError, match=f"line 201 is '{spoilt}'"):
             jc.read_problem(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "notice"),
+    [
+        (";n\n0;1\n1;2", {}, ""),
+        ("# Ebola, 2014\n1\n2", {}, ""),
+        ("Name,Cases\nA,1\nB,2", {"column": "cases"}, ""),
+        ('"x"\n"1" 1\n"2" 2', {"column": "x"}, "row numbers"),
+        ("name,cases\nA,1\nB,2\n#3,7", {}, "'#3,7' are comments"),
+        ("name,cases\nA,one\nB,1\nC,2", {}, "Line 2, 'A one', is taken for a heading"),
+    ],
+)
+def test_no_parent_is_lost_in_silence(tmp_path, content, options, notice):
+    (tmp_path / "cases.csv").write_text(content)
+    with warnings.catch_warnings(record=True, action="always") as notices:
+        assert jc.read_offspring(tmp_path / "cases.csv", **options).mean == 1.5
+    assert [notice in str(one.message) for one in notices] == [True] * bool(notice)
+
+
+def test_a_lone_parent_is_not_joined_by_its_row_number(tmp_path):
+    pd.Series([3], name="cases").to_csv(tmp_path / "cases.csv")
+    assert jc.read_offspring(tmp_path / "cases.csv").mean == 3
+
+
+def test_a_count_split_by_its_thousands_mark_is_refused(tmp_path):
+    (tmp_path / "cases.csv").write_text("name,cases\nA,3\nB,1,200")
+    with pytest.raises(ValueError, match="line 3 has more cells"):
+        jc.read_offspring(tmp_path / "cases.csv", column="cases")
+
+
+@pytest.mark.parametrize("name", ["s{}", "{}", "0{}", "NA{}" + "x" * 300])
+def test_a_wide_table_is_read_as_a_short_one_is(read, in_bulk, name):
+    counts, names = np.random.default_rng(0).integers(0, 4, (120, 120)), [name.format(row) for row in range(120)]
+    frame = pd.DataFrame(counts, names, names).astype(object).mask(counts == 0, "")
+    frame.iloc[80, 7] = "-"
+    short = read(frame.to_csv())
+    in_bulk()
+    assert read(frame.to_csv()) == short and list(map(str, short[1])) == names
 
 
 def test_the_faulty_line_of_a_graph_without_weights_is_named(tmp_path):
@@ -407,6 +454,11 @@ def test_matrix_market_stays_sparse(tmp_path):
     scipy.io.mmwrite(tmp_path / "walk.mtx", jc.models.ehrenfest(1000).matrix)
     assert abs(jc.read_chain(tmp_path / "walk.mtx").matrix - jc.models.ehrenfest(1000).matrix).max() < 1e-15
     assert scipy.sparse.issparse(jc.read_chain(tmp_path / "walk.mtx").matrix)
+
+
+def test_matrix_market_integers_may_have_exponents(read):
+    content = "%%MatrixMarket matrix coordinate integer general\n2 2 4\n1 1 900000\n1 2 1e5\n2 1 2.0\n2 2 2"
+    assert read(content) == (WEATHER, [0, 1], "")
 
 
 def test_rounded_rows_are_rescaled_with_a_notice(read):
@@ -475,11 +527,26 @@ def test_doubtful_states_are_noticed(read):
         ("sky\na\nb\nc\nb\na", {}),
         ("Log\nSite:,Alofi\nday,SKY \n1,a\n2,b\n3,c\n4,b\n5,a\nTotal,5\nSource: us", {"column": "sky"}),
         ('"sky" "wind"\n"1" "a" 5\n"2" "b" 6\n"3" "c" 5\n"4" "b" 6\n"5" "a" 5', {"column": "sky"}),
+        *((pd.Series([*"abcba"], name="sky").to_csv(sep=sep), {"column": "sky"}) for sep in ",;\t"),
+        ('"x"\n"1" "a"\n"2" "b"\n"3" "c"\n"4" "b"\n"5" "a"', {"column": "x"}),
+        ("Sky,\n,sky\n0,a\n1,b\n2,c\n3,b\n4,a", {"column": "sky"}),
+        ("sky,\na,\nb,\nc,odd\nb,\na,", {"column": "sky"}),
+        ("sky;people\na;1.200\nb;900\nc;1.300\nb;5\na;6", {"column": "sky"}),
         ("id,sky\n1,a\n2,c\n1,b\n2,b\n1,c\n2,a", {"column": "sky", "by": "id"}),
     ],
 )
 def test_ways_to_write_one_sequence(read, content, options):
     assert read(content, **options)[:2] == (PATH, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("dates", [["2020-01-31", "2020-02-01", "2020-02-02"], [999, 1000, 1000]])
+def test_a_log_with_the_latest_row_first_is_noticed(read, dates):
+    for order, notice in ((dates, ""), (dates[::-1], "'Date' falls")):
+        assert read("Date,sky\n{},a\n{},b\n{},a".format(*order), column="sky")[2][:12] == notice
+
+
+def test_the_last_rows_of_a_log_with_remarks_are_no_footnotes(read):
+    assert read("day,sky,note\nMo,a,\nTu,b,\nWe,c,\nTh,b,hail\nFr,a,", column="sky") == (PATH, ["a", "b", "c"], "")
 
 
 def test_a_sequence_alone_in_its_file(read):
@@ -532,6 +599,16 @@ def test_an_observed_sequence_is_not_joined_across_gaps(read):
         ("id,sky\n1,a\n1,b\n2,b\n2,a", {"column": "sky"}, "one sequence, or.*by='id'"),
         ("day sky\n1 light rain\n2 sun\n3 light snow\n4 sun", {"column": "sky"}, "fewer cells"),
         ("1 2 1082040961\n2 1 1082155839\n2 3 1082414391\n3 1 1082439619\n1 3 1082439756", {}, "Unix times"),
+        ("id,sky\n1,a\n,b\n2,b\n,a", {"column": "sky", "by": "id"}, "line 3 has nothing under 'id'"),
+        ("who,sky\nAnn,a\nLi, Bo,b\nCy,a", {"column": "sky"}, "line 3 has more cells"),
+        ("from,to,n\na,b,3\na,a,1,200\nb,a,1", {}, "line 3 has more cells"),
+        ("from,to,weight\na,a,1,9\na,b,2,1\nb,a,3,5", {}, "line 2 has more cells"),
+        ("from\tto\tcount\na\ta\t1.200\na\tb\t300\nb\ta\t1", {}, "line 2 has '1.200'.*thousands"),
+        ("from\tto\tweight\na\ta\t1.200\na\tb\t30,5\nb\ta\t1", {}, "line 2 has '1.200'.*thousands"),
+        *(
+            (f"\n%%MatrixMarket matrix coordinate real general\n% a, b\n2 2 2\n1 2 1\n2 1 {odd}", {}, "line 6 holds")
+            for odd in ("1,5", "1/3", "1D+02", "5%")
+        ),
         ("sky,sky\na,b\nb,a", {"column": "sky"}, "2 columns headed"),
         ("1,0\n0,1".encode("utf-16"), {}, "not UTF-8.*UTF-16"),
         ("1", {"name": "old.xls"}, "Save it as"),

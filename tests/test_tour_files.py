@@ -142,6 +142,7 @@ def test_a_guess_is_announced(read, text, message):
         ("0.5,1,7\n2.5,3,8\n4,5,9", "3 column.* of numbers"),
         ("0,1\n0.5,0.25\n0.75,0.5", "headings or a city"),
         ("name,x,y\na,1,2\nb,3,4\nTotal,4,6", "line 4 looks like a total"),
+        ("x;y\n1.200;3\n4;5", "line 2 has '1.200'.*thousands"),
         ("x,y\n", "no coordinates"),
     ],
 )

@@ -1,9 +1,9 @@
 """Long text through the parser of pandas, in pieces that are read at once and make no Python object for a cell."""
 
 import io
-import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -20,8 +20,8 @@ Value = TypeVar("Value")
 
 UNREAD = "\x1a"  # ASCII's substitute, for any filled cell of a column that has no use
 _PIECE, _PER_COLUMN = 2**22, 2**15  # characters
-_INTEGER = r"0|-?[1-9]\d{0,14}"
 _LONGEST_CELL = 256  # bytes
+_WIDE = 100  # columns for each one of text
 
 
 class Use(IntEnum):
@@ -66,50 +66,56 @@ class Layout:
     separator: str
     decimal: str
     uses: np.ndarray
-    plain: np.ndarray  # whether a column holds only numbers and blanks
+    plain: np.ndarray  # whether a column seems to hold only numbers and blanks
     size: int  # bytes that hold any other cell
 
     @classmethod
-    def of(cls, top: Grid, separator: str, uses: np.ndarray) -> "Layout":
+    def of(cls, top: Grid, uses: np.ndarray) -> "Layout":
         """By the later half of the first rows, which are past any header."""
-        rest = top[top.shape[0] // 2 :, :]
+        rest, separator = top[top.shape[0] // 2 :, :], top.separator
         shown, (usual, other) = "".join(rest.cells[np.isfinite(rest.numbers)]), ",." if separator == ";" else ".,"
         decimal = other if other in shown and other != separator else usual
-        patterns = {Use.NUMBER: rf"[\d{decimal}eE+-]*", Use.LABEL: f"({_INTEGER})?"}
-        fits = {use: re.compile(pattern).fullmatch for use, pattern in patterns.items()}
-        columns = zip(uses.tolist(), rest.cells.T, strict=True)
-        plain = np.array([use in fits and all(map(fits[use], cells)) for use, cells in columns])
-        plain &= ~rest.is_text.any(axis=0)
+        plain = (uses != Use.NONE) & ~rest.is_text.any(axis=0)
+        for column in np.flatnonzero(uses == Use.LABEL).tolist():  # or each piece would have to be read twice
+            plain[column] &= "".join(rest.column(column)).replace("-", "").isdigit()
         longest = max((len(cell.encode()) for cell in rest.cells[:, ~plain & (uses != Use.NONE)].flat), default=0)
         return cls(separator, decimal, uses, plain, min(8 + longest // 4 * 8, _LONGEST_CELL))
 
     def read(self, piece: str) -> Block | None:
         """Some more rows, or None if pandas cannot be trusted with them."""
-        data = b"\n" + piece.encode()  # pandas would take a first row that is too long to have an index
-        plain = self.plain
-        if (labels := plain & (self.uses == Use.LABEL)).any() and _has_padding(data, self.separator):
+        # A row of zeros goes first, since pandas would take a first row that is too long to have an index.
+        data = f"{self.separator.join('0' * len(self.uses))}\n{piece}".encode()
+        plain, labels = self.plain, self.uses == Use.LABEL
+        if (plain & labels).any() and _has_padding(data, self.separator):
             plain = plain & ~labels
-        for attempt in ((plain, self.size), (np.zeros_like(plain), min(4 * self.size, _LONGEST_CELL))):
-            try:
-                return self._block(data, *attempt)
-            except ValueError:
-                continue
+        for size in (self.size, min(4 * self.size, _LONGEST_CELL)):
+            with suppress(ValueError):
+                frame = self._frame(data, plain, size)
+                # The type that pandas finds shows whether a label was written as an integer, which 1e1 is not.
+                kinds = np.array([dtype.kind for dtype in frame.dtypes])
+                odd = plain & (kinds != "i") & ((kinds != "f") | labels)
+                for column in np.flatnonzero(plain & labels & ~odd):
+                    odd[column] = not frame[column].between(1 - EXACT_INTEGERS, EXACT_INTEGERS - 1).all()
+                if not odd.any():
+                    return self._block(frame, plain, size)
+                plain = plain & ~odd
         return None
 
-    def _block(self, data: bytes, plain: np.ndarray, size: int) -> Block:
-        unread, others = self.uses == Use.NONE, np.flatnonzero(~plain).tolist()
-        types = dict.fromkeys(range(len(plain)), np.dtype(float))
-        types |= {column: np.dtype("S1" if unread[column] else f"S{size}") for column in others}
-        options = {"decimal": self.decimal, "keep_default_na": False, "na_values": [""], "skip_blank_lines": False}
-        frame = _frame(data, self.separator, names=list(types), dtype=types, skipinitialspace=True, **options)
+    def _frame(self, data: bytes, plain: np.ndarray, size: int) -> Any:
+        types = {column: f"S{size if self.uses[column] else 1}" for column in np.flatnonzero(~plain).tolist()}
+        # Types cost pandas a Series for every column of the table, and converters an object for each of their cells.
+        wide = len(plain) > _WIDE * len(types)
+        options = {"converters": dict.fromkeys(types, str.encode)} if wide else {"dtype": types}
+        blanks = {"keep_default_na": False, "na_values": [""], "skip_blank_lines": False, "skipinitialspace": True}
+        return _frame(data, self.separator, decimal=self.decimal, **options, **blanks)
+
+    def _block(self, frame: Any, plain: np.ndarray, size: int) -> Block:
+        others = np.flatnonzero(~plain).tolist()
         cells = np.empty((len(others), len(frame) - 1), f"S{size}")
         for row, column in zip(cells, others, strict=True):
             written = frame[column].to_numpy()[1:]
-            row[:] = np.where(written == b"", b"", UNREAD.encode()) if unread[column] else written
+            row[:] = written if self.uses[column] else np.where(written == b"", b"", UNREAD.encode())
         numbers = frame.drop(columns=others).to_numpy(float)[1:]
-        for column in numbers.T[self.uses[plain] == Use.LABEL]:
-            if (column > np.floor(column)).any() or (abs(column) >= EXACT_INTEGERS).any():
-                raise ValueError("A label is not an integer.")
         codes, texts = _distinct(cells.ravel())
         return Block(plain, numbers, codes.reshape(cells.shape).T, texts)
 
@@ -124,11 +130,14 @@ def _frame(data: bytes, separator: str, **options: Any) -> Any:
 
 
 def _has_padding(data: bytes, separator: str) -> bool:
-    """Whether some cell begins as 007 and +7 do."""
+    """Whether some cell begins as 007, +7 and -07 do."""
     codes = np.frombuffer(data, np.uint8)
     before, first, second = codes[:-2], codes[1:-1], codes[2:]
     starts = (before <= ord('"')) | (before == ord(separator))
-    return bool((starts & ((first == ord("0")) | (first == ord("+"))) & (second - np.uint8(ord("0")) < 10)).any())
+    padded = ((first == ord("0")) | (first == ord("+"))) & (second - np.uint8(ord("0")) < 10)
+    if b"-" in data:
+        padded |= (first == ord("-")) & (second == ord("0"))
+    return bool((starts & padded).any())
 
 
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:

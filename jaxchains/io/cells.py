@@ -5,25 +5,29 @@ import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from jaxchains import checks
 from jaxchains.finite.inputs import spelling
-from jaxchains.io import bulk, margins
+from jaxchains.io import bulk
 from jaxchains.io.grid import SPREADSHEET_ERRORS, Block, Grid, require_size
-from jaxchains.io.text import end_of_line, without_comments
+from jaxchains.io.text import end_of_line, up_to_last, without_comments
 
 Uses = Callable[[Grid], np.ndarray]  # the `bulk.Use` of each column, given the first rows
 
 _QUOTED = re.compile(r'"[^"]*"')
 _NOT_PLAIN = r"[^\s\d.eE+-]", r"[\n\t] *\t"  # a word, and a blank cell
+_COMMENTED_ROW = re.compile(r"^[ \t]*[#%].*[,;\t] *-?\d[\d.]*([,;\t].*| *)$", re.MULTILINE)
+_R_ROW = '\n"1" '  # R numbers the rows even of a single column
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**19, 1000
 _MARGIN = 2**12  # characters at each end of a long file, where its headings and notes are
 
 
 def parse(text: str, heading: str | None = None, uses: Uses | None = None) -> Grid:
-    """Split at tabs, semicolons, commas or spaces, and leave out comments, blank rows and titles.
+    """Split at tabs, semicolons, commas or spaces, and leave out comments and blank rows.
 
     A line that is just `heading` stands above a single column, which is not split. `uses` saves time in a long file.
     """
@@ -36,14 +40,18 @@ def parse(text: str, heading: str | None = None, uses: Uses | None = None) -> Gr
     if separator == "\t" and " " in text and not any(re.search(one, "\n" + text) for one in _NOT_PLAIN):
         separator = " "  # between plain numbers a space does as well, and some lists mix the two
     lone_cells = (spelling(line.strip().strip('"')) for line in head.split("\n", 20)[:20])
-    if single := heading is not None and separator == " " and spelling(heading) in lone_cells:
+    if heading is not None and separator == " " and spelling(heading) in lone_cells and _R_ROW not in head:
         separator = "\t"
-    width = max(len(line.split()) if separator == " " else line.count(separator) + 1 for line in sample)
-    require_size(text.count("\n"), width)
-    grid = Grid.of(_blocks(text, separator, width, uses), separator).without_blank_rows()
-    if separator == ";":
-        grid.refuse_thousands()
-    return grid if single else margins.without_titles(grid)
+    widths = {len(line.split()) if separator == " " else line.count(separator) + 1 for line in sample}
+    require_size(text.count("\n"), max(widths))
+    grid = Grid.of(_blocks(text, separator, max(widths), uses), separator)
+    return replace(grid, ragged=len(widths) > 1).without_blank_rows()
+
+
+def notice_commented_rows(text: str) -> None:
+    """Where a line is a city or a parent, a name that begins with # or % would lose it."""
+    if row := _COMMENTED_ROW.search(up_to_last(text, "#%")):
+        checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
 
 
 def _uncommented(text: str) -> str:
@@ -51,8 +59,7 @@ def _uncommented(text: str) -> str:
 
     @cache
     def labels() -> set[str]:
-        top = text[: end_of_line(text, max(text.rfind("#"), text.rfind("%")))]
-        return {*map(str.strip, re.findall(r"[,;\t] *([#%][^,;\t\n]+)", top)), *SPREADSHEET_ERRORS}
+        return {*map(str.strip, re.findall(r"[,;\t] *([#%][^,;\t\n]+)", up_to_last(text, "#%"))), *SPREADSHEET_ERRORS}
 
     def is_comment(line: str) -> bool:
         first, *others = re.split(r"[,;\t]", line, maxsplit=1)
@@ -83,7 +90,7 @@ def _blocks(text: str, separator: str, width: int, uses: Uses | None) -> list[Bl
         with suppress(ValueError):
             first = _split(text[:start], separator, width)
             top = Grid.of([first], separator).without_blank_rows()
-            layout = bulk.Layout.of(top, separator, uses(top) if uses else np.full(width, bulk.Use.LABEL))
+            layout = bulk.Layout.of(top, uses(top) if uses else np.full(width, bulk.Use.LABEL))
             middle = bulk.in_pieces(
                 lambda piece: layout.read(piece) or _split(piece, separator, width), text, start, stop, width
             )

@@ -78,6 +78,7 @@ def read_chain(
 
 
 def _from_grid(grid: Grid, options: _Options) -> Weights:
+    grid = margins.without_titles(grid, options.column)
     if options.column is not None:
         return observations.from_column(margins.without_notes(grid), options.column, options.by)
     if options.kind is None and observations.fits(line := grid.without_blank_columns()):

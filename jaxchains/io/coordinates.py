@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.io import cells
+from jaxchains.io import cells, margins
 from jaxchains.io.bulk import Use
 from jaxchains.io.grid import Grid
+from jaxchains.io.margins import DEEPEST_HEADER
 from jaxchains.io.notation import as_labels
+from jaxchains.io.text import up_to_last
 from jaxchains.models.tours.tour import MOST_CITIES, Tour
 
 # What a word in a heading may say that its column holds.
@@ -24,25 +26,27 @@ _WORDS = {
     "name": r"name|label|city|town|place|nom|nombre|ville|stadt|ort",
     "number": r"id|no|nr|number|index|node|stop",
 }
-_TOP = 30  # rows among which the headings must be
 _ADVICE = "Head the coordinates x and y, or latitude and longitude."
 
 
 def recognises(text: str) -> bool:
     """Whether one of its first lines heads a pair of coordinates."""
-    return any(_pair(_meanings(line)) for line in text[: 2**14].split("\n")[:_TOP] if not re.match(r"\s*[c#%] ", line))
+    lines = text[: 2**14].split("\n")[:DEEPEST_HEADER]
+    return any(_pair(_meanings(line)) for line in lines if not re.match(r"\s*[c#%] ", line))
 
 
 def problem(text: str) -> Tour:
     """The cities in the order of their rows."""
-    if (lines := text.count("\n")) > 2 * MOST_CITIES + _TOP:
+    if (lines := text.count("\n")) > 2 * MOST_CITIES + DEEPEST_HEADER:
         raise ValueError(f"it has {lines:,} lines, and the limit is {MOST_CITIES:,} cities.")
-    headings, body = _split(cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-")), uses=_uses))
+    grid = cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-")), uses=_uses)
+    headings, body = _split(margins.without_titles(grid))
     meanings = [_meanings(heading) for heading in headings]
     axes = _pair(set().union(*meanings))
     columns = [_only(axis, meanings, headings) for axis in axes] if axes else _unnamed_pair(headings, meanings, body)
     points = body.numbers[:, columns]
     if (wrong := ~np.isfinite(points)).any():
+        body[:, columns].refuse_thousands()
         row, column = np.argwhere(wrong)[0]
         cell = body.row(row)[columns[column]]
         raise ValueError(f"line {body.lines[row]} has {repr(cell) if cell else 'nothing'} where a coordinate belongs.")
@@ -78,19 +82,16 @@ def _pair(meanings: set[str]) -> list[str]:
 
 
 def _uncommented(text: str) -> str:
-    """Headings may come after a # sign, as NumPy writes them. So may a name, which would lose its city."""
-    if "#" not in text and "%" not in text:
-        return text
-    if row := re.search(r"(?m)^[ \t]*[#%].*[,;\t] *-?\d[\d.]*[,;\t ]*$", text):
-        checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
-    last = re.search(r"(?m)^[ \t]*[#%] *([^,;\t\n].*)\n(?=[^#%\n]*\d)", text)
+    """Headings may come after a # sign, as NumPy writes them."""
+    cells.notice_commented_rows(text)
+    last = re.search(r"(?m)^[ \t]*[#%] *([^,;\t\n].*)\n(?=[^#%\n]*\d)", text) if up_to_last(text, "#%") else None
     is_heading = last and not recognises(text) and _pair(_meanings(last[1]))
     return text[: last.start()] + text[last.start(1) :] if last and is_heading else text
 
 
 def _split(grid: Grid) -> tuple[list[str], Grid]:
     """A heading for each column, blank if there is none, and the rows of the cities."""
-    top = grid[:_TOP, :]
+    top = grid[:DEEPEST_HEADER, :]
     rows = top.cells.tolist()
     figures = top.is_number.sum(axis=1)
     if not figures.any():
@@ -106,21 +107,16 @@ def _split(grid: Grid) -> tuple[list[str], Grid]:
     headings, body = rows[first - 1] if first else [""] * grid.shape[1], grid[first:, :]
     if not body.shape[0]:
         raise ValueError("it has headings and no cities.")
-    filled = ~body.is_blank
-    end = max((column + 1 for column, heading in enumerate(headings) if heading), default=len(headings))
-    if filled[:, end:].any():
-        if filled[:, end].all() and not filled[:, end + 1 :].any() and (body.is_text[:, 0].all() or _counts(body, 0)):
-            return ["", *headings[:-1]], body  # R gives the names of the rows no heading
-        raise ValueError(
-            f"line {body.lines[filled[:, end:].any(axis=1)][0]} has more cells than there are headings. "
-            "Quote a name that holds the separator, and with decimal commas separate by semicolons."
-        )
+    filled = ~(beyond := margins.unheaded(headings, body)).is_blank
+    if filled[:, :1].sum() == filled.sum() == len(filled) and (body.is_text[:, 0].all() or _counts(body, 0)):
+        return ["", *headings[:-1]], body  # R gives the names of the rows no heading
+    margins.refuse_overflow(beyond)
     return headings, body
 
 
 def _counts(body: Grid, column: int) -> bool:
     """Whether a column numbers the rows."""
-    return any(np.array_equal(np.sort(body.numbers[:, column]), np.arange(body.shape[0]) + first) for first in (0, 1))
+    return margins.is_numbering(np.sort(body.numbers[:, column]))
 
 
 def _only(axis: str, meanings: list[set[str]], headings: list[str]) -> int:

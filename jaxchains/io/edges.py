@@ -45,6 +45,8 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
     # A blank count is none, but a blank weight might mean 1.
     blank_value = 0 if meaning & (long_form.COUNTS | long_form.PROBABILITIES) else np.nan
     values = rows[:, 2:].values(blank=blank_value, dash=0)[:, 0]
+    if meaning & long_form.TALLIES:
+        rows[:, 2:].refuse_thousands(whole=True)
     if kind is None and not headings[2] and 5e8 < values.min() < values.max() < 3e9:
         raise ValueError(
             'its third column could hold weights or Unix times. Pass kind="edges" for weights, or head it from,to,time.'

@@ -48,7 +48,8 @@ class Grid:
     codes: np.ndarray  # each cell's position in `texts`
     numbers: np.ndarray  # NaN where a cell is not a number, and infinite where it could be either of two
     lines: np.ndarray  # each row's line in the file
-    spaced: bool = False  # whether it was split at spaces, which cannot show where a blank cell is
+    separator: str = ","
+    ragged: bool = False  # whether its lines differed in their numbers of cells, as a spreadsheet's never do
 
     @classmethod
     def of(cls, blocks: Sequence[Block], separator: str = ",") -> "Grid":
@@ -68,7 +69,7 @@ class Grid:
                 codes[block.plain, rows] = blank * _BLANK
             codes[~block.plain, rows] = place.take(block.codes.T)
             numbers[~block.plain, rows] = values[place].take(block.codes.T)
-        return cls(texts, codes.T, numbers.T, np.arange(1, ends[-1] + 1, dtype=np.int32), separator == " ")
+        return cls(texts, codes.T, numbers.T, np.arange(1, ends[-1] + 1, dtype=np.int32), separator)
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> "Grid":
@@ -77,11 +78,18 @@ class Grid:
         return cls(np.array(_COMMON, object), codes, numbers, np.arange(1, len(numbers) + 1))
 
     def __getitem__(self, index: tuple[Any, Any]) -> "Grid":
-        return Grid(self.texts, self.codes[index], self.numbers[index], self.lines[index[0]], self.spaced)
+        return Grid(
+            self.texts, self.codes[index], self.numbers[index], self.lines[index[0]], self.separator, self.ragged
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.numbers.shape
+
+    @property
+    def spaced(self) -> bool:
+        """Whether it was split at spaces, which cannot show where a blank cell is."""
+        return self.separator == " "
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -145,9 +153,18 @@ class Grid:
             raise ValueError(f"line {self.lines[row]} has {cell!r} where a number, 0 or more, belongs.")
         return values
 
-    def refuse_thousands(self) -> None:
-        """Refuse a number such as 1,200, unless another has shown its mark to be decimal."""
-        if (doubtful := np.isinf(self.numbers)).any():
+    def refuse_thousands(self, whole: bool = False) -> None:
+        """Refuse a number such as 1,200, unless another has shown its mark to be decimal.
+
+        Where the numbers should be `whole`, either mark is in doubt between tabs or semicolons.
+        """
+        doubtful = np.isinf(self.numbers)
+        if whole and self.separator in "\t;":
+            written = np.flatnonzero(np.bincount(self.codes.ravel("K"))[len(_COMMON) :]) + len(_COMMON)
+            marked = [code for code in written.tolist() if {*self.texts[code]} & {*".,"}]
+            if marked and all(map(GROUPED.fullmatch, self.texts[marked])):
+                doubtful = np.isin(self.codes, marked)
+        if doubtful.any():
             row, column = np.argwhere(doubtful)[0]
             if GROUPED.fullmatch(cell := self.row(row)[column]):
                 raise ValueError(

@@ -1,6 +1,7 @@
 """The header of a table in long form, and which of its columns are from, to and weight."""
 
 import re
+from itertools import product
 
 import numpy as np
 
@@ -17,7 +18,8 @@ _ROW_NAMES = {"", "id", "index", "rownames", "row", "unnamed"}
 _TIMES = {"time", "timestamp", "date"}
 _BOOKKEEPING = _ROW_NAMES | _TIMES
 PROBABILITIES = {"probability", "prob", "p"}
-COUNTS = {"count", "counts", "n", "freq", "frequency"}
+TALLIES = {"count", "counts", "n"}
+COUNTS = {"freq", "frequency", *TALLIES}
 WEIGHTS = {"weight", "w", "value", *COUNTS, *PROBABILITIES}
 _STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataFrame's stack()
 
@@ -32,7 +34,7 @@ def uses(top: Grid) -> np.ndarray:
     if (header := _usual_header(top)) is not None:
         if (headings := top.row(header))[filled[-1]]:  # or they may not stand above their own columns
             wanted[[column for column in _headed(headings, _TIMES) if top.only(column).is_word[-1, 0]]] = Use.NONE
-        wanted[_headed(headings, _SOURCES | _TARGETS)] = Use.LABEL
+        wanted[_headed(headings, _SOURCES | _TARGETS | TALLIES)] = Use.LABEL
     return wanted
 
 
@@ -67,9 +69,7 @@ def split(grid: Grid) -> tuple[list[str], Grid]:
 def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
     """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
     used, top = list(range(len(headings))), rows[:TOP, :]
-    sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
-    if sources and targets and sources[0] != targets[0]:
-        ends = [sources[0], targets[0]]
+    if ends := _ends(headings):
         others = [column for column in used if column not in ends and top.is_number[:, column].any()]
         named = [column for column in _headed(headings, WEIGHTS) if column not in ends]
         if len(named) > 1:
@@ -77,6 +77,8 @@ def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
         row_names = [0] if margins.is_numbering(rows.numbers[:, 0]) else []
         bookkeeping = [column for column in _headed(headings, _BOOKKEEPING) if headings[column] or column < max(ends)]
         used = ends + (named[:1] or [column for column in others if column not in bookkeeping + row_names])
+        if rows.ragged and headings[used[-1]]:
+            margins.refuse_overflow(margins.unheaded(headings, rows))
     elif len(used) == 3 and rows[:, 2:].is_spelled("{}").all():
         used = used[:2]  # NetworkX writes each edge's attributes, even if it has none
     elif len(used) > 2 and margins.is_rising(rows.numbers[:, 0]):
@@ -96,15 +98,23 @@ def _under_header(grid: Grid) -> Grid:
 
 def _usual_header(grid: Grid) -> int | None:
     for row in range(min(margins.DEEPEST_HEADER, grid.shape[0]) if grid.shape[1] < 100 else 0):
-        headings = grid.row(row)
-        sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
-        # "From, To A, To B" heads a square table, and a title may have both words too.
-        if sources and 0 < len(targets) <= len(sources) and sources[0] != targets[0]:
+        if ends := _ends(headings := grid.row(row)):
             below = _under_header(grid[row : row + TOP, :])
-            names_nodes = np.isin(grid.codes[row, [sources[0], targets[0]]], below.codes).any()
-            if not (names_nodes or grid[[row], :].is_number.any()):
+            # A title may have both words too, and pandas heads a last column that has no name 0.
+            figures = grid[[row], : len(headings) - (headings[-1] == "0")].is_number.any()
+            if not (figures or np.isin(grid.codes[row, ends], below.codes).any()):
                 return row
     return None
+
+
+def _ends(headings: list[str]) -> list[int]:
+    """The columns of from and to, or none. Headings that match, as from_id and to_id do, go before a data_source."""
+    sources, targets = _headed(headings, _SOURCES), _headed(headings, _TARGETS)
+    for source, target in product(sources, targets):
+        if source != target and words(headings[source]) - _SOURCES == words(headings[target]) - _TARGETS:
+            return [source, target]
+    # "From, To A, To B" heads a square table.
+    return [sources[0], targets[0]] if 0 < len(targets) <= len(sources) and sources[0] != targets[0] else []
 
 
 def _has_header(top: Grid) -> bool:
@@ -112,9 +122,7 @@ def _has_header(top: Grid) -> bool:
     if top.shape[0] == 1:
         return False
     first, rest = top[:1, :], top[1:, :]
-    if first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0]):
-        return True
-    if top.row(0) in _STACKED:
+    if top.row(0) in _STACKED or (first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0])):
         return True
     if margins.is_numbering(first.numbers[0]) and _has_integers(first) and not _has_integers(rest[:100, :2]):
         return True

@@ -5,6 +5,8 @@ import re
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.ensemble.labels import listing
+from jaxchains.finite.inputs import spelling
 from jaxchains.io.grid import Grid
 
 DEEPEST_HEADER = 30
@@ -13,11 +15,23 @@ TOTAL = re.compile(r"((grand|row|col|column)[ ._]?)?totals?( \(.*\))?:?", re.IGN
 _KEYED = re.compile(r"[*†]|[^\W\d][\w ]*:(\s|$)")  # as in "Source: the census"
 
 
-def without_titles(grid: Grid) -> Grid:
-    """Less its first lines of one text cell, if lines of several follow."""
+def without_titles(grid: Grid, heading: str | None = None) -> Grid:
+    """Less its first lines of one text cell, if lines of several follow. The only heading is no title."""
     top = grid[:TOP, :]
     titles = (top.is_text.sum(axis=1) == 1) & ~top.is_number.any(axis=1)
-    return grid[titles.argmin() :, :] if grid.shape[1] > 1 and titles[0] else grid
+    if not (first := int(titles.argmin())):
+        return grid
+    if heading is not None and (row := row_headed(grid[: first + 1, :], heading, last=True)) is not None:
+        first = row
+    elif grid.shape[1] == 2 and top.is_blank[first - 1, 0] and top.is_number[first:, 0].all():
+        first -= 1  # pandas and R give the row numbers no heading
+    return grid[first:, :]
+
+
+def row_headed(grid: Grid, heading: str, last: bool = False) -> int | None:
+    """The first or last row that has this cell."""
+    rows = [row for row, cells in enumerate(grid.cells) if spelling(heading) in map(spelling, cells)]
+    return rows[-last] if rows else None
 
 
 def without_notes(grid: Grid) -> Grid:
@@ -62,6 +76,30 @@ def aligned(grid: Grid) -> Grid:
     return grid.with_corner()
 
 
+def position(headings: list[str], name: str) -> int:
+    """The column with this heading, in any case unless that leaves a choice."""
+    for key in (str, spelling):
+        if len(found := [index for index, heading in enumerate(headings) if key(heading) == key(name)]) == 1:
+            return found[0]
+    if found:
+        raise ValueError(f"it has {len(found)} columns headed {name!r}.")
+    raise ValueError(f"it has no column {name!r}. Its first row is {listing(headings, 12)}.")
+
+
+def unheaded(headings: list[str], rows: Grid) -> Grid:
+    """The columns after the last heading."""
+    return rows[:, max((end for end, heading in enumerate(headings, 1) if heading), default=len(headings)) :]
+
+
+def refuse_overflow(beyond: Grid) -> None:
+    """Refuse a row that reaches these columns, as it does if a separator within a cell has moved the others."""
+    if (wrong := ~beyond.is_blank.all(axis=1)).any():
+        raise ValueError(
+            f"line {beyond.lines[wrong.argmax()]} has more cells than there are headings. Head every column, quote a "
+            "cell that holds the separator, and with decimal commas separate by semicolons."
+        )
+
+
 def _count(grid: Grid, row: int) -> int:
     return int(np.count_nonzero(~grid[[row], :].is_blank))
 
@@ -84,8 +122,10 @@ def _is_total(grid: Grid, row: int) -> bool:
 
 def _is_footnote(grid: Grid, row: int) -> bool:
     line = grid[[row], :]
-    shaped_like_data = _count(grid, row) == _count(grid, row - 1) > 1
-    prose = _is_keyed(grid, row) or not (line.is_number.any() or line.is_dash.any() or shaped_like_data)
+    # A row of a log may differ from the last by a remark, but its state has been seen in that column.
+    seen = not grid.spaced and ((grid.codes[max(row - TOP, 1) : row] == line.codes) & line.is_word).any()
+    like_data = seen or line.is_number.any() or line.is_dash.any() or _count(grid, row) == _count(grid, row - 1) > 1
+    prose = _is_keyed(grid, row) or not like_data
     return prose and not grid[:row, :].is_spelled(_first(grid, row)).any()
 
 

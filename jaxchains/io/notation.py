@@ -36,11 +36,17 @@ def as_texts(numbers: np.ndarray) -> np.ndarray:
 
 
 def as_numbers(texts: np.ndarray, mark: str) -> np.ndarray:
-    """NaN for a text that is no number. Infinity where `mark` may be for thousands, as no number shows otherwise."""
+    """NaN for a text that is no number. Infinity where a mark may be for thousands, as no number shows otherwise.
+
+    That is `mark`, or the other one if this is shown to be decimal.
+    """
     numbers = np.fromiter(map(_number, texts), float)
-    marked = [place for place in np.flatnonzero(np.isfinite(numbers)).tolist() if mark in texts[place]]
-    if all(map(GROUPED.fullmatch, texts[marked])):
-        numbers[marked] = np.inf
+    finite = np.flatnonzero(np.isfinite(numbers)).tolist()
+    for one in (mark, ".,".replace(mark, "")):
+        marked = [place for place in finite if one in texts[place]]
+        if all(map(GROUPED.fullmatch, texts[marked])):
+            numbers[marked] = np.inf
+            break
     return numbers
 
 

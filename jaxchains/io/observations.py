@@ -1,12 +1,12 @@
 """An observed sequence of states."""
 
+import operator
 import re
 from typing import Any
 
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.ensemble.labels import listing
 from jaxchains.finite.inputs import spelling
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
@@ -15,6 +15,8 @@ from jaxchains.io.bulk import Use
 from jaxchains.io.grid import Grid
 
 _SUBJECT = re.compile(r"(.*[ ._])?(id|subject|patient|person|individual|customer|user|session|run|chain|ptnum)")
+_TIME, _ISO_DATE = re.compile(r"date|time|datetime|timestamp|year"), re.compile(r"\d{4}-\d\d")
+_DATED_ROWS = 12  # few, since dates are not read in bulk
 
 
 def fits(grid: Grid) -> bool:
@@ -48,18 +50,23 @@ def uses(top: Grid, column: str, by: str | None) -> np.ndarray:
 
 def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[Any]]:
     """The transition counts and states under a heading, counted apart for each value in the column `by`."""
-    top = grid[: margins.DEEPEST_HEADER, :].cells
-    header = next((row for row, cells in enumerate(top) if spelling(column) in map(spelling, cells)), 0)
+    header = margins.row_headed(grid[: margins.DEEPEST_HEADER, :], column) or 0
     grid = margins.aligned(grid[header:, :].without_blank_columns())
     headings, rows = grid.row(0), grid[1:, :]
-    position = _position(headings, column)
+    position = margins.position(headings, column)
     grid[:, 1:].require_known_columns()
+    if rows.ragged:
+        margins.refuse_overflow(margins.unheaded(headings, rows))
     if not rows.shape[0]:
         raise ValueError(f"it has nothing under the heading {column!r}.")
     if rows.only(position).is_spelled(headings[position]).any() and not grid[:1, :].only(position).is_number.any():
         checks.notify(f"The heading {column!r} recurs, and is taken as a state. If files were joined, remove it there.")
+    _notice_reversal(headings, rows[:_DATED_ROWS, :])
     if by is not None:
-        return _transitions(rows.only(position), rows.only(_position(headings, by)).states()[0][:, 0])
+        whose = rows.only(margins.position(headings, by))
+        if (nobody := whose.is_blank & ~rows.only(position).is_missing).any():
+            raise ValueError(f"line {rows.lines[nobody.argmax()]} has nothing under {by!r}. Write it on every row.")
+        return _transitions(rows.only(position), whose.states()[0][:, 0])
     for other, heading in enumerate(headings):
         if other != position and _SUBJECT.fullmatch(spelling(heading)):
             subjects = len(rows.only(other).states()[1])
@@ -71,13 +78,14 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
     return _transitions(rows.only(position))
 
 
-def _position(headings: list[str], name: str) -> int:
-    for key in (str, spelling):
-        if len(found := [index for index, heading in enumerate(headings) if key(heading) == key(name)]) == 1:
-            return found[0]
-    if found:
-        raise ValueError(f"it has {len(found)} columns headed {name!r}.")
-    raise ValueError(f"it has no column {name!r}. Its first row is {listing(headings, 12)}.")
+def _notice_reversal(headings: list[str], top: Grid) -> None:
+    for column, heading in enumerate(headings):
+        if _TIME.fullmatch(spelling(heading)):
+            cells, numbers = top.column(column), top.numbers[:, column].tolist()
+            times: list[Any] = cells if all(map(_ISO_DATE.match, cells)) else numbers
+            if times[0] > times[-1] and all(map(operator.ge, times, times[1:])):
+                checks.notify(f"{heading!r} falls, but rows are taken in the file's order. Put the earliest first.")
+            return
 
 
 def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matrix, list[Any]]:

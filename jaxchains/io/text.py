@@ -52,11 +52,13 @@ def faulty_line(text: str, pattern: str, first: int = 1) -> tuple[int, str]:
     return next((one for one in lines if not fits(one[1])), lines[0])
 
 
+def up_to_last(text: str, signs: str) -> str:
+    """The lines down to the last that holds one of `signs`. Comments are mostly at the top, and searches are slow."""
+    return text[: end_of_line(text, last)] if (last := max(map(text.rfind, signs))) >= 0 else ""
+
+
 def without_comments(text: str, signs: str, is_comment: Callable[[str], Any]) -> str:
     """With blanks for the lines that begin with one of `signs` and pass the test."""
-    if (last := max(map(text.rfind, signs))) < 0:
-        return text
-    # Comments are mostly at the top, and a long file is slow to search.
-    top = text[: end_of_line(text, last)]
+    top = up_to_last(text, signs)
     cleared = re.sub(rf"\n[ \t]*([{signs}].*)", lambda line: "\n" if is_comment(line[1]) else line[0], "\n" + top)
     return text if len(cleared) > len(top) else text.replace(top, cleared[1:], 1)

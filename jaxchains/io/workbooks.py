@@ -13,7 +13,6 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.io.grid import Block, Grid
-from jaxchains.io.margins import without_titles
 
 SUFFIXES = (".xlsx", ".xlsm")
 MOST_BYTES = 10**9
@@ -33,7 +32,7 @@ def read_sheet(path: Path, sheet: str | None = None) -> Grid:
     if len(filled) > 1:
         checks.notify(f"Read the sheet {filled[0]!r}. For another ({listing(filled[1:])}), pass sheet=.")
     grid = Grid.of([Block.of_rows(list(rows.values()), max(map(len, rows.values())))])
-    return without_titles(replace(grid, lines=np.array(list(rows))).without_blank_rows())
+    return replace(grid, lines=np.array(list(rows))).without_blank_rows()
 
 
 def _rows(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], list[str]]:
