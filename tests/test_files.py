@@ -43,6 +43,10 @@ def read(tmp_path_factory):
         ("0.9,0.1\n0.5,0.5\n", [0, 1]),
         ("  9e-1   .1\n\n 0.5\t0.5", [0, 1]),
         ("dry,wet\n0.9,0.1\n0.5,0.5", ["dry", "wet"]),
+        ("0,9 0,1\n0,5 0,5", [0, 1]),
+        ("dry wet\ndry 0,9 0,1\nwet 0,5 0,5", ["dry", "wet"]),
+        ("a a 4,5\na b 0,5\nb a 1,25\nb b 1,25", ["a", "b"]),
+        ("To \\ From,dry,wet\ndry,0.9,0.1\nwet,0.5,0.5", ["dry", "wet"]),
         ("1,2\n0.9,0.1\n0.5,0.5", [1, 2]),
         ("dry,0.9,0.1\nwet,0.5,0.5", ["dry", "wet"]),
         (",dry,wet\ndry,0.9,0.1\nwet,0.5,0.5", ["dry", "wet"]),
@@ -112,6 +116,7 @@ def test_ways_to_write_one_matrix(read, content, labels):
         (",a,b\na,0.9,0.1\nb,0.5,0.5\n\nSource: Smith, 2001\n* rounded", "line 5, 'Source: Smith 2001'; line 6"),
         ("The weather in May 2020\na b\na 0.9 0.1\nb 0.5 0.5\nFrom the met office", "line 1, 'The weather"),
         ("Exported:,2020-05-01\nfrom,to,n\na,a,9\na,b,1\nb,a,1\nb,b,1\nAll figures in days", "line 1.*line 7"),
+        ("to\\from,a,b\na,9,7\nb,1,7", "columns are taken as the states moved from"),
         (",A.,B.\na,0.9,0.1\nb,0.5,0.5", "column 'A.' is the state 'a'"),
         (",a,b,Zusammen\na,9,1,10\nb,2,2,4", "last column adds up"),
         (",a,b,\na,0.9,0.1,1\nb,0.5,0.5,1", "last column adds up"),
@@ -128,6 +133,14 @@ def test_ways_to_write_one_matrix(read, content, labels):
 def test_what_is_left_out_or_assumed_is_noticed(read, content, notice):
     matrix, labels, notices = read(content)
     assert (matrix, labels) == (WEATHER, ["a", "b"]) and re.search(notice, notices)
+
+
+def test_headings_may_say_that_the_rows_are_the_states_moved_to(read):
+    assert read(",from a,from b\nto a,0.9,0.5\nto b,0.1,0.5")[:2] == (WEATHER, ["from a", "from b"])
+
+
+def test_commas_between_names_of_several_numbers_are_not_decimal(read):
+    assert read("0 0,0 1\n0 1,0 0", directed=True)[1] == ["0 0", "0 1"]
 
 
 @pytest.mark.parametrize("zero", ["", "-", "\N{EN DASH}", ".", "0%"])

@@ -14,13 +14,14 @@ from jaxchains import checks
 from jaxchains.finite.inputs import spelling
 from jaxchains.io import bulk
 from jaxchains.io.grid import SPREADSHEET_ERRORS, Block, Grid, require_size
-from jaxchains.io.text import end_of_line, up_to_last, without_comments
+from jaxchains.io.text import NUMBER, end_of_line, up_to_last, without_comments
 
 Uses = Callable[[Grid], np.ndarray]  # the `bulk.Use` of each column, given the first rows
 
 _QUOTED = re.compile(r'"[^"]*"')
 _NOT_PLAIN = r"[^\s\d.eE+-]", r"[\n\t] *\t"  # a word, and a blank cell
 _COMMENTED_ROW = re.compile(r"^[ \t]*[#%].*[,;\t] *-?\d[\d.]*([,;\t].*| *)$", re.MULTILINE)
+_DECIMAL = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+|%)?")
 _R_ROW = '\n"1" '  # R numbers the rows even of a single column
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**19, 1000
 _MARGIN = 2**12  # characters at each end of a long file, where its headings and notes are
@@ -72,10 +73,19 @@ def _separator(sample: list[str]) -> str:
     """The first of tab, semicolon and comma that most lines have, or most lines of figures. Otherwise a space."""
     # Tabs at the ends of a line mark blank cells, unless spaces do the separating.
     sample = [line.strip() if " " in line.strip() else line for line in sample]
-    if mark := _commonest(sample):
-        return mark
     figures = [line for line in sample if re.search(r"\d[%\s,;]*$", line[-50:])]
-    return (len(figures) > 1 and _commonest(figures)) or " "
+    mark = _commonest(sample) or (len(figures) > 1 and _commonest(figures)) or " "
+    return " " if mark == "," and _commas_are_decimal(sample) else mark
+
+
+def _commas_are_decimal(sample: list[str]) -> bool:
+    """Whether all stand within numbers between spaces, and on lines that they would not split into two names."""
+    lines = [line.split() for line in sample if "," in line]
+    return (
+        all(_DECIMAL.fullmatch(cell) for cells in lines for cell in cells if "," in cell)
+        and all(len(cells) > 2 or (len(cells) == 2 and re.match(NUMBER, cells[0])) for cells in lines)
+        and any("," in cells[-1] for cells in lines)
+    )
 
 
 def _commonest(lines: list[str]) -> str | None:

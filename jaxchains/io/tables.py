@@ -135,7 +135,18 @@ def _split(grid: Grid) -> Table:
     rows = _without_subtitles(grid[1:, :], across, labelled) if across else grid
     body = rows[:, int(labelled) :]
     body.require_known_columns()
-    return Table(body.values(blank=0, dash=0), rows.column(0) if labelled else None, across, body.lines)
+    values, down = body.values(blank=0, dash=0), rows.column(0) if labelled else None
+    if down and across and _runs_to_from(grid.row(0)[0], down, across, values):
+        notice = "As its headings say, the columns are taken as the states moved from."
+        return Table(values.T, across, down, grid.lines[:1].repeat(len(across)), [notice])
+    return Table(values, down, across, body.lines)
+
+
+def _runs_to_from(corner: str, down: list[str], across: list[str], values: np.ndarray) -> bool:
+    """Whether the headings call the rows "to" and the columns "from", and the sums do not say otherwise."""
+    sides = [{found[1].lower() for name in names if (found := _DIRECTION.match(name))} for names in (down, across)]
+    said = sides == [{"to"}, {"from"}] or "".join(corner.lower().split()) == "to\\from"
+    return said and (is_stochastic(values.T) or not is_stochastic(values))
 
 
 def _stands_before_labels(grid: Grid) -> bool:
