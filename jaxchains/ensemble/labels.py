@@ -1,7 +1,7 @@
 """The names of a finite chain's states."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -44,7 +44,7 @@ class Labels:
             raise ValueError(f"{what} {label!r} is not a state. The states are {listing(self.names)}.{hint}")
         return position
 
-    def positions(self, labels: Any, what: str) -> list[int]:
+    def _positions_of(self, labels: Any, what: str) -> list[int]:
         """The positions of one label or of several."""
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
             labels = labels.tolist()
@@ -52,6 +52,19 @@ class Labels:
                 return labels
         several = labels not in self and np.iterable(labels) and not isinstance(labels, str)
         return [self.position(label, what) for label in (labels if several else [labels])]
+
+    def mask(self, states: Any, what: str) -> np.ndarray:
+        """Of one label or several; or of booleans, one for each state or by label, where any left out is False."""
+        values = list(states.values()) if isinstance(states, dict) else states
+        is_mask = _are_booleans(values) and states not in self
+        # Where booleans are labels too, it takes a whole mask to be read as one.
+        if is_mask and isinstance(self.names[0], bool) and values is states:
+            is_mask = len(states) == self.count
+        if is_mask:
+            return self.vector(states, f"As a mask, {what}", missing=False).astype(bool)
+        mask = np.zeros(self.count, bool)
+        mask[self._positions_of(states, what)] = True
+        return mask
 
     def vector(self, values: Any, what: str, missing: float | None = None) -> np.ndarray:
         """One number per state, from a sequence in state order or from a mapping by label."""
@@ -78,6 +91,12 @@ class Labels:
             return self._positions.get(label)
         except TypeError:  # not hashable
             return None
+
+
+def _are_booleans(values: Any) -> bool:
+    if hasattr(values, "dtype") and values.dtype.kind != "O":
+        return values.dtype.kind == "b" and values.ndim > 0
+    return isinstance(values, Collection) and len(values) > 0 and all(type(one) in (bool, np.bool_) for one in values)
 
 
 def as_numbers(names: list[Any]) -> np.ndarray | None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxchains.checks import notify
 from jaxchains.ensemble.labels import Labels, listing
-from jaxchains.ensemble.observers.hitting import mask_of
 from jaxchains.finite.matrices import Matrix, as_sparse, entries, is_sparse, plus_diagonal, row_sums
 
 # Wide enough for float32, and for probabilities typed to six places.
@@ -73,7 +72,7 @@ def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
     if absorbing is None or isinstance(absorbing, bool | np.bool_):
         declared = empty & bool(absorbing)
     else:
-        declared = mask_of(absorbing, labels, "absorbing")
+        declared = labels.mask(absorbing, "absorbing")
     if (leaving := declared & (sums > counts.diagonal())).any():
         raise ValueError(f"{labels.names[leaving.argmax()]!r} is declared absorbing, but its row has moves out of it.")
     if stuck := [labels.names[row] for row in np.flatnonzero(empty & ~declared)]:

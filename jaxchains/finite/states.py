@@ -8,7 +8,6 @@ import numpy as np
 from jaxchains.engine.protocols import Kernel, PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.hitting import mask_of
 from jaxchains.finite import inputs
 
 
@@ -43,4 +42,4 @@ class NamedStates:
 
     def mask(self, states: Any, what: str) -> np.ndarray:
         """Of one label or of several; or a boolean mask, which as a Series is matched by label."""
-        return mask_of(states, self._labels, what)
+        return self._labels.mask(states, what)

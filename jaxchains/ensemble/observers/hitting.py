@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ from jaxchains import checks, intervals
 from jaxchains.engine.protocols import Arrays, PyTree, pytree, static
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import as_arrays
-from jaxchains.ensemble.labels import Labels
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import Bound, Measurement, Observation, StatisticObserver, bind_statistic
 from jaxchains.plots import curves
@@ -27,26 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOT_HIT = -1
-
-
-def mask_of(states: Any, labels: Labels, what: str) -> np.ndarray:
-    """Of one label or several; or of booleans, one for each state or by label, where any left out is False."""
-    values = list(states.values()) if isinstance(states, dict) else states
-    is_mask = _are_booleans(values) and states not in labels
-    # Where booleans are labels too, it takes a whole mask to be read as one.
-    if is_mask and isinstance(labels.names[0], bool) and values is states:
-        is_mask = len(states) == labels.count
-    if is_mask:
-        return labels.vector(states, f"As a mask, {what}", missing=False).astype(bool)
-    mask = np.zeros(labels.count, bool)
-    mask[labels.positions(states, what)] = True
-    return mask
-
-
-def _are_booleans(values: Any) -> bool:
-    if hasattr(values, "dtype") and values.dtype.kind != "O":
-        return values.dtype.kind == "b" and values.ndim > 0
-    return isinstance(values, Collection) and len(values) > 0 and all(type(one) in (bool, np.bool_) for one in values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +52,7 @@ class Hitting(Measurement):
         if callable(self.target):
             return self.target
         if model.labels:
-            return mask_of(self.target, model.labels, "target")
+            return model.labels.mask(self.target, "target")
         target = as_arrays(self.target, "target")
         if jax.tree.map(np.shape, target) != jax.tree.map(np.shape, model.state):
             raise TypeError(f"target must be one state, or a function that tests a state, not {self.target!r}.")
