@@ -112,7 +112,9 @@ def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path
     call, total = partial(CALLS[name], seed=5, checkpoint=path), rounds.count
     for error in (Killed, KeyboardInterrupt, Killed):
         rounds.stop(call, 1 + total // 4, error)
-    assert call(workers=1).to_dict() == whole
+    with pytest.raises(ValueError, match="it is a checkpoint: repeat its call"):
+        jc.load(path)
+    assert call(workers=1).to_dict() == whole == jc.load(path).to_dict()
     assert rounds.count <= 2 * total + 6  # each stop costs the round that it came in
 
     before, contents = rounds.count, path.read_bytes()
@@ -299,8 +301,7 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
         later.setattr(checkpoints, "VERSION", checkpoints.VERSION + 1)
         weather(checkpoint=path)
     refused(weather, path, "Upgrade")
-    with pytest.raises(ValueError, match="it is a checkpoint"):
-        jc.load(path)
+    assert same(jc.load(path).counts, weather().counts)
 
 
 @pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
@@ -310,6 +311,13 @@ def test_every_format_version_still_opens(version, path):
     settings = archive.decoded(io.BytesIO(path.read_bytes()), "", {}, archive.CHECKPOINT)["settings"]
     if environment().items() <= settings.items():  # only the JAX that wrote it can resume it
         assert same(weather(checkpoint=path).counts, weather().counts)
+
+
+def test_a_finished_checkpoint_gives_its_result_to_another_jax(path, monkeypatch):
+    run = weather(checkpoint=path)
+    monkeypatch.setattr(jax, "__version__", "9.0")
+    refused(weather, path, r"is now '9\.0'.*Read its result with jaxchains\.load")
+    assert jc.load(path).to_dict() == run.to_dict()
 
 
 def test_narrow_floats_and_scalars_keep_their_types(path):

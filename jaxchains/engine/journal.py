@@ -62,7 +62,6 @@ class Journal:
         self._entries, self._cursor = [Entry(*entry) for entry in contents["entries"]], 0
         self._readings, self._read = contents["readings"].tolist(), 0
         self._seconds, self._steps = contents["seconds"], contents["steps"]
-        self.was_finished: bool = contents.get("finished", False)
         self._began: float | None = None
         self._saved = self._pause = self._guessed_cost = 0.0
         self.progress: Any = None

@@ -33,11 +33,13 @@ RESULT = Format("jaxchains", "result", exact=False)
 CHECKPOINT = Format("jaxchains checkpoint", "checkpoint", exact=True)
 
 
-def write(path: FilePath, value: Any, form: Format = RESULT) -> None:
-    """Save records, arrays and plain containers of them."""
+def write(path: FilePath, value: Any, form: Format = RESULT, result: Any = None) -> None:
+    """Save records, arrays and plain containers of them. A checkpoint with a `result` can be read as that one."""
     arrays: dict[str, Any] = {}
     value = jax.tree.map(_Exact.where_needed, value) if form.exact else value
     manifest = {"format": form.name, "version": VERSION, "value": _encode(value, arrays)}
+    if result is not None:
+        manifest["result"] = _encode(result, arrays)
     with replacing(path) as file:
         np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
@@ -55,10 +57,11 @@ def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format)
             if members.testzip():  # before NumPy trusts any array's header
                 raise ValueError("a checksum is wrong")
             manifest = json.loads(arrays["manifest"].tobytes())
-            if manifest["format"] != form.name:
-                raise ValueError(f"it is a {'checkpoint' if form.name == RESULT.name else 'result'}")
+            part = "value" if manifest["format"] == form.name else "result"
+            if part == "result" and (form != RESULT or part not in manifest):
+                raise ValueError("it is a result" if form != RESULT else "it is a checkpoint: repeat its call")
             if manifest["version"] <= VERSION:
-                return _decode(manifest["value"], arrays, kinds)
+                return _decode(manifest[part], arrays, kinds)
     except _DAMAGE as error:
         raise ValueError(f"{name} is not a whole {form.noun} saved by jaxchains ({error}).") from error
     raise ValueError(

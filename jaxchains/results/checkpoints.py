@@ -29,12 +29,21 @@ class Checkpoint:
         self._name, self._path = os.fspath(path), Path(path).expanduser().resolve()
         saved = self._read()
         self._release = saved["release"] if saved else __version__
+        self._was_finished = bool(saved and saved["journal"]["finished"])
+        self._held_result = bool(saved and saved.get("holds_result"))
+        self._result: Any = None
         seed = saved["settings"]["seed"] if saved and arguments["seed"] is None else arguments["seed"]
         self.seed = shared_seed(seed)
         given = {name: identity.of_argument(value) for name, value in arguments.items() if name not in _FREE}
         self._settings = {"the verb": verb, **environment(), **given, "seed": self.seed}
         earlier = self._matched(saved, extensible) if saved else []
         self.journal = Journal(saved and saved["journal"], self._write, self._refuse, earlier)
+
+    def finish(self, result: Any) -> None:
+        """Keep the result too, since a later release or JAX may be unable to repeat the call."""
+        if self.journal.working or not self._was_finished:
+            self._result = result
+            self.journal.save(finished=True)
 
     def _read(self) -> dict[str, Any] | None:
         # Only the first process needs to see the file.
@@ -68,7 +77,7 @@ class Checkpoint:
             or checks.whole("chains", now["chains"]) < was["chains"]
         ):
             self._refuse(was, now)
-        if not saved["journal"]["finished"]:
+        if not self._was_finished:
             raise ValueError(
                 f"{self._name} holds an unfinished run of {was['chains']:,} chains. Finish that before adding chains."
             )
@@ -77,18 +86,20 @@ class Checkpoint:
     def _refuse(self, was: dict[str, Any], now: dict[str, Any]) -> NoReturn:
         differences = [_difference(name, old, now.get(name)) for name, old in was.items() if old != now.get(name)]
         release = f" It was written by jaxchains {self._release}." * (self._release != __version__)
+        remedy = "Read its result with jaxchains.load" if self._held_result else "Repeat that call to resume it"
         raise ValueError(
             f"{self._name} is the checkpoint of another call: {'; '.join(differences)}.{release} "
-            "It was left as it is. Repeat that call to resume it, or choose another file."
+            f"It was left as it is. {remedy}, or choose another file."
         )
 
     def _write(self, journal: dict[str, Any]) -> None:
         cause = ""
         if not processes.index():
             contents = {"version": VERSION, "release": __version__, "settings": self._settings, "journal": journal}
+            contents |= {"extended_from": self.journal.extended_from, "holds_result": self._result is not None}
             try:
                 archive.remove_drafts(self._path)
-                archive.write(self._path, {**contents, "extended_from": self.journal.extended_from}, archive.CHECKPOINT)
+                archive.write(self._path, contents, archive.CHECKPOINT, self._result)
             except OSError as error:
                 kept = " The one before it is intact: repeat the call to go on from there." * self._path.exists()
                 cause = f"{(error.strerror or str(error)).rstrip('.')}.{kept}"

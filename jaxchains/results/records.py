@@ -68,7 +68,7 @@ class Result(Record):
 
 
 def load(path: FilePath) -> Any:
-    """Read a result written by its `save`. No code in the file is run."""
+    """Read a result written by its `save`, or that of a finished checkpoint. No code in the file is run."""
     return archive.read(path, Record.kinds)
 
 

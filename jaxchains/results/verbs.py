@@ -28,7 +28,7 @@ def verb(function: Callable[Arguments, Value], extensible: bool = False) -> Call
         bound = signature.bind(*arguments, **options)
         bound.apply_defaults()
         checkpoint = Checkpoint(options["checkpoint"], function.__name__, bound.arguments, extensible)
-        return _journalled(checkpoint.journal, lambda: function(*arguments, **{**options, "seed": checkpoint.seed}))
+        return _journalled(checkpoint, lambda: function(*arguments, **{**options, "seed": checkpoint.seed}))
 
     @wraps(function)
     def apart(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
@@ -44,8 +44,8 @@ def extensible_verb(function: Callable[Arguments, Value]) -> Callable[Arguments,
     return verb(function, extensible=True)
 
 
-def _journalled(kept: journal.Journal, work: Callable[[], Any]) -> Any:
-    journal.current.set(kept)
+def _journalled(checkpoint: Checkpoint, work: Callable[[], Any]) -> Any:
+    journal.current.set(kept := checkpoint.journal)
     try:
         result = work()
     except KeyboardInterrupt as interrupt:
@@ -56,6 +56,5 @@ def _journalled(kept: journal.Journal, work: Callable[[], Any]) -> Any:
                 interrupt.add_note(str(error))
         raise
     with keeping(lambda: result):
-        if kept.working or not kept.was_finished:
-            kept.save(finished=True)
+        checkpoint.finish(result)
     return result
