@@ -86,9 +86,9 @@ def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
 
 def stop_after(rounds, call):
     """Every round is saved, up to the last of so many."""
-    left = iter(range(rounds - 1))
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(journal.Journal, "tick", lambda self: (self.save(), next(left)))
+    left = [None] * (rounds - 1)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(IndexError, match="pop from empty list"):
+        patch.setattr(journal.Journal, "tick", lambda self: (self.save(), left.pop()))
         call()
 
 
