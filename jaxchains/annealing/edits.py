@@ -15,6 +15,7 @@ from jax import lax
 from jaxchains.engine.hardware import stored
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.random import Keys
+from jaxchains.engine.rewriting import writes_behind
 from jaxchains.engine.tracing import Traced
 
 _LARGE = 256  # numbers in an array, up to which a pass over it costs little beside the rest of a move
@@ -25,15 +26,12 @@ Writes = dict[int, list[Any]]  # by a leaf's position in the state, the equation
 def writes_of(propose: Traced, leaves: int) -> Writes:
     """For the large arrays of the state, if `propose` does nothing to any of them but write to entries."""
     jaxpr, found = propose.code.jaxpr, Writes()
-    makers = {id(equation.outvars[0]): equation for equation in jaxpr.eqns if _can_be_dropped(equation)}
-    for position, (old, new) in enumerate(zip(jaxpr.invars[-leaves:], jaxpr.outvars, strict=False)):
+    pairs = zip(jaxpr.invars[-leaves:], writes_behind(jaxpr, _can_be_dropped), strict=False)
+    for position, (old, (source, writes)) in enumerate(pairs):
         if old.aval.size > _LARGE:
-            found[position] = []
-            while new is not old:
-                if id(new) not in makers:
-                    return {}
-                found[position].insert(0, makers[id(new)])
-                new = makers[id(new)].invars[0]
+            if source is not old:
+                return {}
+            found[position] = writes
     return found if any(found.values()) else {}
 
 

@@ -1,6 +1,6 @@
 """Rewritings of a traced step that lower its cost, and never change its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -97,17 +97,22 @@ def with_writes(function: Callable[[PyTree], PyTree], state: PyTree) -> tuple[Py
     """The new state, and all that was written to make it: of an array that was changed in place, only the updates."""
     jaxpr, constants, tree = _flat(function, state)
     values = _evaluated(jaxpr.eqns, {**constants, **dict(zip(jaxpr.invars, jax.tree.leaves(state), strict=True))})
-    scatters = {equation.outvars[0]: equation.invars for equation in jaxpr.eqns if _name(equation) in _WRITES}
-
-    def writes(var: Any) -> list[Any]:
-        updates = []
-        while _variables([var]) & scatters.keys():
-            var, _, update = scatters[var]
-            updates.append(update)
-        return updates if _variables([var]) & {*jaxpr.invars} else [var, *updates]
-
-    written = [part for var in jaxpr.outvars for part in writes(var)]
+    written = []
+    for source, writes in writes_behind(jaxpr, lambda equation: _name(equation) in _WRITES):
+        written += [] if _variables([source]) & {*jaxpr.invars} else [source]
+        written += [equation.invars[2] for equation in writes]
     return tree.unflatten(_read(values, jaxpr.outvars)), _read(values, written)
+
+
+def writes_behind(jaxpr: Any, is_write: Callable[[Any], Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """For each output, the array that it was before the scatters that last wrote to it, and those in order."""
+    makers = {id(equation.outvars[0]): equation for equation in jaxpr.eqns if is_write(equation)}
+    for var in jaxpr.outvars:
+        writes: list[Any] = []
+        while id(var) in makers:
+            writes.insert(0, makers[id(var)])
+            var = writes[0].invars[0]
+        yield var, writes
 
 
 def _flat(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Any, dict[Any, Any], Any]:
