@@ -141,8 +141,9 @@ def test_the_small_runs_of_a_sweep_share_the_workers(monkeypatch):
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         with compilations() as compiled:
             shared, alone = (call(sweep=np.arange(9.0), workers=workers) for workers in (3, 1))
-        with pytest.raises(ValueError, match=r"step 1 of chain 0.*NaN"):
+        with pytest.raises(ValueError, match=r"(?s)step 1 of chain 0.*NaN.*value 3 of the sweep: -1\.0"):
             call(sweep=[0.0, 1, 2, -1, 3], workers=3)
+    assert same(jc.interrupted().mean, shared.mean[:3])
     assert shared.to_dict() == alone.to_dict() and len(compiled) == 1
     assert threading.current_thread() not in threads[1:9] and set(threads[9:18]) == {threading.current_thread()}
 

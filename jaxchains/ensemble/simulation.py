@@ -15,7 +15,8 @@ from jaxchains.engine.tracing import as_arrays, uses_params, with_params
 from jaxchains.ensemble.model import Model, Unending, in_models_precision
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.results.interruption import keeping
+from jaxchains.results.interruption import keep, keeping
+from jaxchains.results.records import plain
 from jaxchains.results.verbs import extensible_verb
 
 
@@ -124,7 +125,14 @@ def simulate(
 
     first = run_of(0)
     with keeping(result), Progress(len(variants) * chains * steps, progress) as report:
-        outcomes.extend(advance_all(first, run_of, len(variants), observed, steps, report))
+        try:
+            outcomes.extend(advance_all(first, run_of, len(variants), observed, steps, report))
+        except ValueError as fault:
+            if sweep is not None:
+                fault.add_note(f"That is value {len(outcomes):,} of the sweep: {plain(variants[len(outcomes)])}.")
+            if outcomes:
+                keep(result, fault)
+            raise
         return result()
 
 

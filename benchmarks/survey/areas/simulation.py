@@ -147,21 +147,21 @@ def hitting(work: str, far, chains: int, steps: int) -> Case:
     return Case(work, ours, "NumPy, dropping those that hit", loop, same_law)
 
 
-def sweep(values: int, chains: int) -> Case:
+def sweep(values: int, chains: int, steps: int) -> Case:
     slopes = np.linspace(0, 0.9, values)
     chain = jc.Chain(lambda key, x, params: params * x + jax.random.normal(key), 0.0)
 
     def loop() -> np.ndarray:
         x, rows = np.zeros((values, chains)), []
-        for _ in range(101):
+        for _ in range(steps + 1):
             rows.append(x.var(axis=1, ddof=1))
             x = slopes[:, None] * x + RNG.standard_normal(x.shape)
         return np.transpose(rows)
 
     def ours() -> np.ndarray:
-        return jc.simulate(chain, chains=chains, steps=100, sweep=slopes).variance
+        return jc.simulate(chain, chains=chains, steps=steps, sweep=slopes).variance
 
-    return Case(f"A sweep of {values:,} values, {chains:,} chains each", ours, "NumPy", loop, alike)
+    return Case(f"A sweep of {values:,} values, each {chains:,} chains for {steps:,} steps", ours, "NumPy", loop, alike)
 
 
 def cases() -> Iterator[Case]:
@@ -169,8 +169,9 @@ def cases() -> Iterator[Case]:
     yield from users_steps()
     yield hitting("Hitting times with a short tail", lambda x: abs(x) > 10, 10**5, 10**5)
     yield hitting("Hitting times with a heavy tail", lambda x: x > 1, 10**5, 2 * 10**5)
-    yield sweep(30, 10**4)
-    yield sweep(1000, 100)
+    yield sweep(30, 10**4, 100)
+    yield sweep(1000, 100, 100)
+    yield sweep(40, 100, 20_000)
     yield Case(
         "`jaxchains simulate`, an urn, 1e5 chains, 1,000 steps",
         command("simulate", "ehrenfest", "--size", 20, "--steps", 1000, "--json"),
