@@ -309,3 +309,16 @@ def test_large_integers_and_empty_arrays(statistic):
 
     chain = jc.Chain(sample, (2**30, np.zeros(0)), stationary=sample)
     assert 0.9 < jc.tv_curve(chain, statistic=statistic, **SIZE, seed=0).lower[0] <= 0.95
+
+
+def test_a_stopping_time_that_never_comes_is_given_up_and_a_late_one_is_not():
+    def stopping_at(step):
+        return replace(CUBE, stopping=(lambda key, x, n: (n + 1, n >= step), 0))
+
+    never, late = (jc.tv_curve(stopping_at(step), statistic=jnp.sum, chains=500, seed=0) for step in (10**9, 3000))
+    assert never.times[-1] < 300 and "given up" in never.notes[0] and late.mixing_time()[1] == 3001
+
+
+def test_a_short_run_does_not_blame_the_coupling():
+    curve = jc.tv_curve(SAMPLED, statistic=jnp.sum, chains=2000, times=[0], seed=0)
+    assert curve.notes == ["Not settled by step 0. Raise the last time."]

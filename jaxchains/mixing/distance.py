@@ -185,5 +185,5 @@ def _advice(known: Knowledge, methods: list[Method], question: Question, last: i
     if not known.waits and not any(one.sufficient for one in known.statistics):
         offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
         return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {offers}."]
-    longer = f"Not settled by step {last:,}. Raise {'max_steps' if question.times is None else 'steps'}."
-    return [method.advice for method in methods if method.advice] or [longer]
+    end = "max_steps" if question.times is None else "steps" if isinstance(question.times, range) else "the last time"
+    return [method.advice for method in methods if method.advice] or [f"Not settled by step {last:,}. Raise {end}."]

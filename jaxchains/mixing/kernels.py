@@ -78,6 +78,7 @@ class Stopped(Wrapper):
 
     watch: Traced
     first: PyTree  # the memory
+    advice = "For many chains the time of stopping= does not come, and it was given up. Give steps= to run on."
 
     @classmethod
     def of(cls, model: Prepared, stopping: Any) -> "Stopped":

@@ -16,10 +16,11 @@ from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Several
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.ensemble.observers.hitting import NOT_HIT, FirstHit
 from jaxchains.mixing import schedule
-from jaxchains.mixing.kernels import Pair, Waiting
+from jaxchains.mixing.kernels import Pair, Stopped, Waiting
 from jaxchains.mixing.method import Found, Method, Question
 
 _PILOT = 2048
+_LEAST_TRIAL = 64  # steps, before pairs are said not to approach each other
 _LAGGED_PAIRS = 2**14
 _MOST_GAPS = 2**14  # that are kept, to tell whether pairs draw closer
 # So few chains are their own pilot, since another would take longer to compile than they do to run.
@@ -73,16 +74,19 @@ def _exploring(question: Question, kernel: Kernel, chains: int, lag: int = 0) ->
 def _wait(
     question: Question, run: Run, goal: float, limit: int, patience: int, lag: int = 0
 ) -> tuple[Waits, str | None]:
-    """Run until at most `goal` chains are waiting. If they are pairs that neither met nor drew closer, say so."""
-    gaps: dict[int, np.ndarray] = {}
+    """Run until at most `goal` chains are waiting. If they seem to wait in vain, say so."""
+    kernel, gaps = run.job.kernel, dict[int, np.ndarray]()
+    # A stopping time gives no sign that it draws near, and may come long after the chain has mixed.
+    due = max(16 * patience, 4096) if isinstance(kernel, Stopped) else max(2 * patience, _LEAST_TRIAL)
     for steps in schedule.landmarks(limit):
         waits = Waits.of(run.advance(range(0), lag + steps, question.report))
         gaps[steps], half = waits.gaps, max(earlier for earlier in [0, *gaps] if 2 * earlier <= steps)
         left = waits.left(lag + steps)
-        stalled = left > max(goal, 0.9 * waits.left(lag + half)) and _no_closer(gaps[half] - waits.gaps)
-        if left <= goal or (stalled and steps >= max(2 * patience, 64)):
+        no_sign = steps >= due if isinstance(kernel, Stopped) else _no_closer(gaps[half] - waits.gaps)
+        stalled = no_sign and left > max(goal, 0.9 * waits.left(lag + half))
+        if left <= goal or (stalled and steps >= due):
             break
-    return waits, run.job.kernel.advice if stalled and isinstance(run.job.kernel, Pair) else None
+    return waits, kernel.advice if stalled and isinstance(kernel, Pair | Stopped) else None
 
 
 class Wait(Method):
@@ -106,8 +110,8 @@ class Wait(Method):
         pilot, stalled = _wait(question, run, goal, limit, patience if question.times is None else limit)
         self._run = run if chains == question.chains and not self.guests else None
         self._worthwhile, self._explored = bool(len(pilot.times)), pilot.steps
-        self.advice = stalled
-        if not stalled and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
+        self.advice = stalled if pilot.steps >= _LEAST_TRIAL else None
+        if not self.advice and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
             self.advice = f"{question.chains:,} chains are too few to show a distance below {question.eps:g}. Run more."
         reached = pilot.times[pilot.left(pilot.times) <= goal]
         return int(reached[0]) if len(reached) else patience if stalled else limit
@@ -160,7 +164,7 @@ class Lagged(NamedTuple):
         lag = next(n for n in itertools.count(lag) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
         run = _exploring(question, pairs(lag), min(question.chains, _LAGGED_PAIRS), lag)
         waits, advice = _wait(question, run, 0, min(limit, checks.MAX_STEPS - lag), lag, lag)
-        return cls(waits, lag, advice)
+        return cls(waits, lag, advice if limit >= _LEAST_TRIAL else None)
 
     @property
     def unmet(self) -> int:
