@@ -13,7 +13,9 @@ from scipy import stats
 import jaxchains as jc
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.mixing import samples, schedule
+from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.kernels import Pair
+from jaxchains.mixing.waiting import Wait
 from jaxchains.mixing.witness import Learner, Witness
 from jaxchains.models.decks.laws import untouched
 from tests.test_conformance import run_of
@@ -322,3 +324,18 @@ def test_a_stopping_time_that_never_comes_is_given_up_and_a_late_one_is_not():
 def test_a_short_run_does_not_blame_the_coupling():
     curve = jc.tv_curve(SAMPLED, statistic=jnp.sum, chains=2000, times=[0], seed=0)
     assert curve.notes == ["Not settled by step 0. Raise the last time."]
+
+
+@pytest.mark.parametrize("steps", [None, STEPS])
+@pytest.mark.parametrize("method", [Contrast, Wait])
+def test_ctrl_c_keeps_the_pairs_that_were_their_own_pilot(monkeypatch, method, steps):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    options = {"statistic": jnp.sum, "chains": 2000, "steps": steps, "seed": 0}
+    whole = jc.tv_curve(SAMPLED, **options)
+    monkeypatch.setattr(method, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jc.tv_curve(SAMPLED, **options)
+    part = jc.interrupted()
+    assert not part.complete and part.mixing_time()[1] == whole.mixing_time()[1] < 20

@@ -43,7 +43,7 @@ class Found(NamedTuple):
     lower: np.ndarray | float = 0.0
     upper: np.ndarray | float = 1.0
     estimate: np.ndarray | None = None
-    against_later: bool = False  # then it speaks of the distance from the law at a time after the curve's end
+    against_later: bool = False  # then it speaks of the distance from the law at its last time or later
 
 
 class Method(ABC):
@@ -82,15 +82,15 @@ def best_of(findings: list[tuple[str, Found]], times: np.ndarray, homogeneous: b
     """The tightest bounds at each time. They cross only if one of them has failed."""
     shape = 1 + len(findings), len(times)
     lower, upper, estimates = np.zeros(shape), np.ones(shape), np.zeros(shape)
-    ceiling = min(np.min(found.upper) for _, found in findings)
     for row, (_, found) in enumerate(findings, 1):
         at = np.searchsorted(times, found.times)
         lower[row, at], upper[row, at] = found.lower, found.upper
         if found.estimate is not None:
             estimates[row] = np.interp(times, found.times, found.estimate, right=0)
+    for row, (_, found) in enumerate(findings, 1):
         if found.against_later:
             # By the triangle inequality, TV(law t, law T) <= d(t) + d(T), and d(T) is at most d(t) and upper(T).
-            lower[row] = np.maximum(lower[row] / 2, lower[row] - ceiling)
+            lower[row] = np.maximum(lower[row] / 2, lower[row] - upper[:, times <= found.times[-1]].min())
     if homogeneous:
         lower, upper = np.maximum.accumulate(lower[:, ::-1], axis=1)[:, ::-1], np.minimum.accumulate(upper, axis=1)
     names = np.array([NONE, *(name for name, _ in findings)])

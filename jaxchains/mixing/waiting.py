@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -100,15 +100,17 @@ class Wait(Method):
         self.guests: list[Observer] = []
         self.observed: Times = range(0)
         self._run: Run | None = None
-        self._times = np.zeros(0, int)
+        self._times: Times = range(0)
 
     def explore(self, limit: int, patience: int) -> int:
         question, kernel, chains = self._question, self.kernel, self._question.chains
         if self.guests or chains > min(_FEW_CHAINS, _FEW_BYTES // kernel.footprint):
             chains = min(chains, max(_PILOT, math.ceil(100 / question.eps)))
         run, goal, self._limit = _exploring(question, kernel, chains), chains * question.eps / 5, limit
+        self._own_pilot = chains == question.chains and not self.guests
+        if self._own_pilot:
+            self._run, self._times = run, range(limit + 1) if question.times is None else question.times
         pilot, stalled = _wait(question, run, goal, limit, patience if question.times is None else limit)
-        self._run = run if chains == question.chains and not self.guests else None
         self._worthwhile, self._explored = bool(len(pilot.times)), pilot.steps
         self.advice = stalled if pilot.steps >= _LEAST_TRIAL else None
         if not self.advice and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
@@ -118,23 +120,20 @@ class Wait(Method):
 
     def run(self, times: Times) -> None:
         if not self._worthwhile and not self.guests:
+            self._run = None
             return
-        question, listed, last = self._question, checks.listed(times), int(times[-1])
-        self._risks = np.full(len(listed), self.risk / len(listed))
+        question, self._times, last = self._question, times, int(times[-1])
         if self._run is None:
             own = FirstDone(None, False, np.int32(0))
             observer = Several([own, *self.guests]) if self.guests else own
             self._run = question.run(self.kernel, observer, question.chains, every_step=bool(self.guests))
         else:
             last = max(last, self._explored)
-            if question.times is None:  # these chains had a say in the length, so the shares must not depend on it
-                self._risks = self.risk * schedule.harmonic_shares(listed, self._limit)
-        self._times = listed
         self._run.advance(self.observed, last, question.report)
 
     def outcomes(self) -> list[Outcome]:
         """So far: its own, and then one for each guest."""
-        outcome = self._run.so_far() if self._run and len(self._times) else None
+        outcome = self._run.so_far() if self._run else None
         if outcome is None or not self.guests:
             return [outcome] if outcome else []
         parts = zip(outcome.totals, zip(*outcome.digests, strict=True), strict=True)
@@ -144,10 +143,13 @@ class Wait(Method):
         outcome = next(iter(self.outcomes()), None)
         if outcome is None or outcome.steps < self._times[0]:
             return None
-        times = self._times[self._times <= outcome.steps]
+        times = checks.listed(self._times[: bisect_right(self._times, outcome.steps)])
+        shares = np.full(len(times), 1 / len(self._times))
+        if self._own_pilot and self._question.times is None:  # they had a say in the length, so that must not count
+            shares = schedule.harmonic_shares(times, self._limit)
         # Shares of the risk only fall, so a count gives its best bound when it is first seen.
         left, first, where = np.unique(Waits.of(outcome).left(times), return_index=True, return_inverse=True)
-        upper = intervals.binomial_upper(left, outcome.chains, self._risks[first])
+        upper = intervals.binomial_upper(left, outcome.chains, self.risk * shares[first])
         return Found(outcome.chains, times, upper=upper[where])
 
 
