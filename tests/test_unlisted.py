@@ -248,6 +248,7 @@ def test_a_queue_is_coupled_with_its_stationary_law():
         (replace(CUBE, stationary=lambda key: jnp.zeros(BITS)), {}, "stationary returns float"),
         (replace(CUBE, coupled_step=lambda key, x, y: x), {}, "coupled_step must return"),
         (replace(CUBE, stopping=(lambda key, x, memory: memory, 0)), {}, "one boolean"),
+        (jc.Chain(lambda key, x: x // 2, 0, extremes=(0, ZEROS)), {}, "extremes changed the shape"),
         (np.eye(2), {}, "takes a FiniteChain"),
     ],
 )

@@ -85,6 +85,7 @@ def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
     waits: dict[str, Kernel] = {}
     if extremes is not None:
         bottom, top = map(chain.prepare, extremes)
+        check_same_shape(bottom.state, top.state, "The second of the extremes")
         waits["monotone coupling"] = Pair(bottom.kernel, top.kernel, ordered=True)
     if starts is not None or _is_worst(start):
         model, rival = (bottom, top) if starts is None else map(chain.prepare, starts)
@@ -145,20 +146,14 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
                 "the law to compare it with."
             )
         note = "The step takes t, so the distance is from the law of stationary=, may rise, and has no upper bound."
-        return Knowledge(
-            model,
-            known.rival,
-            lambda: stationary,
-            witness=LEARN,
-            homogeneous=False,
-            notes=[note],
-            vouched=["stationary= draws from the target law"],
-        )
+        known = replace(known, homogeneous=False, notes=[note], vouched=["stationary= draws from the target law"])
+        return replace(known, stationary=lambda: stationary, waits={}, lagged=None)
 
     examples = {"key": KEY, "x": model.state, "y": model.state}
     coupled = trace(chain.coupled_step, "coupled_step", examples, model.params) if chain.coupled_step else None
     if coupled:
-        check_same_shape((model.state, model.state), _as_tuple(coupled.output), "coupled_step")
+        pair = tuple(coupled.output) if isinstance(coupled.output, list) else coupled.output
+        check_same_shape((model.state, model.state), pair, "coupled_step")
         vouched.append("coupled_step= moves each of its states as step does")
     waits = dict(known.waits)
     if chain.extremes is not None:
@@ -172,10 +167,6 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     if stationary:
         return replace(known, stationary=lambda: stationary)
     return known if known.rival else replace(known, lagged=lambda lag: Pair(kernel, kernel, np.int32(lag), coupled))
-
-
-def _as_tuple(pair: Any) -> Any:
-    return tuple(pair) if isinstance(pair, list) else pair
 
 
 def _from_sampler(chain: Chain, model: Prepared, kernel: ChainKernel) -> Kernel:
