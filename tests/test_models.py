@@ -219,3 +219,10 @@ def test_every_table_is_listed(cells):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_lifetimes_may_be_the_frequencies_of_observed_ones():
+    import pandas as pd
+
+    law = pd.Series([1, 3, 3, 1]).value_counts(normalize=True)
+    assert models.age(law).stationary == pytest.approx([0.5, 0.25, 0.25])

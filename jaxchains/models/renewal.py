@@ -3,7 +3,6 @@
 Both chains have the states 0..d-1 and the stationary law P(X > i) / E(X), and each is the other's reversal.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,5 +31,5 @@ def age(lifetimes: Any) -> FiniteChain:
 
 def _checked(lifetimes: Any) -> np.ndarray:
     """The law, up to the longest lifetime that is possible."""
-    count = max(lifetimes, default=1) if isinstance(lifetimes, Mapping) else np.size(lifetimes)
+    count = max(lifetimes.keys(), default=1) if hasattr(lifetimes, "keys") else np.size(lifetimes)
     return np.trim_zeros(inputs.law(lifetimes, Labels(range(1, count + 1), count), "lifetimes"), "b")
