@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "weather.csv").write_text(",dry,=wet\ndry,0.9,0.1\n=wet,0.5,0.5\n")
     (tmp_path / "graph.txt").write_text("1 2\n2 3\n1 3\n3 4\n")
+    (tmp_path / "square.txt").write_text("4 4\n1 2 1\n2 3 1\n3 4 1\n4 1 2\n")
+    (tmp_path / "visits.csv").write_text("id,state\n1,a\n1,b\n1,a\n2,b\n2,a\n2,a\n")
     return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
@@ -45,8 +48,7 @@ def test_mix_a_shuffle(run):
     assert curve["mixing_time"] == [4, 4] and curve["upper_method"][4] == "rising sequences"
 
 
-def test_anneal_and_temper(run, tmp_path):
-    (tmp_path / "square.txt").write_text("4 4\n1 2 1\n2 3 1\n3 4 1\n4 1 2\n")
+def test_anneal_and_temper(run):
     best = json.loads(run("anneal square.txt --sweeps 50 --chains 8 --json").stdout)
     assert best["cost"] == -5 and best["state"] in ([1, -1, 1, -1], [-1, 1, -1, 1]) and best["labels"] == [1, 2, 3, 4]
     ladder = json.loads(run("temper square.txt --beta 0.5 --sweeps 200 --seed 0 --json").stdout)
@@ -75,6 +77,10 @@ def test_a_csv_keeps_labels_as_text(run):
         ("simulate weather.csv --chains many", "not a whole number"),
         ("simulate weather.csv --chains nan", "not a whole number"),
         ("simulate graph.txt --directed", "--absorbing 4"),
+        ("simulate graph.txt --directed", "pass --undirected."),
+        ("simulate visits.csv --column state", "Pass --by 'id',"),
+        ("simulate riffle --start 1,2", "written with commas"),
+        ("anneal square.txt --method tempering --schedule linear", "--method tempering takes --betas and no"),
         ("simulate weather.csv --plot curve.doc", "--plot must end in"),
         ("simulate weather.csv --out missing/run.npz", "no folder"),
         ("simulate weather.csv --out weather.csv", "different files"),
@@ -93,3 +99,14 @@ def test_ctrl_c_prints_the_work_so_far(run, monkeypatch):
     monkeypatch.setattr(Progress, "__call__", interrupt)
     outcome = run("simulate weather.csv --steps 100000 --json")
     assert outcome.exit_code == 130 and json.loads(outcome.stdout)["complete"] is False
+
+
+def test_the_advice_of_a_curve_names_the_option(run):
+    assert "Raise --max-steps." in run("mix weather.csv --max-steps 0 --seed 0").stdout
+
+
+def test_an_output_that_would_mislead_or_fail_is_pointed_out(run, monkeypatch):
+    assert "file for jaxchains.load" in run("analyze weather.csv --out law.png").stderr and jc.load("law.png")
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    outcome = run("analyze weather.csv --out law.csv")
+    assert (outcome.exit_code, outcome.stdout) == (2, "") and "read-only" in outcome.stderr

@@ -1,6 +1,7 @@
 """How a command reports: its result, its notices and its errors."""
 
 import json
+import os
 import re
 import sys
 import warnings
@@ -11,9 +12,10 @@ from typing import Any
 
 import click
 
-from jaxchains.checks import Notice
+from jaxchains.checks import Notice, notify
 from jaxchains.finite.analysis import Analysis
 from jaxchains.io.tsplib import write_tour
+from jaxchains.mixing.curve import Curve
 from jaxchains.models.images.restored import Restoration
 from jaxchains.models.tours.route import Route
 from jaxchains.results.archive import replacing
@@ -25,14 +27,20 @@ _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 # Messages name Python's arguments; here they name the options.
 _SPELLINGS = [
     (r"\bdirected=True", "--directed"),
-    (r'\bkind="(\w+)"', r"--kind \1"),
+    (r"\bdirected=False", "--undirected"),
+    (r"""\b(kind|method)=["'](\w+)["']""", r"--\1 \2"),
+    (r"\b(column|by)=(?=['\"])", r"--\1 "),
     (r"\babsorbing=True", "--absorbing all"),
     (r"\babsorbing=\[(.*?)\]", lambda match: " ".join(f"--absorbing {name}" for name in match[1].split(", "))),
     (r", or start_law=, their probabilities", ""),
     (r"\bGive either start=", "Give --start"),
+    (r", a function start\(key\) that returns one", ", written with commas"),
+    (r"\buse Branching.from_observations", "give a file of them"),
+    (r"\bstationary_laws has", "`jaxchains analyze` lists"),
+    (r"\bRaise (max_steps|steps)", lambda match: f"Raise --{match[1].replace('_', '-')}"),
     (r" for tv_curve", ""),
     (r"\btv_curve\b", "`jaxchains mix`"),
-    (r"\b(start|column|by|sheet|steps|times|kind|directed|draws|warmup)=", r"--\1"),
+    (r"\b(start|column|by|sheet|steps|times|kind|draws|warmup|betas|schedule)=", r"--\1"),
 ]
 
 
@@ -79,6 +87,8 @@ def _check_outputs(plot: Path | None, out: Path | None, source: Path) -> None:
     for path in paths:
         if not path.parent.is_dir():
             raise ValueError(f"Cannot write {path.name}: there is no folder {path.parent}.")
+        if not os.access(path.parent, os.W_OK):
+            raise ValueError(f"Cannot write {path.name}: the folder {path.parent} is read-only.")
 
 
 def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool) -> None:
@@ -94,7 +104,7 @@ def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool)
 def _printed(result: Result) -> str:
     """Its text, in which the notes name options too."""
     text = repr(result)
-    for note in result.notes if isinstance(result, Analysis) else ():
+    for note in result.notes if isinstance(result, Analysis | Curve) else ():
         text = text.replace(note, _spelled(note))
     return text
 
@@ -104,6 +114,8 @@ def _write(result: Result, path: Path) -> None:
         return write_tour(path, result.state)
     if isinstance(result, Restoration) and path.suffix.lower() == ".png":
         return result.save_png(path)
+    if path.suffix.lower() in (*_PICTURES, ".tour", ".xlsx"):
+        notify(f"Despite its name, {path.name} is a file for jaxchains.load. --plot draws, and .csv gives a table.")
     if path.suffix.lower() not in (".csv", ".json"):
         return result.save(path)
     with replacing(path) as file:

@@ -16,12 +16,12 @@ from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.chains import read_chain
 from jaxchains.io.offspring import read_offspring
 
-_MODELS: dict[str, Callable[[int | None], Any]] = {
-    "ehrenfest": lambda size: models.ehrenfest(100 if size is None else size, lazy=True),
-    "riffle": lambda size: models.Riffle(52 if size is None else size),
-    "top-to-random": lambda size: models.TopToRandom(52 if size is None else size),
-    "transpositions": lambda size: models.RandomTranspositions(52 if size is None else size),
-    "hypercube": lambda size: models.Hypercube(64 if size is None else size),
+_MODELS: dict[str, Callable[..., Any]] = {
+    "ehrenfest": lambda size=100: models.ehrenfest(size, lazy=True),
+    "riffle": models.Riffle,
+    "top-to-random": models.TopToRandom,
+    "transpositions": models.RandomTranspositions,
+    "hypercube": lambda size=64: models.Hypercube(size),
 }
 
 
@@ -50,14 +50,14 @@ def chain_from(source: str, options: dict[str, Any]) -> Any:
             raise ValueError("--size is for a built-in model, not for a file.")
         return read_chain(source, absorbing=True if absorbing == ("all",) else list(absorbing) or None, **reading)
     if source in _MODELS:
-        return _MODELS[source](size)
+        return _MODELS[source]() if size is None else _MODELS[source](size)
     raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
 
 
 def label_from(chain: Any, text: str | None) -> Any:
     """The label that is written as `text`. A deck or a row of bits is written with commas."""
     if text is not None and not isinstance(chain, FiniteChain):
-        return [int(part) for part in text.split(",")] if re.fullmatch(r"\d+(,\d+)*", text) else text
+        return [int(part) for part in text.split(",")] if re.fullmatch(r"\d+(, *\d+)*", text) else text
     return None if text is None else next((label for label in chain.labels if str(label) == text), text)
 
 
