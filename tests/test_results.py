@@ -17,6 +17,7 @@ import pytest
 import jaxchains as jc
 from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.ensemble.observers.states import FinalStates, SamplePaths
+from jaxchains.plots import tours
 from jaxchains.plots.axes import shortened
 from jaxchains.results import archive
 from jaxchains.results.summary import with_error
@@ -263,3 +264,24 @@ assert state() == before and not heavy, heavy
 jax.config.update("jax_num_cpu_devices", 2)  # fails once any array exists
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("times", [[2], [0, 40]])
+def test_bounds_at_lone_times_are_drawn_as_bars(times):
+    curve = jc.tv_curve(jc.FiniteChain(WEATHER), chains=200, times=times, seed=0)
+    bars = np.array(curve.plot().collections[0].get_segments())
+    assert bars[:, 0, 0].tolist() == times and np.array_equal(bars[..., 1].T, [curve.lower, curve.upper])
+
+
+def test_long_names_leave_room_for_a_tour():
+    ax = tours.tour(None, tours.Map(np.random.default_rng(0).random((8, 2)), False), np.arange(8), "", long_names(8))
+    ax.figure.draw_without_rendering()
+    assert ax.bbox.width > 0.8 * ax.figure.bbox.width
+
+
+@pytest.mark.parametrize("states", [1, 2, 4, 5, 6])
+def test_the_numbers_of_a_diagram_do_not_overlap(states):
+    ax = jc.FiniteChain(np.random.default_rng(0).dirichlet(np.ones(states), states)).plot()
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -12,6 +12,7 @@ from jaxchains.plots.axes import MOST_NAMES, fit_growth, label, name_ticks, pane
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 MOST_LINES = 8
 _MOST_PATHS = 100
@@ -42,12 +43,7 @@ def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **s
     legend = []
     for column, name in enumerate(shortened(names[:MOST_LINES], 28)):
         [line] = ax.plot(x, values[:, column], marker="." if len(x) <= 30 else "", **style)
-        shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25}
-        if len(x) == 1:
-            ax.vlines(x, lower[:, column], upper[:, column], lw=8, **shade)
-        else:
-            step: Any = "post" if style.get("drawstyle") else None
-            ax.fill_between(x, lower[:, column], upper[:, column], lw=0, step=step, **shade)
+        shade(ax, line, lower[:, column], upper[:, column])
         legend.append((line, name or "simulated"))
     fit_growth(ax, values[:, :MOST_LINES])
     if x.dtype.kind in "iu":
@@ -55,6 +51,14 @@ def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **s
     if len(names) > MOST_LINES:
         quantity += f" (first {MOST_LINES})"
     return label(ax, x_name, quantity, legend + band_key(band, len(legend)) if band or any(names) else ())
+
+
+def shade(ax: Axes, line: Line2D, lower: np.ndarray, upper: np.ndarray, *, apart: bool = False) -> Any:
+    """The bounds of a line: a band, or bars where its points stand `apart` or alone."""
+    x, style = np.asarray(line.get_xdata()), dict[str, Any](color=line.get_color(), alpha=0.25)
+    if apart or len(x) == 1:
+        return ax.vlines(x, lower, upper, lw=8, **style)
+    return ax.fill_between(x, lower, upper, lw=0, step=None if line.get_drawstyle() == "default" else "post", **style)
 
 
 def band_key(band: str, lines: int) -> list[tuple[Any, str]]:
@@ -99,8 +103,10 @@ def _outline(rows: np.ndarray) -> np.ndarray:
 def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict[str, np.ndarray], eps: float) -> Axes:
     """A total-variation curve."""
     [ax] = panels(ax)
-    band = ax.fill_between(times, bounds.lower, bounds.upper, alpha=0.35, lw=0)
-    [line] = ax.plot(times, bounds.values, lw=1.2, marker="." if len(times) <= 30 else "")
+    few = len(times) <= 30
+    [line] = ax.plot(times, bounds.values, lw=1.2, marker="." if few else "")
+    # A straight band between distant times would not hold the distance.
+    band = shade(ax, line, bounds.lower, bounds.upper, apart=few and bool((np.diff(times) > 1).any()))
     legend = [(line, "estimate"), (band, bounds.names[0])]
     for (name, values), dashes in zip(beside.items(), ("k--", "k-."), strict=False):
         legend.append((ax.plot(times, values, dashes, lw=1)[0], name))
@@ -116,7 +122,7 @@ def cutoff(ax: Axes | None, family: list[tuple[np.ndarray, Estimates]]) -> Axes:
     legend = []
     for x, curve in family:
         [line] = ax.plot(x, curve.values, lw=1.2)
-        ax.fill_between(x, curve.lower, curve.upper, color=line.get_color(), alpha=0.25, lw=0)
+        shade(ax, line, curve.lower, curve.upper)
         legend.append((line, curve.names[0]))
     ax.set(xlim=(0, 2), ylim=(0, 1.02))
     return label(ax, "step / estimated mixing time", "total-variation distance", legend)

@@ -42,14 +42,18 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
         node.set_facecolor(_colour(number))
         ax.add_patch(node)
         text = textwrap.fill(name, 12)
-        size = min(11, 380 * radius / max(map(len, text.split("\n")), default=1) if text else 11)
+        size = min(11, 380 * radius / max(1, *map(len, text.split("\n"))))
         ax.text(place.real, place.imag, text, ha="center", va="center", size=max(size, 5), zorder=4, parse_math=False)
-    between = np.sort(matrix[sources, targets][sources != targets])
+    chances = matrix[sources, targets]
+    between = np.sort(chances[sources != targets])
     unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
-    for source, target in zip(sources, targets, strict=True):
-        chance = matrix[source, target]
-        numbered = source == target or chance > unnumbered
-        _arrow(ax, places[source], places[target], radius, chance, numbered)
+    lines = np.array([_arrow(ax, *one, radius) for one in zip(places[sources], places[targets], chances, strict=True)])
+    box, taken = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}, list(places)
+    for row in np.flatnonzero((sources == targets) | (chances > unnumbered)):
+        spot = places[sources[row]] * (1 + 2.05 * radius)
+        if sources[row] != targets[row]:  # somewhere short of its head
+            taken.append(spot := _clearest(lines[row, 9:37], np.delete(lines, row, axis=0).ravel(), taken))
+        ax.text(spot.real, spot.imag, _chance(chances[row]), ha="center", va="center", size=8, bbox=box, zorder=2)
     reach = 1 + 2.7 * radius
     height = reach if count > 2 else 0.6
     ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
@@ -61,25 +65,28 @@ def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.
     return ax
 
 
-def _arrow(ax: Axes, here: complex, there: complex, radius: float, chance: float, numbered: bool) -> None:
-    """From the rim of one state to that of another. Matplotlib would search for the rims at every drawing."""
+def _arrow(ax: Axes, here: complex, there: complex, chance: float, radius: float) -> np.ndarray:
+    """Draws it from rim to rim, which Matplotlib would search for at every drawing, and returns points along it."""
     from matplotlib.patches import FancyArrowPatch
     from matplotlib.path import Path
 
     if here == there:
         start, end = here * (1 + radius * np.exp([-0.5j, 0.5j]))
-        pull, spot = (start + end) / 2 - 1.6j * (end - start), here * (1 + 2.05 * radius)
+        pull = (start + end) / 2 - 1.6j * (end - start)
     else:
         pull = (here + there) / 2 - 1j * _BEND * (there - here)
         start, end = (centre + 1.05 * radius * np.sign(pull - centre) for centre in (here, there))
-        # Nearer its source, so that arrows that cross in the middle keep their numbers apart.
-        spot = 0.6**2 * start + 2 * 0.6 * 0.4 * pull + 0.4**2 * end
     path = Path([(point.real, point.imag) for point in (start, pull, end)], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     style: dict[str, Any] = {"lw": 0.5 + 2 * chance, "color": str(0.6 - 0.5 * chance**0.5), "mutation_scale": 13}
     ax.add_artist(FancyArrowPatch(path=path, arrowstyle="-|>", in_layout=False, **style))
-    if numbered:
-        box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
-        ax.text(spot.real, spot.imag, _chance(chance), ha="center", va="center", size=8, bbox=box, zorder=2)
+    along = np.linspace(0, 1, 61)
+    return (1 - along) ** 2 * start + 2 * (1 - along) * along * pull + along**2 * end
+
+
+def _clearest(spots: np.ndarray, arrows: np.ndarray, texts: list[complex]) -> complex:
+    """The spot that is furthest from the points of other arrows and, since a text is wide, more so from texts."""
+    from_arrows, from_texts = (abs(spots[:, None] - points).min(axis=1, initial=9) for points in (arrows, texts))
+    return spots[np.minimum(from_arrows + 0.1, from_texts).argmax()]
 
 
 def _table(ax: Axes, matrix: np.ndarray, names: Sequence[str]) -> Axes:

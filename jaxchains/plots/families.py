@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxchains.plots.axes import label, name_ticks, panels, whole_ticks
-from jaxchains.plots.curves import Estimates
+from jaxchains.plots.curves import Estimates, shade
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,8 +33,8 @@ def three_panels() -> list[Axes]:
 def curve(ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact: np.ndarray, limit: Any) -> Axes:
     """Frequencies of extinction, with the exact probabilities and their limit."""
     [ax] = panels(ax)
-    band = ax.fill_between(x, bounds.lower, bounds.upper, alpha=0.35, lw=0)
     [line] = ax.plot(x, bounds.values, lw=2, marker="." if len(x) <= 30 else "")
+    band = shade(ax, line, bounds.lower, bounds.upper)
     [theory] = ax.plot(x, exact, "k--", lw=1)
     [end] = ax.plot(x, np.broadcast_to(limit, x.shape), color="grey", lw=1, ls=":")
     if x_name == "generation" and x[-1] > 100 and np.ptp(exact[len(x) // 10 :]) < 0.05 * np.ptp(exact):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxchains.plots.axes import label, tiles
+from jaxchains.plots.axes import label, shortened, tiles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,8 +38,9 @@ def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequ
     """One tour, with the names of its cities if they are few."""
     [ax] = tiles(ax, 1, side=6.5)
     xy = chart.draw(ax, order, title)
-    for name, place in zip(names if names and len(names) <= _MOST_NAMES else (), xy, strict=False):
-        ax.annotate(str(name), place, (3, 3), textcoords="offset points", fontsize="small", parse_math=False)
+    for name, place in zip(shortened(names) if names and len(names) <= _MOST_NAMES else (), xy, strict=False):
+        side = "right" if place[0] > (xy[:, 0].min() + xy[:, 0].max()) / 2 else "left"  # so that it stays on the map
+        ax.annotate(name, place, (0, 4), textcoords="offset points", ha=side, fontsize="small", parse_math=False)
     return label(ax, "longitude", "latitude") if chart.on_earth else label(ax, "x", "y")
 
 

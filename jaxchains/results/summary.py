@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_STYLE = "<style>.jaxchains td, .jaxchains th {text-align:right; padding-left:1em}</style>"
+
 
 class Drawing(str):
     """A cell drawn in characters, which keeps its spaces and a fixed-width font in HTML."""
@@ -38,10 +40,10 @@ class Summary:
         )
         lines = "".join(f"<div>{escape(line)}</div>" for line in self.lines)
         parts = "".join(f'<div style="margin:0.7em 0 0 1em">{part.html()}</div>' for part in self.parts)
-        # The classes stop a notebook from reading dollar signs in labels as mathematics.
+        # The last two classes stop a notebook from reading dollar signs in labels as mathematics.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(self.title)}</strong>{lines}'
-            f"{rows and f'<table>{rows}</table>'}{parts}</div>"
+            f'<div class="jaxchains tex2jax_ignore mathjax_ignore"><strong>{escape(self.title)}</strong>{lines}'
+            f"{rows and f'{_STYLE}<table>{rows}</table>'}{parts}</div>"
         )
 
     def _rows(self) -> list[list[str]]:
