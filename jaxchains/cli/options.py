@@ -33,13 +33,6 @@ def _times(context: click.Context, option: click.Parameter, text: str | None) ->
     return None if text is None else [Whole().convert(part, option, context) for part in text.split(",")]
 
 
-def _not_an_output(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    outputs = [context.params.get(name) for name in ("plot", "out")]  # eager, and so already known
-    if path and any(isinstance(output, Path) and output.resolve() == path.resolve() for output in outputs):
-        raise click.BadParameter("it must be another file than --plot and --out.")
-    return path
-
-
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -77,8 +70,8 @@ problem_options = _together(
 )
 
 output_options = _together(
-    click.option("--plot", type=_FILE, is_eager=True, help="Draw the result to a PNG, PDF or SVG."),
-    click.option("--out", type=_FILE, is_eager=True, help="Save it for jaxchains.load, or as a .csv table."),
+    click.option("--plot", type=_FILE, help="Draw the result to a PNG, PDF or SVG."),
+    click.option("--out", type=_FILE, help="Save it for jaxchains.load, or as a .csv table."),
     click.option("--json", "as_json", is_flag=True, help="Print it as one JSON object."),
 )
 
@@ -86,11 +79,6 @@ run_options = _together(
     click.option("--seed", type=Whole(), help="Fixes the result. By default one is drawn and shown."),
     click.option("--workers", type=Whole(), help="Threads to use.  [default: one per core]"),
     click.option("--block", type=Whole(), help="Most chains to move at once, on a device that is short of memory."),
-    click.option(
-        "--checkpoint",
-        type=_FILE,
-        callback=_not_an_output,
-        help="Save the work here as it goes. The same command resumes from it.",
-    ),
+    click.option("--checkpoint", type=_FILE, help="Save the work here as it goes. The same command resumes from it."),
     output_options,
 )

@@ -53,7 +53,7 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", Notice)
                 warnings.showwarning = lambda message, *_: click.echo(f"Notice: {_spelled(message)}", err=True)  # type: ignore[assignment]
-                _check_outputs(plot, out, Path(options["source"]))
+                _check_outputs(plot, out, options.get("checkpoint"), Path(options["source"]))
                 try:
                     result = command(progress=sys.stderr.isatty(), **options)
                 except KeyboardInterrupt:
@@ -77,13 +77,13 @@ def _spelled(message: object) -> str:
     return text
 
 
-def _check_outputs(plot: Path | None, out: Path | None, source: Path) -> None:
+def _check_outputs(plot: Path | None, out: Path | None, checkpoint: Path | None, source: Path) -> None:
     """Refuse before the run what would lose its work, or the user's file, after it."""
     if plot and plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}, not {plot.name!r}.")
-    paths = [path.resolve() for path in (plot, out) if path]
+    paths = [path.resolve() for path in (plot, out, checkpoint) if path]
     if len({source.resolve(), *paths}) <= len(paths):
-        raise ValueError("--plot, --out and the input must be different files.")
+        raise ValueError("--plot, --out, --checkpoint and the input must be different files. Choose another file.")
     for path in paths:
         if not path.parent.is_dir():
             raise ValueError(f"Cannot write {path.name}: there is no folder {path.parent}.")
