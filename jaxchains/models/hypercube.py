@@ -1,5 +1,7 @@
 """The lazy walk on the hypercube."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,14 +92,10 @@ class Hypercube(GroupWalk):
     def _are_states(self, states: np.ndarray) -> bool:
         return bool(np.isin(states, (0, 1)).all())
 
-    def _law_of_ones(self) -> np.ndarray:
-        logs = log_factorials(self.size)
-        return np.exp(logs[-1] - logs - logs[::-1] - self.size * np.log(2))
-
     def _readings(self) -> list[Reading]:
-        return [Reading("Hamming distance", ones, self._law_of_ones(), True, Ones)]
+        logs = log_factorials(self.size)
+        binomial = np.exp(logs[-1] - logs - logs[::-1] - self.size * np.log(2))
+        return [Reading("Hamming distance", ones, binomial, True, Ones)]
 
-    def _distances(self, times: np.ndarray) -> np.ndarray:
-        target, first = self._law_of_ones(), np.eye(1, self.size + 1)[0]
-        laws = evolution.laws_at(ehrenfest(self.size, lazy=True).matrix, first, times.tolist())
-        return np.array([evolution.distance(law, target) for law in laws])
+    def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
+        return evolution.laws_at(ehrenfest(self.size, lazy=True).matrix, np.eye(1, self.size + 1)[0], times.tolist())

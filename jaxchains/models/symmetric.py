@@ -1,7 +1,7 @@
 """Random walks on a group: from every start they mix alike, towards the uniform law."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
+from jaxchains.finite import evolution
 from jaxchains.mixing.kernels import Waiting
 from jaxchains.mixing.knowledge import Knowledge, Statistic
 
@@ -105,8 +106,8 @@ class GroupWalk(ABC):
     def _readings(self) -> list[Reading]: ...
 
     @abstractmethod
-    def _distances(self, times: np.ndarray) -> np.ndarray:
-        """At sorted distinct times."""
+    def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
+        """Of the first reading, at sorted distinct times."""
 
     def _is_cheap(self, last: int) -> bool:
         return last * self.size <= _CHEAP
@@ -117,7 +118,8 @@ class GroupWalk(ABC):
     def distance(self, times: Any) -> Any:
         """The exact total-variation distance from uniform at these steps, from any fixed start."""
         distinct = checks.listed(checks.observation_times(None, times)[1])
-        return self._distances(distinct).clip(0, 1)[np.searchsorted(distinct, times)]
+        laws, uniform = self._laws(distinct), self._readings()[0].law
+        return np.clip([evolution.distance(law, uniform) for law in laws], 0, 1)[np.searchsorted(distinct, times)]
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None or params is not None:

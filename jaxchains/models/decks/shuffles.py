@@ -1,5 +1,6 @@
 """The three shuffles. A state is the cards from the top, numbered from 0; the default start is in order."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -7,7 +8,6 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.finite import evolution
-from jaxchains.finite.evolution import distance
 from jaxchains.models.decks import cycles, kernels, laws, statistics
 from jaxchains.models.decks.stopping import AllMarked, AllToldApart, BottomCardInserted
 from jaxchains.models.symmetric import GroupWalk, Reading
@@ -41,9 +41,8 @@ class Riffle(Shuffle):
         law = np.exp(laws.log_rising_sequences(self.size))
         return [Reading("rising sequences", statistics.rising_sequences, law, True)]
 
-    def _distances(self, times: np.ndarray) -> np.ndarray:
-        uniform = self._readings()[0].law
-        return np.array([distance(laws.rising_sequences_after(self.size, t), uniform) for t in times.tolist()])
+    def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
+        return (laws.rising_sequences_after(self.size, t) for t in times.tolist())
 
 
 class TopToRandom(Shuffle):
@@ -54,9 +53,8 @@ class TopToRandom(Shuffle):
     def _readings(self) -> list[Reading]:
         return [Reading("bottom cards in order", statistics.bottom_run, np.exp(laws.log_bottom_run(self.size)), True)]
 
-    def _distances(self, times: np.ndarray) -> np.ndarray:
-        uniform = self._readings()[0].law
-        return np.array([distance(law, uniform) for law in laws.bottom_runs_after(self.size, times)])
+    def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
+        return laws.bottom_runs_after(self.size, times)
 
     def classical_bounds(self, times: Any) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bounds on the distance with which Aldous and Diaconis proved its cutoff.
@@ -85,12 +83,10 @@ class RandomTranspositions(Shuffle):
     def _is_cheap(self, last: int) -> bool:
         return self.size <= _MOST_FOR_EXACT_TRANSPOSITIONS and last <= 10**4
 
-    def _distances(self, times: np.ndarray) -> np.ndarray:
+    def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         if self.size > _MOST_FOR_EXACT_TRANSPOSITIONS:
             raise ValueError(
                 f"The exact distance is computed for up to {_MOST_FOR_EXACT_TRANSPOSITIONS} cards. tv_curve bounds it."
             )
-        uniform = laws.cycle_types(self.size)
-        in_order = np.eye(1, len(uniform), len(uniform) - 1)[0]
-        later = evolution.laws_at(laws.transpositions_on_cycle_types(self.size), in_order, times.tolist())
-        return np.array([distance(law, uniform) for law in later])
+        matrix = laws.transpositions_on_cycle_types(self.size)  # whose last state is the deck in order
+        return evolution.laws_at(matrix, np.append(np.zeros(matrix.shape[0] - 1), 1), times.tolist())
