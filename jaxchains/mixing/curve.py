@@ -108,11 +108,13 @@ class Curve(Result):
         methods = {"lower_method": self.lower_method, "upper_method": self.upper_method}
         return pd.DataFrame({**self._columns(), **methods}, pd.Index(self.times, name="step"))
 
+    def _drawn(self, name: str) -> tuple[np.ndarray, curves.Estimates]:
+        """The rows that are enough to draw it, and their numbers."""
+        rows = spread(len(self.times), 4000)
+        return rows, curves.Estimates("", [name], self.estimate[rows], self.lower[rows], self.upper[rows])
+
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows, names = spread(len(self.times), 4000), [f"{100 * self.confidence:g}% bounds"]
-        bounds = curves.Estimates(
-            "total-variation distance", names, self.estimate[rows], self.lower[rows], self.upper[rows]
-        )
+        rows, bounds = self._drawn(f"{100 * self.confidence:g}% bounds")
         beside = {"exact": self.exact, "lagged estimate (no bound)": self.upper_estimate}
         lines = {name: line[rows] for name, line in beside.items() if line is not None}
         ax = curves.distance(ax, self.times[rows], bounds, lines, self.eps)
@@ -128,8 +130,6 @@ def plot_cutoff(family: Iterable[Curve], ax: Axes | None = None) -> Axes:
     lines = []
     for curve in family:
         scale = max(1, curve.times[np.argmax(np.append(curve.estimate[:-1] <= curve.eps, True))])
-        rows = spread(len(curve.times), 4000)
-        name = [curve.settings["model"]]
-        estimates = curves.Estimates("", name, curve.estimate[rows], curve.lower[rows], curve.upper[rows])
+        rows, estimates = curve._drawn(curve.settings["model"])
         lines.append((curve.times[rows] / scale, estimates))
     return curves.cutoff(ax, lines)

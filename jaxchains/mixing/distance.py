@@ -76,9 +76,7 @@ def tv_curve(
     if chosen is not None:
         checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
     known = knowledge_of(chain, start, start_law, starts, eps)
-    most = (
-        _step_limit(known, chains) if max_steps is None else checks.whole("max_steps", max_steps, 0, checks.MAX_STEPS)
-    )
+    most = _step_limit(max_steps, known, chains)
     limit = most if chosen is None else int(chosen[-1])
     settings = {"model": repr(chain), "start": known.start, "chains": chains, **environment()}
     settings["max_steps" if chosen is None else "steps"] = limit
@@ -131,11 +129,11 @@ def tv_curve(
         return result
 
 
-def _step_limit(known: Knowledge, chains: int) -> int:
-    if known.statistics:
-        return _MAX_STEPS
+def _step_limit(given: int | None, known: Knowledge, chains: int) -> int:
+    if given is not None:
+        return checks.whole("max_steps", given, 0, checks.MAX_STEPS)
     size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
-    return min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
+    return _MAX_STEPS if known.statistics else min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
 
 
 def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Method]:

@@ -77,5 +77,4 @@ class Listed(Method):
             return None
         times, bounds = zip(*parts, strict=True)
         lower, upper, estimate = map(np.concatenate, zip(*bounds, strict=True))
-        sufficient = self._statistic.sufficient
-        return Found(self._chains, np.concatenate(times), lower, upper if sufficient else 1.0, estimate)
+        return Found(self._chains, np.concatenate(times), lower, upper if self._statistic.sufficient else 1.0, estimate)

@@ -145,7 +145,7 @@ class Wait(Method):
             return None
         times = checks.listed(self._times[: bisect_right(self._times, outcome.steps)])
         shares = np.full(len(times), 1 / len(self._times))
-        if self._own_pilot and self._question.times is None:  # they had a say in the length, so that must not count
+        if self._own_pilot and self._question.times is None:  # the shares must not depend on a length that they chose
             shares = schedule.harmonic_shares(times, self._limit)
         # Shares of the risk only fall, so a count gives its best bound when it is first seen.
         left, first, where = np.unique(Waits.of(outcome).left(times), return_index=True, return_inverse=True)

@@ -113,7 +113,7 @@ def distance(ax: Axes | None, times: np.ndarray, bounds: Estimates, beside: dict
     legend.append((ax.axhline(eps, color="grey", lw=0.8, ls=":"), f"eps = {eps:g}"))
     ax.set_ylim(0, 1.02)
     whole_ticks(ax.xaxis)
-    return label(ax, "step", bounds.quantity, legend)
+    return label(ax, "step", "total-variation distance", legend)
 
 
 def cutoff(ax: Axes | None, family: list[tuple[np.ndarray, Estimates]]) -> Axes:
