@@ -19,7 +19,7 @@ def run(tmp_path, monkeypatch):
     (tmp_path / "graph.txt").write_text("1 2\n2 3\n1 3\n3 4\n")
     (tmp_path / "square.txt").write_text("4 4\n1 2 1\n2 3 1\n3 4 1\n4 1 2\n")
     (tmp_path / "visits.csv").write_text("id,state\n1,a\n1,b\n1,a\n2,b\n2,a\n2,a\n")
-    (tmp_path / "trips.csv").write_text("from,to\na,b\nb,c\n")
+    (tmp_path / "trips.csv").write_text("from,to,count\na,b,3\nb,a,1\nb,c,2\n")
     return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
