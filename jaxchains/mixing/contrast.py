@@ -168,7 +168,5 @@ class Contrast(Method):
         theirs = theirs[: len(times)] if self._reference else theirs[-1:]
         lower, estimate = samples.contrast(ours[: len(times)], theirs, self.risk / len(self._scored))
         # The laws from two starts cannot both be nearer to stationarity than half their distance.
-        share = 0.5 if self._two_starts else 1.0
-        return Found(
-            outcomes[-1].chains, times, share * lower, 1.0, share * estimate, against_later=not self._reference
-        )
+        share, chains = 0.5 if self._two_starts else 1.0, outcomes[-1].chains
+        return Found(chains, times, share * lower, 1.0, share * estimate, against_later=not self._reference)

@@ -94,10 +94,5 @@ def best_of(findings: list[tuple[str, Found]], times: np.ndarray, homogeneous: b
     if homogeneous:
         lower, upper = np.maximum.accumulate(lower[:, ::-1], axis=1)[:, ::-1], np.minimum.accumulate(upper, axis=1)
     names = np.array([NONE, *(name for name, _ in findings)])
-    return Best(
-        lower.max(axis=0),
-        upper.min(axis=0),
-        estimates.max(axis=0),
-        names[lower.argmax(axis=0)],
-        names[upper.argmin(axis=0)],
-    )
+    sources = names[lower.argmax(axis=0)], names[upper.argmin(axis=0)]
+    return Best(lower.max(axis=0), upper.min(axis=0), estimates.max(axis=0), *sources)
