@@ -13,7 +13,9 @@ from scipy import stats
 import jaxchains as jc
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.mixing import samples, schedule
+from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.kernels import Pair
+from jaxchains.mixing.waiting import Wait
 from jaxchains.mixing.witness import Learner, Witness
 from jaxchains.models.decks.laws import untouched
 from tests.test_conformance import run_of
@@ -246,6 +248,7 @@ def test_a_queue_is_coupled_with_its_stationary_law():
         (replace(CUBE, stationary=lambda key: jnp.zeros(BITS)), {}, "stationary returns float"),
         (replace(CUBE, coupled_step=lambda key, x, y: x), {}, "coupled_step must return"),
         (replace(CUBE, stopping=(lambda key, x, memory: memory, 0)), {}, "one boolean"),
+        (jc.Chain(lambda key, x: x // 2, 0, extremes=(0, ZEROS)), {}, "extremes changed the shape"),
         (np.eye(2), {}, "takes a FiniteChain"),
     ],
 )
@@ -309,3 +312,31 @@ def test_large_integers_and_empty_arrays(statistic):
 
     chain = jc.Chain(sample, (2**30, np.zeros(0)), stationary=sample)
     assert 0.9 < jc.tv_curve(chain, statistic=statistic, **SIZE, seed=0).lower[0] <= 0.95
+
+
+def test_a_stopping_time_that_never_comes_is_given_up_and_a_late_one_is_not():
+    def stopping_at(step):
+        return replace(CUBE, stopping=(lambda key, x, n: (n + 1, n >= step), 0))
+
+    never, late = (jc.tv_curve(stopping_at(step), statistic=jnp.sum, chains=500, seed=0) for step in (10**9, 3000))
+    assert never.times[-1] < 300 and "given up" in never.notes[0] and late.mixing_time()[1] == 3001
+
+
+def test_a_short_run_does_not_blame_the_coupling():
+    curve = jc.tv_curve(SAMPLED, statistic=jnp.sum, chains=2000, times=[0], seed=0)
+    assert curve.notes == ["Not settled by step 0. Raise the last time."]
+
+
+@pytest.mark.parametrize("steps", [None, STEPS])
+@pytest.mark.parametrize("method", [Contrast, Wait])
+def test_ctrl_c_keeps_the_pairs_that_were_their_own_pilot(monkeypatch, method, steps):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    options = {"statistic": jnp.sum, "chains": 2000, "steps": steps, "seed": 0}
+    whole = jc.tv_curve(SAMPLED, **options)
+    monkeypatch.setattr(method, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jc.tv_curve(SAMPLED, **options)
+    part = jc.interrupted()
+    assert not part.complete and part.mixing_time()[1] == whole.mixing_time()[1] < 20

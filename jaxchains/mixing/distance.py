@@ -76,9 +76,7 @@ def tv_curve(
     if chosen is not None:
         checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
     known = knowledge_of(chain, start, start_law, starts, eps)
-    most = (
-        _step_limit(known, chains) if max_steps is None else checks.whole("max_steps", max_steps, 0, checks.MAX_STEPS)
-    )
+    most = _step_limit(max_steps, known, chains)
     limit = most if chosen is None else int(chosen[-1])
     settings = {"model": repr(chain), "start": known.start, "chains": chains, **environment()}
     settings["max_steps" if chosen is None else "steps"] = limit
@@ -131,11 +129,11 @@ def tv_curve(
         return result
 
 
-def _step_limit(known: Knowledge, chains: int) -> int:
-    if known.statistics:
-        return _MAX_STEPS
+def _step_limit(given: int | None, known: Knowledge, chains: int) -> int:
+    if given is not None:
+        return checks.whole("max_steps", given, 0, checks.MAX_STEPS)
     size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
-    return min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
+    return _MAX_STEPS if known.statistics else min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
 
 
 def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Method]:
@@ -185,5 +183,5 @@ def _advice(known: Knowledge, methods: list[Method], question: Question, last: i
     if not known.waits and not any(one.sufficient for one in known.statistics):
         offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
         return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {offers}."]
-    longer = f"Not settled by step {last:,}. Raise {'max_steps' if question.times is None else 'steps'}."
-    return [method.advice for method in methods if method.advice] or [longer]
+    end = "max_steps" if question.times is None else "steps" if isinstance(question.times, range) else "the last time"
+    return [method.advice for method in methods if method.advice] or [f"Not settled by step {last:,}. Raise {end}."]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,10 +16,11 @@ from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Several
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.ensemble.observers.hitting import NOT_HIT, FirstHit
 from jaxchains.mixing import schedule
-from jaxchains.mixing.kernels import Pair, Waiting
+from jaxchains.mixing.kernels import Pair, Stopped, Waiting
 from jaxchains.mixing.method import Found, Method, Question
 
 _PILOT = 2048
+_LEAST_TRIAL = 64  # steps, before pairs are said not to approach each other
 _LAGGED_PAIRS = 2**14
 _MOST_GAPS = 2**14  # that are kept, to tell whether pairs draw closer
 # So few chains are their own pilot, since another would take longer to compile than they do to run.
@@ -73,16 +74,19 @@ def _exploring(question: Question, kernel: Kernel, chains: int, lag: int = 0) ->
 def _wait(
     question: Question, run: Run, goal: float, limit: int, patience: int, lag: int = 0
 ) -> tuple[Waits, str | None]:
-    """Run until at most `goal` chains are waiting. If they are pairs that neither met nor drew closer, say so."""
-    gaps: dict[int, np.ndarray] = {}
+    """Run until at most `goal` chains are waiting. If they seem to wait in vain, say so."""
+    kernel, gaps = run.job.kernel, dict[int, np.ndarray]()
+    # A stopping time gives no sign that it draws near, and may come long after the chain has mixed.
+    due = max(16 * patience, 4096) if isinstance(kernel, Stopped) else max(2 * patience, _LEAST_TRIAL)
     for steps in schedule.landmarks(limit):
         waits = Waits.of(run.advance(range(0), lag + steps, question.report))
         gaps[steps], half = waits.gaps, max(earlier for earlier in [0, *gaps] if 2 * earlier <= steps)
         left = waits.left(lag + steps)
-        stalled = left > max(goal, 0.9 * waits.left(lag + half)) and _no_closer(gaps[half] - waits.gaps)
-        if left <= goal or (stalled and steps >= max(2 * patience, 64)):
+        no_sign = steps >= due if isinstance(kernel, Stopped) else _no_closer(gaps[half] - waits.gaps)
+        stalled = no_sign and left > max(goal, 0.9 * waits.left(lag + half))
+        if left <= goal or (stalled and steps >= due):
             break
-    return waits, run.job.kernel.advice if stalled and isinstance(run.job.kernel, Pair) else None
+    return waits, kernel.advice if stalled and isinstance(kernel, Pair | Stopped) else None
 
 
 class Wait(Method):
@@ -96,41 +100,40 @@ class Wait(Method):
         self.guests: list[Observer] = []
         self.observed: Times = range(0)
         self._run: Run | None = None
-        self._times = np.zeros(0, int)
+        self._times: Times = range(0)
 
     def explore(self, limit: int, patience: int) -> int:
         question, kernel, chains = self._question, self.kernel, self._question.chains
         if self.guests or chains > min(_FEW_CHAINS, _FEW_BYTES // kernel.footprint):
             chains = min(chains, max(_PILOT, math.ceil(100 / question.eps)))
         run, goal, self._limit = _exploring(question, kernel, chains), chains * question.eps / 5, limit
+        self._own_pilot = chains == question.chains and not self.guests
+        if self._own_pilot:
+            self._run, self._times = run, range(limit + 1) if question.times is None else question.times
         pilot, stalled = _wait(question, run, goal, limit, patience if question.times is None else limit)
-        self._run = run if chains == question.chains and not self.guests else None
         self._worthwhile, self._explored = bool(len(pilot.times)), pilot.steps
-        self.advice = stalled
-        if not stalled and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
+        self.advice = stalled if pilot.steps >= _LEAST_TRIAL else None
+        if not self.advice and intervals.binomial_upper(0, question.chains, self.risk / (limit + 1)) > question.eps:
             self.advice = f"{question.chains:,} chains are too few to show a distance below {question.eps:g}. Run more."
         reached = pilot.times[pilot.left(pilot.times) <= goal]
         return int(reached[0]) if len(reached) else patience if stalled else limit
 
     def run(self, times: Times) -> None:
         if not self._worthwhile and not self.guests:
+            self._run = None
             return
-        question, listed, last = self._question, checks.listed(times), int(times[-1])
-        self._risks = np.full(len(listed), self.risk / len(listed))
+        question, self._times, last = self._question, times, int(times[-1])
         if self._run is None:
             own = FirstDone(None, False, np.int32(0))
             observer = Several([own, *self.guests]) if self.guests else own
             self._run = question.run(self.kernel, observer, question.chains, every_step=bool(self.guests))
         else:
             last = max(last, self._explored)
-            if question.times is None:  # these chains had a say in the length, so the shares must not depend on it
-                self._risks = self.risk * schedule.harmonic_shares(listed, self._limit)
-        self._times = listed
         self._run.advance(self.observed, last, question.report)
 
     def outcomes(self) -> list[Outcome]:
         """So far: its own, and then one for each guest."""
-        outcome = self._run.so_far() if self._run and len(self._times) else None
+        outcome = self._run.so_far() if self._run else None
         if outcome is None or not self.guests:
             return [outcome] if outcome else []
         parts = zip(outcome.totals, zip(*outcome.digests, strict=True), strict=True)
@@ -140,10 +143,13 @@ class Wait(Method):
         outcome = next(iter(self.outcomes()), None)
         if outcome is None or outcome.steps < self._times[0]:
             return None
-        times = self._times[self._times <= outcome.steps]
+        times = checks.listed(self._times[: bisect_right(self._times, outcome.steps)])
+        shares = np.full(len(times), 1 / len(self._times))
+        if self._own_pilot and self._question.times is None:  # the shares must not depend on a length that they chose
+            shares = schedule.harmonic_shares(times, self._limit)
         # Shares of the risk only fall, so a count gives its best bound when it is first seen.
         left, first, where = np.unique(Waits.of(outcome).left(times), return_index=True, return_inverse=True)
-        upper = intervals.binomial_upper(left, outcome.chains, self._risks[first])
+        upper = intervals.binomial_upper(left, outcome.chains, self.risk * shares[first])
         return Found(outcome.chains, times, upper=upper[where])
 
 
@@ -160,7 +166,7 @@ class Lagged(NamedTuple):
         lag = next(n for n in itertools.count(lag) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
         run = _exploring(question, pairs(lag), min(question.chains, _LAGGED_PAIRS), lag)
         waits, advice = _wait(question, run, 0, min(limit, checks.MAX_STEPS - lag), lag, lag)
-        return cls(waits, lag, advice)
+        return cls(waits, lag, advice if limit >= _LEAST_TRIAL else None)
 
     @property
     def unmet(self) -> int:
