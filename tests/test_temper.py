@@ -205,3 +205,8 @@ def test_a_difference_of_log_z_ignores_forbidden_starts_and_keeps_its_digits(con
 def test_a_landscape_that_takes_the_time_is_refused():
     with pytest.raises(TypeError, match="take no t"):
         jc.temper(jc.Landscape(abs, lambda key, x, t: x + t, 0.0))
+
+
+def test_a_few_ladders_of_many_rungs_compile():
+    ladder = jc.temper(jc.Landscape(abs, nudge, 0.0), rungs=20, chains=8, sweeps=4, warmup=0, seed=0)
+    assert ladder.swap_rates.shape == (19,)

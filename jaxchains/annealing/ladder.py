@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Searched
+from jaxchains.engine.hardware import stored
 from jaxchains.engine.protocols import PyTree, Wrapper, pytree
 from jaxchains.engine.random import Keys
 
@@ -85,7 +86,9 @@ class Ladder(Wrapper):
     def step(self, block: Ladders, noise: PyTree, t: jax.Array) -> Ladders:
         betas = jnp.asarray(self.betas)
         replicas = self.inner.sweep(block.replicas, noise[0], betas[block.rung.ravel()])
-        costs, gaps = self._by_rung(block, self.inner.cost(replicas)), jnp.diff(betas)[:, None]
+        costs = self._by_rung(block, self.inner.cost(replicas))
+        # Fused into the swaps of a few ladders, this broadcast makes LLVM abort on AVX-512.
+        gaps = stored(jnp.broadcast_to(jnp.diff(betas)[:, None], costs[1:].shape).astype(costs.dtype))
         log_ratio = metropolis.log_ratio(gaps, costs[:-1] - costs[1:])
         due = (jnp.arange(len(gaps), dtype=jnp.int32)[:, None] + t) % 2 == 0
         swapped = metropolis.accepts(log_ratio, noise[1]) & due
@@ -106,7 +109,7 @@ class Ladder(Wrapper):
         offsets, allowed = costs - anchor, self._by_rung(block, self.inner.allowed(replicas))[0] | (betas[0] > 0)
         sums = Sums(
             anchor=anchor,
-            gaps=jnp.broadcast_to(gaps, log_ratio.shape).astype(anchor.dtype),
+            gaps=gaps,
             first=jnp.where(anew, 0, old.first) + offsets,
             second=jnp.where(anew, 0, old.second) + offsets**2,
             swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(metropolis.chance(jnp.minimum(log_ratio, 0))),
