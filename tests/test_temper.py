@@ -210,3 +210,16 @@ def test_a_landscape_that_takes_the_time_is_refused():
 def test_a_few_ladders_of_many_rungs_compile():
     ladder = jc.temper(jc.Landscape(abs, nudge, 0.0), rungs=20, chains=8, sweeps=4, warmup=0, seed=0)
     assert ladder.swap_rates.shape == (19,)
+
+
+def test_the_evidence_under_a_vague_prior_on_a_scale():
+    """Draws from the prior cost up to 1e30."""
+
+    def cost(log_scale, xp=jnp):
+        return 50 * log_scale + 25 * xp.exp(-2 * log_scale)
+
+    prior = lambda key: 10 * jax.random.normal(key), lambda x: -(x**2) / 200
+    ladder = jc.temper(jc.Landscape(cost, nudge, reference=prior), sweeps=500, seed=0)
+    grid, spacing = np.linspace(-3, 3, 6001, retstep=True)
+    evidence = special.logsumexp(stats.norm(0, 10).logpdf(grid) - cost(grid, np), b=spacing)
+    assert abs(ladder.log_z - evidence) < 4 * ladder.log_z_error < 0.1

@@ -22,6 +22,7 @@ class Sums(NamedTuple):
     first: Any
     second: Any
     swaps: Any  # of the chance of accepting
+    # Both measure from the colder rung's anchor. The hotter one's may be so large that float32 would lose the rest.
     forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung
     backward: Any  # and of exp(gap x cost / 2) at the colder
     allowed: Any  # draws from the reference that had a finite cost; all rounds if no rung is at beta 0
@@ -113,7 +114,7 @@ class Ladder(Wrapper):
             first=jnp.where(anew, 0, old.first) + offsets,
             second=jnp.where(anew, 0, old.second) + offsets**2,
             swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(metropolis.chance(jnp.minimum(log_ratio, 0))),
-            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * offsets[:-1] / 2),
+            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), gaps * (anchor[1:] - costs[:-1]) / 2),
             backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * offsets[1:] / 2),
             allowed=jnp.where(anew, 0, old.allowed) + allowed,
             trips=jnp.where(anew, 0, old.trips) + home,

@@ -23,7 +23,8 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, sums: Sums, rounds: int) -> "Totals":
         anchor, gaps, first, second, swaps, forward, backward, *rest = (np.asarray(array, float) for array in sums)
-        rest = [swaps, forward - gaps * anchor[:, :-1] / 2, backward + gaps * anchor[:, 1:] / 2, *rest]
+        shift = gaps * anchor[:, 1:] / 2
+        rest = [swaps, forward - shift, backward + shift, *rest]
         with np.errstate(invalid="ignore"):
             return cls(rounds, anchor + first / rounds, np.maximum(second - first**2 / rounds, 0), *rest)
 
