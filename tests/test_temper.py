@@ -223,3 +223,14 @@ def test_the_evidence_under_a_vague_prior_on_a_scale():
     grid, spacing = np.linspace(-3, 3, 6001, retstep=True)
     evidence = special.logsumexp(stats.norm(0, 10).logpdf(grid) - cost(grid, np), b=spacing)
     assert abs(ladder.log_z - evidence) < 4 * ladder.log_z_error < 0.1
+
+
+@pytest.mark.parametrize(("scale", "clamp"), [(1e4, 0), (1, 1e9)])
+def test_errors_allow_for_the_rounding_of_large_costs(scale, clamp):
+    numbers = scale * np.random.default_rng(0).normal(size=(3, 3, 4))
+    numbers[2, 0, 0] += clamp
+    problem = jc.Ising.lattice((3, 4), numbers[:2], numbers[2])
+    ladder, (log_z, energy) = jc.temper(problem, sweeps=200, rungs=7, seed=0), exact(problem, 1)
+    assert abs(ladder.log_z - log_z) < 4 * ladder.log_z_error < 1e-5 * log_z
+    assert abs(ladder.mean_energy[-1] - energy) < 4 * ladder.mean_energy_error[-1] < 1e-6 * log_z
+    assert ("x64" in repr(ladder)) == bool(clamp)

@@ -53,6 +53,8 @@ class Measurement:
         observed = jax.tree.map(lambda total: total / draws.costs.shape[1], self._observed)
         difference, error = whole.log_z()
         difference -= (betas[-1] - betas[0]) * setup.offset
+        # All ladders round their costs alike, so their spread does not show it.
+        rounding = float(np.finfo(draws.costs.dtype).epsneg) * abs(whole.mean).mean(axis=0)
         absolute = setup.log_reference_mass is not None and betas[0] == 0
         r_hat, persists = diagnostics.of_draws(draws.costs, draws.states)
         symptoms = {
@@ -65,6 +67,11 @@ class Measurement:
         notes = []
         if doubts:
             notes.append(f"NOT MIXED: {', and '.join(doubts)}. Do not trust the errors; run more sweeps.")
+        if betas[-1] * rounding[-1] > 0.1:
+            notes.append(
+                f"Costs are rounded by about {rounding[-1]:.1g}, which may bend the law at this beta. Shrink any large "
+                "constant or penalty, or use jax.config.update('jax_enable_x64', True)."
+            )
         if not absolute:
             shared = "started from independent draws" if isinstance(setup.start, str) else "all shared one start"
             notes.append(
@@ -74,7 +81,7 @@ class Measurement:
         return Tempering(
             betas=betas,
             mean_energy=whole.mean.mean(axis=0) + setup.offset,
-            mean_energy_error=standard_error(whole.mean),
+            mean_energy_error=np.hypot(standard_error(whole.mean), rounding),
             energy_variance=whole.squares.mean(axis=0) / whole.rounds + whole.mean.var(axis=0),
             samples=draws.states,
             sample_energies=draws.costs.astype(float) + setup.offset,
@@ -86,7 +93,7 @@ class Measurement:
             mixed=not doubts,
             log_z=difference + (setup.log_reference_mass or 0.0) if absolute else None,
             log_z_difference=difference,
-            log_z_error=error,
+            log_z_error=float(np.hypot(error, np.diff(betas) @ rounding[1:])),
             sweeps=whole.rounds,
             warmup=self._warmup,
             notes=notes,
