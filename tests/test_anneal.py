@@ -237,3 +237,9 @@ def test_a_forbidden_start_is_left_if_it_can_be():
 def test_bad_input(problem, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jc.anneal(problem, **{"sweeps": 10, **options})
+
+
+def test_a_state_outside_the_reference_is_never_the_best():
+    prior = jax.random.uniform, lambda x: jnp.where((x > 0) & (x < 1), 0.0, -jnp.inf)
+    best = jc.anneal(jc.Landscape(jnp.negative, nudge, 3.0, reference=prior), chains=64, sweeps=50, seed=0)
+    assert best.cost == pytest.approx(-1, abs=1e-3) and np.inf in best.costs

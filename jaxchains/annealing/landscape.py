@@ -86,7 +86,8 @@ class Landscape(Problem):
             return _temperatures(probe(replace(mover, moves=np.int32(1))), size)
 
         def costs(states: PyTree) -> np.ndarray:
-            return sign * np.asarray(_evaluate(cost, states), float)
+            outside = log_density is not None and np.isneginf(_evaluate(log_density, states))
+            return np.where(outside, np.inf, sign * np.asarray(_evaluate(cost, states), float))
 
         return Setup(mover, state, record, size, costs, temperatures, 0.0, 0.0 if self.reference else None, params)
 
@@ -102,8 +103,8 @@ class Landscape(Problem):
 
 
 @partial(jax.jit, compiler_options=SAFE_OPTIONS)
-def _evaluate(cost: Traced, states: PyTree) -> jax.Array:
-    return cost(states).ravel()
+def _evaluate(function: Traced, states: PyTree) -> jax.Array:
+    return function(states).ravel()
 
 
 def _check_number(value: PyTree, name: str) -> None:
