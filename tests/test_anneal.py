@@ -98,6 +98,14 @@ def test_a_timed_run_is_repeated_by_its_plan(options, tmp_path):
     assert same((again.states, again.times, again.cost_quantiles), (timed.states, timed.times, timed.cost_quantiles))
 
 
+def test_a_plan_asks_for_its_functions():
+    schedule = optax.linear_schedule(4.0, 1.0, 24)
+    first = jc.anneal(GLASS, sweeps=25, schedule=schedule, seed=0)
+    assert same(jc.anneal(GLASS, plan=first.plan, schedule=schedule).states, first.states)
+    with pytest.raises(TypeError, match="schedule was a function"):
+        jc.anneal(GLASS, plan=first.plan)
+
+
 @pytest.mark.parametrize("slowing", [1, 1.02, 0.98])
 def test_a_timed_schedule_ends_on_time_whatever_the_pace(slowing, monkeypatch):
     now, pace, stages = [0.0], 1e-4, []
@@ -224,6 +232,8 @@ def test_a_forbidden_start_is_left_if_it_can_be():
     [
         (np.eye(2), {}, "takes an Ising or a Landscape"),
         (GLASS, {"schedule": "cosine"}, "schedule must be"),
+        (GLASS, {"schedule": np.linspace(3, 1, 10)}, "schedule must be"),
+        (GLASS, {"plan": {}}, "earlier result"),
         (GLASS, {"betas": (0, 1)}, "above 0"),
         (GLASS, {"betas": 1}, "pair"),
         (GLASS, {"schedule": lambda sweep: 5.0 - sweep}, "temperature -1.0 at sweep 6"),

@@ -69,7 +69,12 @@ def anneal(
         raise TypeError(
             f"anneal takes an Ising or a Landscape, or a model such as a Tour, not {type(problem).__name__}."
         )
+    functions = [name for name, value in (("schedule", schedule), ("start", start)) if callable(value)]
     if plan is not None:
+        if not (isinstance(plan, Mapping) and "attempts" in plan):
+            raise TypeError(f"plan must be the .plan of an earlier result, and this {type(plan).__name__} is not one.")
+        if missing := [name for name in plan.get("functions", ()) if name not in functions]:
+            raise TypeError(f"This plan's {missing[0]} was a function. Give it again, as {missing[0]}=.")
         seed, chains, target, maximize, method, betas = (plan[key] for key in _PLANNED)
         schedule, start = plan["schedule"] or schedule, plan["start"] if start is None else start
     if method not in METHODS:
@@ -97,7 +102,7 @@ def anneal(
 
     betas = None if betas is None else tuple(map(float, betas))
     planned = dict(zip(_PLANNED, (seed, chains, target, bool(maximize), method, betas), strict=True))
-    planned["schedule"] = schedule if isinstance(schedule, str) else None
+    planned |= {"schedule": schedule if isinstance(schedule, str) else None, "functions": functions}
     planned["start"] = None if start is None or callable(start) else setup.start
     settings = {"model": repr(problem), "chains": chains, "sweeps": sweeps, "seconds": seconds, **environment()}
     attempts = Attempts(setup, -1 if maximize else 1, target)

@@ -38,7 +38,7 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
         # Geometric, with a short melt before and a short freeze after, which serve problems of many scales.
         knots = -np.log(scale())
         return lambda fractions, sweeps, length: np.exp(np.interp(fractions, [0, 0.02, 0.96, 1], knots))
-    if (name := schedule or "geometric") not in NAMES:
+    if not isinstance(name := "geometric" if schedule is None else schedule, str) or name not in NAMES:
         raise ValueError(f"schedule must be one of {', '.join(NAMES)}, or a function of the sweep, not {schedule!r}.")
     first, last = scale().betas if betas is None else checked_betas(betas, name in ("linear", "logarithmic"))
     return lambda fractions, sweeps, length: _SHAPES[name](first, last, fractions, length)
