@@ -9,6 +9,7 @@ import sys
 import jax
 import networkx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -41,6 +42,20 @@ def test_every_form_has_its_stated_cost(table):
 def test_stored_zeros_are_not_couplings_and_the_input_is_left_alone():
     J = scipy.sparse.csr_array(([2.0, 0.0], ([0, 1], [1, 0])))
     assert jc.Ising(J).J.toarray().tolist() == [[0, 2], [2, 0]] and J.nnz == 2
+
+
+@pytest.mark.parametrize("make", [jc.Ising, jc.Ising.from_qubo, jc.Ising.from_maxcut])
+def test_names_stay_with_their_couplings(make):
+    by_pair = {("c", "b"): 2, ("b", "a"): 1}
+    matrix, order = np.array([[0, 2, 0], [0, 0, 1], [0, 0, 0]]), ["c", "b", "a"]
+    frame, costs = pd.DataFrame(matrix, order, order)[["a", "c", "b"]], make(matrix).enumerated()[1]
+    for problem in (make(by_pair, labels=order), make(frame), make(frame.sort_index(), labels=order)):
+        assert problem.labels == order and (problem.enumerated()[1] == costs).all()
+    assert make(by_pair, labels="xyz").labels == ["x", "y", "z"]
+
+
+def test_the_cost_of_a_jax_array():
+    assert jc.Ising.lattice((3, 3)).cost(jax.numpy.ones(9)) == -18
 
 
 def test_lattices():

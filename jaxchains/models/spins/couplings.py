@@ -8,19 +8,25 @@ import numpy as np
 from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
 
 
-def square(table: Any, name: str, also: Iterable[Any] = ()) -> tuple[Matrix, list[Any] | None]:
-    """A matrix, a NetworkX graph, or a dict by pairs of names, with each entry as it was given."""
+def square(
+    table: Any, name: str, labels: Iterable[Any] | None, also: Iterable[Any] = ()
+) -> tuple[Matrix, list[Any] | None]:
+    """A matrix, a NetworkX graph, or a dict by pairs of names, with each entry as it was given; and the labels.
+
+    `labels` that include the table's own names set their order. Any others replace them.
+    """
     from scipy.sparse import csr_array
 
-    names = None
+    labels, listed = None if labels is None else list(labels), None
     if hasattr(table, "edges") and hasattr(table, "nodes"):
         also, listed = [*table.nodes, *also], list(table.edges(data="weight", default=1))
     elif isinstance(table, Mapping) and not is_sparse(table):
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
             raise TypeError(f"The keys of {name} must be pairs of variables.")
         listed = [(*pair, value) for pair, value in table.items()]
-    else:
-        listed = None
+    elif hasattr(table, "columns") and table.index.is_unique and set(table.columns) == set(table.index):
+        names = labels if labels and set(labels) == set(table.index) else list(table.index)
+        table, labels = table.loc[names, names], labels or names
     try:
         if listed is None:
             if np.iscomplexobj(table):
@@ -28,6 +34,8 @@ def square(table: Any, name: str, also: Iterable[Any] = ()) -> tuple[Matrix, lis
             matrix = as_sparse(table if is_sparse(table) else np.atleast_1d(np.asarray(table, float))).astype(float)
         else:
             names = in_order([*also, *(end for entry in listed for end in entry[:2])])
+            names = labels if labels and set(labels) >= set(names) else names
+            labels = names if labels is None else labels
             position = {label: index for index, label in enumerate(names)}
             ends = np.array([[position[first], position[second]] for first, second, _ in listed], int).reshape(-1, 2)
             matrix = csr_array(
@@ -42,7 +50,7 @@ def square(table: Any, name: str, also: Iterable[Any] = ()) -> tuple[Matrix, lis
         entries = matrix.tocoo()
         at = int(np.isfinite(entries.data).argmin())
         raise ValueError(f"{name}[{entries.row[at]}, {entries.col[at]}] is {entries.data[at]}. It must be finite.")
-    return matrix, names
+    return matrix, labels
 
 
 def in_order(names: list[Any]) -> list[Any]:
@@ -60,10 +68,10 @@ def off_diagonal(matrix: Matrix) -> Matrix:
     return as_sparse(matrix - diags_array(diagonal)) if (diagonal := matrix.diagonal()).any() else matrix
 
 
-def each_pair_once(matrix: Matrix, name: str) -> Matrix:
+def each_pair_once(matrix: Matrix) -> Matrix:
     """The symmetric form of a matrix that gives each pair once, or equally both ways."""
     if (loops := np.flatnonzero(matrix.diagonal())).size:
-        raise ValueError(f"{name}[{loops[0]}, {loops[0]}] is not 0. Fields go in h, and a QUBO in Ising.from_qubo.")
+        raise ValueError(f"J[{loops[0]}, {loops[0]}] is not 0. Fields go in h, and a QUBO in Ising.from_qubo.")
     matrix.eliminate_zeros()
     back = as_sparse(matrix.T)
     if all(np.array_equal(getattr(matrix, part), getattr(back, part)) for part in ("indptr", "indices", "data")):
@@ -74,7 +82,7 @@ def each_pair_once(matrix: Matrix, name: str) -> Matrix:
     if (gap := abs(matrix - back)).max() > 1e-6 * abs(matrix).max():
         row, column = np.unravel_index(gap.argmax(), gap.shape)
         raise ValueError(
-            f"{name} must be symmetric or give each pair once, but [{row}, {column}] is {matrix[row, column]:g} "
+            f"The matrix must be symmetric or give each pair once, but [{row}, {column}] is {matrix[row, column]:g} "
             f"and [{column}, {row}] is {matrix[column, row]:g}."
         )
     return total / 2

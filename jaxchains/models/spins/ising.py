@@ -26,17 +26,17 @@ class Ising(Problem):
     """Spins s = +1 or -1, at the cost `offset - sum_{i<j} J_ij s_i s_j - sum_i h_i s_i`.
 
     Args:
-        J: Symmetric or triangular, dense or sparse; or a NetworkX graph, or a dict by pairs of names.
+        J: Symmetric or triangular, dense or sparse; or a DataFrame, a NetworkX graph, or a dict by pairs of names.
             Each pair counts once.
         h: One number, one for each spin, or a dict by name.
-        labels: A name for each spin. Those of a graph or dict are sorted.
+        labels: A name for each spin. Those of a graph or dict are sorted, unless listed here in another order.
     """
 
     def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
-        matrix, names = pairs.square(J, "J", h if isinstance(h, Mapping) else ())
-        known = Labels(names if labels is None else labels, matrix.shape[0])
-        self.labels = None if names is None and labels is None else known.names
-        self._couplings = pairs.each_pair_once(matrix, "J")
+        matrix, labels = pairs.square(J, "J", labels, h.keys() if hasattr(h, "keys") else ())
+        known = Labels(labels, matrix.shape[0])
+        self.labels = None if labels is None else known.names
+        self._couplings = pairs.each_pair_once(matrix)
         h = 0.0 if h is None else h
         fields = h if hasattr(h, "items") else np.ravel(h) if np.ndim(h) else np.full(known.count, h)
         self._fields = known.vector(fields, "h", missing=0.0).astype(float)
@@ -49,26 +49,28 @@ class Ising(Problem):
     @classmethod
     def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
         """The cost `offset + sum_ij Q_ij x_i x_j`, in which x is 1 where the spin is +1, and else 0."""
-        matrix, names = pairs.square(Q, "Q")
+        matrix, labels = pairs.square(Q, "Q", labels)
         quadratic, linear = pairs.off_diagonal(matrix), matrix.diagonal()
         quadratic = quadratic + quadratic.T
         constant = offset + quadratic.sum() / 8 + linear.sum() / 2
         fields = -(linear / 2 + quadratic.sum(axis=1) / 4)
-        return cls(quadratic / -4, fields, offset=constant, labels=names if labels is None else labels)
+        return cls(quadratic / -4, fields, offset=constant, labels=labels)
 
     @classmethod
     def from_maxcut(cls, weights: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
         """The cost is minus the weight of the edges between the +1 and the -1 side. `weights` is given as J is."""
-        matrix, names = pairs.square(weights, "weights")
-        edges = pairs.each_pair_once(pairs.off_diagonal(matrix), "weights")
-        return cls(-edges / 2, offset=-edges.sum() / 4, labels=names if labels is None else labels)
+        matrix, labels = pairs.square(weights, "weights", labels)
+        problem = cls(pairs.off_diagonal(matrix), labels=labels)
+        problem._couplings *= -0.5
+        problem.offset = float(problem._couplings.sum()) / 2
+        return problem
 
     @classmethod
     def from_bqm(cls, bqm: Any) -> "Ising":
         """The energy of a dimod `BinaryQuadraticModel`, of either variable type."""
         from scipy.sparse import coo_array
 
-        if not hasattr(bqm, "change_vartype"):
+        if not hasattr(bqm, "to_numpy_vectors"):
             raise TypeError(f"from_bqm takes a dimod BinaryQuadraticModel, not {type(bqm).__name__}.")
         names = pairs.in_order(list(bqm.variables))
         linear, (rows, columns, values), offset = bqm.change_vartype("SPIN", inplace=False).to_numpy_vectors(names)
@@ -109,7 +111,7 @@ class Ising(Problem):
             signs, (rows, columns) = jnp.asarray(spins, float), self._upper.tocoo().coords
             bonds = (signs[..., rows] * signs[..., columns] * self._upper.data).sum(axis=-1)
             return self.offset - bonds - (signs * self._fields).sum(axis=-1)
-        flat = np.reshape(spins, (-1, len(self)))
+        flat = np.asarray(spins).reshape(-1, len(self))
         if (abs(flat) != 1).any():
             raise ValueError(f"Spins are +1 or -1, not {flat[abs(flat) != 1][0]}.")
         dense = 4 * self._couplings.nnz > len(self) ** 2
