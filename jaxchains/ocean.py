@@ -23,7 +23,7 @@ class SimulatedAnnealingSampler(dimod.Sampler):
         """Also reached through `sample_ising` and `sample_qubo`. `seconds` is as for `anneal`."""
         given = {name: value for name, value in self.remove_unknown_kwargs(**parameters).items() if value is not None}
         reads = given.get("num_reads", 1)
-        if not bqm.num_variables:
+        if isinstance(bqm, dimod.BinaryQuadraticModel) and not bqm.num_variables:
             return dimod.SampleSet.from_samples_bqm([{}] * reads, bqm)
         best = anneal(
             Ising.from_bqm(bqm),
@@ -36,5 +36,5 @@ class SimulatedAnnealingSampler(dimod.Sampler):
             progress=False,
         )
         values = best.states if bqm.vartype is dimod.SPIN else (best.states + 1) // 2
-        info = {"beta_range": [float(best.betas[0]), float(best.betas[-1])], "seed": best.seed}
+        info = {"beta_range": list(best.plan["betas"] or best.betas[[0, -1]].tolist()), "seed": best.seed}
         return dimod.SampleSet.from_samples_bqm((values, best.labels), bqm, info=info)

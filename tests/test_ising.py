@@ -205,6 +205,9 @@ def test_the_dimod_sampler(vartype):
     dimod.testing.assert_sampleset_energies(samples, bqm)
     assert len(samples) == 5 and samples.first.energy == dimod.ExactSolver().sample(bqm).first.energy
     assert sampler.sample_ising({}, {}).first.energy == 0
+    assert sampler.sample(bqm, num_reads=5, beta_range=(0.1, 4), seed=0).info["beta_range"] == [0.1, 4]
+    with pytest.raises(TypeError, match="takes a dimod"):
+        sampler.sample(np.eye(2))
 
 
 @pytest.mark.parametrize(
