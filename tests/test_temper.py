@@ -219,7 +219,7 @@ def test_the_evidence_under_a_vague_prior_on_a_scale():
         return 50 * log_scale + 25 * xp.exp(-2 * log_scale)
 
     prior = lambda key: 10 * jax.random.normal(key), lambda x: -(x**2) / 200
-    ladder = jc.temper(jc.Landscape(cost, nudge, reference=prior), sweeps=500, seed=0)
+    ladder = jc.temper(jc.Landscape(cost, nudge, reference=prior), sweeps=1000, seed=0)
     grid, spacing = np.linspace(-3, 3, 6001, retstep=True)
     evidence = special.logsumexp(stats.norm(0, 10).logpdf(grid) - cost(grid, np), b=spacing)
     assert abs(ladder.log_z - evidence) < 4 * ladder.log_z_error < 0.1
@@ -230,7 +230,7 @@ def test_errors_allow_for_the_rounding_of_large_costs(scale, clamp):
     numbers = scale * np.random.default_rng(0).normal(size=(3, 3, 4))
     numbers[2, 0, 0] += clamp
     problem = jc.Ising.lattice((3, 4), numbers[:2], numbers[2])
-    ladder, (log_z, energy) = jc.temper(problem, sweeps=200, rungs=7, seed=0), exact(problem, 1)
+    ladder, (log_z, energy) = jc.temper(problem, sweeps=1000, seed=0), exact(problem, 1)
     assert abs(ladder.log_z - log_z) < 4 * ladder.log_z_error < 1e-5 * log_z
     assert abs(ladder.mean_energy[-1] - energy) < 4 * ladder.mean_energy_error[-1] < 1e-6 * log_z
     assert ("x64" in repr(ladder)) == bool(clamp)
