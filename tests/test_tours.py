@@ -211,6 +211,15 @@ def test_a_large_matrix_starts_from_a_rough_tour_in_its_own_direction():
     assert jc.Tour(matrix).cost(jc.Tour(matrix).setup("anneal").start) == 300
 
 
+def test_forbidden_edges_do_not_set_the_temperatures():
+    """Roads join each city to the next three around a ring. The ring itself has all the short ones."""
+    ring = np.random.default_rng(0).permutation(48)
+    matrix = np.full((48, 48), 1e9)
+    for skip, distance in ((1, 10), (2, 11), (3, 11)):
+        matrix[ring, np.roll(ring, skip)] = matrix[np.roll(ring, skip), ring] = distance
+    assert jc.anneal(jc.Tour(matrix), seed=0).cost == 480
+
+
 def test_a_zero_is_a_distance():
     assert jc.anneal(jc.Tour([[0, 0, 5, 1], [0, 0, 1, 5], [5, 1, 0, 0], [1, 5, 0, 0]]), seed=0).cost == 2
 

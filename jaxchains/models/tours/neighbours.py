@@ -67,7 +67,8 @@ def _slots(ranked: np.ndarray, count: int) -> np.ndarray:
 def _of_table(table: Table) -> Neighbourhood:
     if (n := len(table)) == 1:
         return Neighbourhood(np.zeros((1, SLOTS), int), np.zeros(1))
-    arriving, tolls = _reduced(table)
+    capped = _capped(table)
+    arriving, tolls = _reduced(capped or table)
     ranked, lengths = _shortest(arriving)
     # Each row holds the edges to a city, so this walk goes backwards.
     start = starts.nearest_city_next(arriving)[::-1] if n > _MOST_FOR_A_RANDOM_START else None
@@ -75,8 +76,19 @@ def _of_table(table: Table) -> Neighbourhood:
     # A long edge has n^2 places to be, so the ceiling that admits about one grows with log n.
     scale = np.median(near.scales)
     ceiling = Ceiling((0.23 if table.symmetric else 0.18) * math.log(n) * scale, 25 / (scale or 1))
-    usable = scale > 0 and _follows_no_map(ranked, lengths < ceiling.length)
+    usable = scale > 0 and (capped or _follows_no_map(ranked, lengths < ceiling.length))
     return near._replace(ceiling=ceiling, tolls=tolls) if usable else near
+
+
+def _capped(table: Table) -> Table | None:
+    """If huge lengths forbid so many edges that they would set the temperatures, the table with moderate ones."""
+    top = table.matrix.max()
+    allowed = table.matrix < top / 2
+    if np.quantile(allowed.sum(axis=0), 0.25) > _REACH + 1:
+        return None
+    # The cap is higher where a tour of allowed edges is harder to find: among many cities, and with no reversals.
+    cap = max(2, len(table) / (64 if table.symmetric else 8)) * table.matrix.max(where=allowed, initial=0)
+    return Table(np.minimum(table.matrix, cap), table.symmetric) if 0 < 5 * cap < top else None
 
 
 def _shortest(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
