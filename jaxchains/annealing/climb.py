@@ -70,9 +70,9 @@ class Climb:
 
     def _unobserved(self, rounds: int) -> Totals:
         self.warmup += rounds
-        for number, length in resumable(enumerate(stage_lengths(rounds)), self):
+        for done, length in resumable(stages(0, rounds), self):
             totals = self.stage(length, np.array([], int))[0]
-            self._joined = self._joined.joined(totals) if number else totals
+            self._joined = self._joined.joined(totals) if done else totals
         return self._joined
 
     def tune(self, rounds: int, resize: bool) -> None:
@@ -98,5 +98,5 @@ class Climb:
             length = 0 if settled or not patient or 4 * length > _PATIENCE * rounds else 2 * length
 
 
-def stage_lengths(rounds: int) -> list[int]:
-    return [min(_LONGEST_STAGE, rounds - begin) for begin in range(0, rounds, _LONGEST_STAGE)]
+def stages(begin: int, end: int) -> list[tuple[int, int]]:
+    return [(done, min(_LONGEST_STAGE, end - done)) for done in range(begin, end, _LONGEST_STAGE)]

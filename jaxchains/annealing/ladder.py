@@ -69,9 +69,8 @@ class Ladder(Wrapper):
         return values.reshape(len(self.betas), -1, *values.shape[1:])
 
     def _by_rung(self, block: Ladders, values: jax.Array) -> jax.Array:
-        return (
-            self._by_replica(values).at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
-        )
+        by_replica = self._by_replica(values)
+        return by_replica.at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
 
     def start(self, keys: Keys) -> Ladders:
         replicas = self.inner.start(self._of_replicas(keys))

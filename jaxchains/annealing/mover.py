@@ -21,13 +21,13 @@ class Mover(Kernel):
     @abstractmethod
     def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree: ...
 
-    @abstractmethod
     def cost(self, block: PyTree) -> jax.Array:
         """Each chain's cost as a float, less the problem's constant offset."""
+        return block.cost
 
-    @abstractmethod
     def accepted(self, block: PyTree) -> jax.Array:
         """The fraction of each chain's last sweep that was accepted."""
+        return block.accepted
 
     @abstractmethod
     def better(self, block: PyTree, best: PyTree) -> PyTree:

@@ -84,6 +84,5 @@ class AtBeta:
             raise TypeError("start_law= is for a FiniteChain.")
         setup = self.problem.setup("at", start)
         kernel = Scheduled(setup.mover, as_arrays(np.array([self.beta]), "beta"), np.int32(0))
-        return Prepared(
-            kernel, setup.state, setup.start, setup.params if params is None else as_arrays(params, "params")
-        )
+        params = setup.params if params is None else as_arrays(params, "params")
+        return Prepared(kernel, setup.state, setup.start, params)

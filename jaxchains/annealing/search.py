@@ -109,11 +109,7 @@ class Search:
         fractions, sweeps = np.linspace(before, stage.fraction, stage.sweeps + 1), self.sweeps + np.arange(stage.sweeps)
         if self._schedule:
             # The first sweep of all is at the first beta, and the last at the last.
-            along = (
-                fractions[1:]
-                if self.stages
-                else np.linspace(0, stage.fraction, stage.sweeps + (stage.sweeps == 1))[-stage.sweeps :]
-            )
+            along = fractions[1:] if self.stages or stage.sweeps == 1 else np.linspace(0, stage.fraction, stage.sweeps)
             betas = self._schedule(along, sweeps, length)
             window = np.pad(betas, (0, self.longest_stage - stage.sweeps), mode="edge")
         else:

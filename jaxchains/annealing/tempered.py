@@ -28,10 +28,10 @@ class _ByRung:
         energies = list(map(with_error, self.mean_energy[rows], self.mean_energy_error[rows]))
         return {"rung": rows, "beta": self.betas[rows], "mean energy": energies}
 
-    def _frame(self: Any, **more: Any) -> pd.DataFrame:
+    def to_frame(self: Any) -> pd.DataFrame:
         import pandas as pd
 
-        table = {"mean_energy": self.mean_energy, "mean_energy_error": self.mean_energy_error, **more}
+        table = {"mean_energy": self.mean_energy, "mean_energy_error": self.mean_energy_error}
         return pd.DataFrame(table, pd.Index(self.betas, name="beta"))
 
     def plot(self: Any, ax: Axes | None = None) -> Axes:
@@ -110,7 +110,7 @@ class Tempering(_ByRung, Result):
         for field in ("observed", "observed_error") if self.observed is not None else ():
             names, values = columns(getattr(self, field), 1)
             more |= {f"{field} {name}".strip(): column for name, column in zip(names, values.T, strict=True)}
-        return self._frame(**more)
+        return super().to_frame().assign(**more)
 
 
 class Disorder(_ByRung, Result):
@@ -151,6 +151,3 @@ class Disorder(_ByRung, Result):
         if self.log_z is not None:
             lines.append(f"log Z = {with_error(self.log_z, self.log_z_error)} at beta {self.betas[-1]:g}.")
         return Summary(lines[0], lines[1:], self._by_rung())
-
-    def to_frame(self) -> pd.DataFrame:
-        return self._frame()

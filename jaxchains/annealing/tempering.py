@@ -1,7 +1,6 @@
 """The verb `temper`."""
 
 import inspect
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing import tuning
-from jaxchains.annealing.climb import Climb, stage_lengths
+from jaxchains.annealing.climb import Climb, stages
 from jaxchains.annealing.measurement import Measurement
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
@@ -70,11 +69,8 @@ def temper(
         raise TypeError(f"temper takes an Ising, a Tour, a Landscape or a list of them, not {type(problem).__name__}.")
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
-    warm = (
-        max(256, min(sweeps // 2, 1024), sweeps // 8)
-        if warmup is None
-        else checks.whole("warmup", warmup, 0, checks.MAX_STEPS // 2)
-    )
+    usual = max(256, min(sweeps // 2, 1024), sweeps // 8)
+    warm = checks.whole("warmup", usual if warmup is None else warmup, 0, checks.MAX_STEPS // 2)
     setup = problems[0].setup("temper")
     ladder = _first_ladder(problems[0], setup, beta, rungs, hottest, betas)
     draw_bytes = chains * (size_in_bytes(setup.state) + 8)
@@ -105,10 +101,8 @@ def temper(
             if not stream:
                 ladder = np.append(climb.betas[:-1].astype(float), ladder[-1])
             measuring = Measurement(setup, ladder, climb.warmup, seed, {"model": repr(one), **settings})
-            for half, rounds in enumerate((sweeps // 2, sweeps - sweeps // 2)):
-                lengths = stage_lengths(rounds)
-                begins = itertools.accumulate(lengths, initial=half * (sweeps // 2))
-                for length, done in resumable(zip(lengths, begins, strict=False), climb, measuring):
+            for half, planned in enumerate((stages(0, sweeps // 2), stages(sweeps // 2, sweeps))):
+                for done, length in resumable(planned, climb, measuring):
                     measuring.add(half, *climb.stage(length, kept[(kept > done) & (kept <= done + length)] - done))
             finished += filter(None, [measuring.result(True)])
         return result()
@@ -125,11 +119,8 @@ def _first_ladder(problem: Problem, setup: Setup, beta: Any, rungs: Any, hottest
         hottest = (0.0 if proper else beta / 256) if hottest is None else checks.real("hottest", hottest, 0)
         if hottest >= beta:
             raise ValueError(f"beta must be above that of the hottest rung, {hottest:g}, and is {beta:g}.")
-        count = (
-            tuning.rungs_for(problem.barrier(beta))
-            if rungs is None
-            else checks.whole("rungs", rungs, 2, tuning.MOST_RUNGS)
-        )
+        rungs = tuning.rungs_for(problem.barrier(beta)) if rungs is None else rungs
+        count = checks.whole("rungs", rungs, 2, tuning.MOST_RUNGS)
         ladder = np.geomspace(hottest, beta, count) if hottest else beta * np.linspace(0, 1, count) ** 2
     if ladder[0] == 0 and not proper:
         raise ValueError("With no reference, the law at beta 0 may be improper. Give reference=, or start above 0.")

@@ -96,11 +96,8 @@ class LandscapeMover(Mover):
     def sweep_keeping(self, block: Walkers, best: Walkers | None, noise: Keys, beta: jax.Array) -> tuple[Walkers, Any]:
         def move(keys: Keys, now: Walkers, best: Walkers | None, travel: jax.Array) -> Any:
             later = self._move(now, keys, beta)
-            return (
-                later,
-                best and self.better(later, best),
-                travel + jnp.nan_to_num(abs(later.cost - now.cost), posinf=0),
-            )
+            best = best and self.better(later, best)
+            return later, best, travel + jnp.nan_to_num(abs(later.cost - now.cost), posinf=0)
 
         zero = jnp.zeros_like(block.cost)
         # Where moves are made in place, copying the best state after each would take far longer than they do.
@@ -129,9 +126,6 @@ class LandscapeMover(Mover):
         gap = now.cost - fresh.cost
         wrong = (now.cost < jnp.inf) & (abs(gap) > 1e-3 * travel + 1e-5 * abs(now.cost) + 1e-4 * (travel > 0))
         return now._replace(cost=fresh.cost, error=now.error + fresh.error + jnp.where(wrong, gap, 0))
-
-    def cost(self, block: Walkers) -> jax.Array:
-        return block.cost
 
     def accepted(self, block: Walkers) -> jax.Array:
         return block.accepted / self.moves

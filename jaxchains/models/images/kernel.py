@@ -115,12 +115,6 @@ class PictureKernel(Mover):
         agreement = _total(even * self.seen[0] + odd * self.seen[1])
         return -self.smoothness * _total(odd * around_odd) - self.field * agreement
 
-    def cost(self, block: Pictures) -> jax.Array:
-        return block.cost
-
-    def accepted(self, block: Pictures) -> jax.Array:
-        return block.accepted
-
     def better(self, block: Pictures, best: Pictures) -> Pictures:
         wins = (block.cost < best.cost)[:, None]
         colours = jax.tree.map(lambda new, old: jnp.where(wins, new, old), block.colours, best.colours)

@@ -1,6 +1,5 @@
 """Arrays and PNG files as black and white pixels. True is white."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ def black_and_white(image: Any) -> np.ndarray:
     return values > middle
 
 
-def read_png(path: str | PathLike[str]) -> np.ndarray:
+def read_png(path: checks.FilePath) -> np.ndarray:
     """Grey levels, as they show on white paper."""
     from PIL import Image
 
@@ -45,7 +44,7 @@ def read_png(path: str | PathLike[str]) -> np.ndarray:
             raise ValueError(f"{Path(path).name} is not a whole PNG file of at most {MOST_PIXELS:,} pixels.") from error
 
 
-def write_png(path: str | PathLike[str], white: np.ndarray) -> None:
+def write_png(path: checks.FilePath, white: np.ndarray) -> None:
     from PIL import Image
 
     with replacing(path) as file:

@@ -1,7 +1,7 @@
 """The posterior law of a black-and-white image, given a noisy copy (Geman and Geman, 1984)."""
 
 import math
-from os import PathLike
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -66,7 +66,7 @@ class NoisyImage(Ising):
         super().__init__(self.smoothness * _grid(*spins.shape), self._field * spins)
 
     @classmethod
-    def from_png(cls, path: str | PathLike[str], **options: Any) -> "NoisyImage":
+    def from_png(cls, path: checks.FilePath, **options: Any) -> "NoisyImage":
         """The picture in a PNG file, with the `options` of the constructor."""
         return cls(pixels.read_png(path), **options)
 
@@ -78,17 +78,13 @@ class NoisyImage(Ising):
         if purpose != "anneal":
             return super().setup(purpose, start, negated)
         sign, spins = -1 if negated else 1, self._start(start)
+        kernel = self._kernel(spins, sign, rough=True)
+        return self._setup(kernel, spins, sign, effort=(4, 400), present=self._restoration)
+
+    @cached_property
+    def _temperatures(self) -> Temperatures:
         scale = math.hypot(2 * self.smoothness, self._field)  # of a pixel's field among random neighbours
-        return Setup(
-            self._kernel(spins, sign, rough=True),
-            jax.ShapeDtypeStruct((len(self),), np.int8),
-            "random" if spins is None else spins,
-            len(self),
-            lambda states: sign * self.cost(states),
-            lambda probe: Temperatures(scale, 0.5 * scale, 0.13 * scale, 0.03 * scale),
-            effort=(4, 400),
-            present=self._restoration,
-        )
+        return Temperatures(scale, 0.5 * scale, 0.13 * scale, 0.03 * scale)
 
     def _kernel(self, start: np.ndarray | None, sign: int = 1, rough: bool = False) -> PictureKernel:
         board = Board(*self.noisy.shape)

@@ -8,9 +8,7 @@ import numpy as np
 from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
 
 
-def square(
-    table: Any, name: str, labels: Iterable[Any] | None, also: Iterable[Any] = ()
-) -> tuple[Matrix, list[Any] | None]:
+def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tuple[Matrix, list[Any] | None]:
     """A matrix, a NetworkX graph, or a dict by pairs of names, with each entry as it was given; and the labels.
 
     `labels` that include the table's own names set their order. Any others replace them.
@@ -38,9 +36,8 @@ def square(
             labels = names if labels is None else labels
             position = {label: index for index, label in enumerate(names)}
             ends = np.array([[position[first], position[second]] for first, second, _ in listed], int).reshape(-1, 2)
-            matrix = csr_array(
-                (np.array([entry[2] for entry in listed], float), tuple(ends.T)), shape=(len(names),) * 2
-            )
+            values = np.array([value for _, _, value in listed], float)
+            matrix = csr_array((values, tuple(ends.T)), shape=(len(names),) * 2)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a matrix of real numbers, a dict by pairs, or a graph ({error}).") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.engine import workers
 from jaxchains.engine.hardware import cores, on_cpu, setting
@@ -128,11 +129,17 @@ class Ising(Problem):
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
+        if on_cpu() not in self._layouts:
+            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields)
+        laid = self._layouts[on_cpu()]
         if (key := (sign, rough, setting("enable_x64"), on_cpu())) not in self._kernels:
-            self._kernels[key] = self._layout.kernel(sign, rough)
-        kernel = self._kernels[key]
+            self._kernels[key] = laid.kernel(sign, rough)
+        kernel = self._kernels[key] if spins is None else self._kernels[key].starting_at(spins)
+        return self._setup(kernel, spins, sign, exact=laid.whole)
+
+    def _setup(self, mover: Mover, spins: np.ndarray | None, sign: int, **more: Any) -> Setup:
         return Setup(
-            kernel if spins is None else kernel.starting_at(spins),
+            mover,
             jax.ShapeDtypeStruct((len(self),), np.int8),
             "random" if spins is None else spins,
             len(self),
@@ -140,7 +147,7 @@ class Ising(Problem):
             lambda probe: self._temperatures,
             sign * self.offset,
             len(self) * math.log(2),
-            exact=self._layout.whole,
+            **more,
         )
 
     def barrier(self, beta: float) -> float:
@@ -166,12 +173,6 @@ class Ising(Problem):
         if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
             raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
         return spins
-
-    @property
-    def _layout(self) -> layout.Layout:
-        if on_cpu() not in self._layouts:
-            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields)
-        return self._layouts[on_cpu()]
 
     @cached_property
     def _upper(self) -> Matrix:

@@ -62,9 +62,6 @@ class TourKernel(Mover):
     def cost(self, block: Tours) -> jax.Array:
         return block.length
 
-    def accepted(self, block: Tours) -> jax.Array:
-        return block.accepted
-
     def better(self, block: Tours, best: Tours) -> Tours:
         order = jnp.where((block.length < best.length)[:, None], block.order, best.order)
         return Tours(order, jnp.minimum(block.length, best.length), best.accepted)
