@@ -205,3 +205,32 @@ def test_a_difference_of_log_z_ignores_forbidden_starts_and_keeps_its_digits(con
 def test_a_landscape_that_takes_the_time_is_refused():
     with pytest.raises(TypeError, match="take no t"):
         jc.temper(jc.Landscape(abs, lambda key, x, t: x + t, 0.0))
+
+
+def test_a_few_ladders_of_many_rungs_compile():
+    ladder = jc.temper(jc.Landscape(abs, nudge, 0.0), rungs=20, chains=8, sweeps=4, warmup=0, seed=0)
+    assert ladder.swap_rates.shape == (19,)
+
+
+def test_the_evidence_under_a_vague_prior_on_a_scale():
+    """Draws from the prior cost up to 1e30."""
+
+    def cost(log_scale, xp=jnp):
+        return 50 * log_scale + 25 * xp.exp(-2 * log_scale)
+
+    prior = lambda key: 10 * jax.random.normal(key), lambda x: -(x**2) / 200
+    ladder = jc.temper(jc.Landscape(cost, nudge, reference=prior), sweeps=1000, seed=0)
+    grid, spacing = np.linspace(-3, 3, 6001, retstep=True)
+    evidence = special.logsumexp(stats.norm(0, 10).logpdf(grid) - cost(grid, np), b=spacing)
+    assert abs(ladder.log_z - evidence) < 4 * ladder.log_z_error < 0.1
+
+
+@pytest.mark.parametrize(("scale", "clamp"), [(1e4, 0), (1, 1e9)])
+def test_errors_allow_for_the_rounding_of_large_costs(scale, clamp):
+    numbers = scale * np.random.default_rng(0).normal(size=(3, 3, 4))
+    numbers[2, 0, 0] += clamp
+    problem = jc.Ising.lattice((3, 4), numbers[:2], numbers[2])
+    ladder, (log_z, energy) = jc.temper(problem, sweeps=1000, seed=0), exact(problem, 1)
+    assert abs(ladder.log_z - log_z) < 4 * ladder.log_z_error < 1e-5 * log_z
+    assert abs(ladder.mean_energy[-1] - energy) < 4 * ladder.mean_energy_error[-1] < 1e-6 * log_z
+    assert ("x64" in repr(ladder)) == bool(clamp)

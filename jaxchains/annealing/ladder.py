@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Searched
+from jaxchains.engine.hardware import stored
 from jaxchains.engine.protocols import PyTree, Wrapper, pytree
 from jaxchains.engine.random import Keys
 
@@ -21,6 +22,7 @@ class Sums(NamedTuple):
     first: Any
     second: Any
     swaps: Any  # of the chance of accepting
+    # Both measure from the colder rung's anchor. The hotter one's may be so large that float32 would lose the rest.
     forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung
     backward: Any  # and of exp(gap x cost / 2) at the colder
     allowed: Any  # draws from the reference that had a finite cost; all rounds if no rung is at beta 0
@@ -67,9 +69,8 @@ class Ladder(Wrapper):
         return values.reshape(len(self.betas), -1, *values.shape[1:])
 
     def _by_rung(self, block: Ladders, values: jax.Array) -> jax.Array:
-        return (
-            self._by_replica(values).at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
-        )
+        by_replica = self._by_replica(values)
+        return by_replica.at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
 
     def start(self, keys: Keys) -> Ladders:
         replicas = self.inner.start(self._of_replicas(keys))
@@ -85,7 +86,9 @@ class Ladder(Wrapper):
     def step(self, block: Ladders, noise: PyTree, t: jax.Array) -> Ladders:
         betas = jnp.asarray(self.betas)
         replicas = self.inner.sweep(block.replicas, noise[0], betas[block.rung.ravel()])
-        costs, gaps = self._by_rung(block, self.inner.cost(replicas)), jnp.diff(betas)[:, None]
+        costs = self._by_rung(block, self.inner.cost(replicas))
+        # Fused into the swaps of a few ladders, this broadcast makes LLVM abort on AVX-512.
+        gaps = stored(jnp.broadcast_to(jnp.diff(betas)[:, None], costs[1:].shape).astype(costs.dtype))
         log_ratio = metropolis.log_ratio(gaps, costs[:-1] - costs[1:])
         due = (jnp.arange(len(gaps), dtype=jnp.int32)[:, None] + t) % 2 == 0
         swapped = metropolis.accepts(log_ratio, noise[1]) & due
@@ -106,11 +109,11 @@ class Ladder(Wrapper):
         offsets, allowed = costs - anchor, self._by_rung(block, self.inner.allowed(replicas))[0] | (betas[0] > 0)
         sums = Sums(
             anchor=anchor,
-            gaps=jnp.broadcast_to(gaps, log_ratio.shape).astype(anchor.dtype),
+            gaps=gaps,
             first=jnp.where(anew, 0, old.first) + offsets,
             second=jnp.where(anew, 0, old.second) + offsets**2,
             swaps=jnp.where(anew, 0, old.swaps) + jnp.nan_to_num(metropolis.chance(jnp.minimum(log_ratio, 0))),
-            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), -gaps * offsets[:-1] / 2),
+            forward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.forward), gaps * (anchor[1:] - costs[:-1]) / 2),
             backward=jnp.logaddexp(jnp.where(anew, -jnp.inf, old.backward), gaps * offsets[1:] / 2),
             allowed=jnp.where(anew, 0, old.allowed) + allowed,
             trips=jnp.where(anew, 0, old.trips) + home,
