@@ -72,6 +72,7 @@ def test_a_csv_keeps_labels_as_text(run):
         ("anneal nothing.txt", "No such file"),
         ("temper graph.txt", "line 2 is"),
         ("mix .", "directory"),
+        ("mix riffle --column day", "--column is for a file"),
         ("mix weather.csv --start snow", "'snow' is not a state"),
         ("mix weather.csv --eps 2", "eps must lie"),
         ("simulate weather.csv --chains 0", "chains must be"),

@@ -50,6 +50,8 @@ def chain_from(source: str, options: dict[str, Any]) -> Any:
             raise ValueError("--size is for a built-in model, not for a file.")
         return read_chain(source, absorbing=True if absorbing == ("all",) else list(absorbing) or None, **reading)
     if source in _MODELS:
+        if given := [name for name, value in {**reading, "absorbing": absorbing or None}.items() if value is not None]:
+            raise ValueError(f"--{given[0]} is for a file, not for a built-in model.")
         return _MODELS[source]() if size is None else _MODELS[source](size)
     raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
 
