@@ -76,7 +76,10 @@ def each_pair_once(matrix: Matrix) -> Matrix:
     total = matrix + back
     if total.nnz == 2 * matrix.nnz:
         return total
-    if (gap := abs(matrix - back)).max() > 1e-6 * abs(matrix).max():
+    # Rounding may make the two sides differ, but an entry on one side alone would be halved, however small it is.
+    gap = abs(matrix - back)
+    gap += 1e6 * gap * ((matrix != 0) != (back != 0))
+    if gap.max() > 1e-6 * abs(matrix).max():
         row, column = np.unravel_index(gap.argmax(), gap.shape)
         raise ValueError(
             f"The matrix must be symmetric or give each pair once, but [{row}, {column}] is {matrix[row, column]:g} "
