@@ -240,6 +240,13 @@ def test_metrics(metric, end, distance):
     assert jc.Tour.from_points([(0, 0), end], metric=metric).cost([0, 1]) / 2 == distance
 
 
+@pytest.mark.parametrize("columns", [["lat", "Longitude"], ["Longitude", "lat"]])
+def test_a_frame_may_have_its_longitudes_first(columns):
+    london_and_paris = pd.DataFrame({"lat": [51.5074, 48.8566], "Longitude": [-0.1278, 2.3522]})[columns]
+    tour = jc.Tour.from_points(london_and_paris, metric="great_circle")
+    assert tour.cost([0, 1]) / 2 == pytest.approx(343.6, abs=0.1)
+
+
 def test_a_frame_is_read_by_its_labels_and_rows_are_from():
     frame = pd.DataFrame([[np.nan, 1, 10], [20, np.inf, 2], [4, 40, 99]], list("abc"), list("abc"))
     problem = jc.Tour(frame[["c", "a", "b"]])

@@ -71,13 +71,16 @@ class Tour(Problem):
         """Cities at `points`, of shape (cities, dimensions). No matrix of distances is made.
 
         `metric` is "euclidean"; "great_circle", in kilometres between (latitude, longitude) in degrees; or one of
-        TSPLIB's, which are whole numbers: "EUC_2D", "CEIL_2D", "ATT" and "GEO".
+        TSPLIB's, which are whole numbers: "EUC_2D", "CEIL_2D", "ATT" and "GEO". A DataFrame may have its longitudes
+        first, under that name.
         """
         if metric not in METRICS:
             raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}.")
         array = _check_finite(_numbers(points, "points", MOST_CITIES), "points")
         if metric != "euclidean" and array.shape[1] != 2:
             raise ValueError(f"The metric {metric} takes points of shape (cities, 2), not {array.shape}.")
+        if metric in ON_EARTH and str(next(iter(getattr(points, "columns", [""])))).lower().startswith(("lon", "lng")):
+            array = array[:, ::-1]
         if metric == "great_circle" and (wrong := (abs(array) > [90, 360]).any(axis=1)).any():
             raise ValueError(f"{tuple(array[wrong][0].tolist())} is not a latitude and then a longitude, in degrees.")
         tour = cls.__new__(cls)
