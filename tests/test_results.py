@@ -76,6 +76,10 @@ def test_plots_have_labelled_axes(result):
     assert all(ax.get_xlabel() and ax.get_ylabel() and ax.has_data() for ax in axes)
 
 
+def test_one_chain_is_not_plural():
+    assert repr(jc.simulate(jc.FiniteChain([[1]]), chains=1, steps=2000, start=0)).startswith("1 chain for 2,000 steps")
+
+
 def test_labels_stay_text_in_a_legend():
     ax = examples()["histogram"]().plot()
     assert [text.get_text() for text in ax.get_legend().get_texts()] == [*NASTY, "99% bounds"]

@@ -10,7 +10,7 @@ from jaxchains.annealing.search import QUANTILES
 from jaxchains.engine.protocols import PyTree
 from jaxchains.plots import curves
 from jaxchains.results.records import Result
-from jaxchains.results.summary import Summary, spread
+from jaxchains.results.summary import Summary, counted, spread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,7 +63,7 @@ class Annealing(Result):
             for name, column in self._columns().items()
         }
         members = "ladders" if self.plan["method"] == "tempering" else "chains"
-        title = f"{len(self.costs):,} {members} for {self.sweeps:,} sweeps of {self.settings['model']}"
+        title = f"{counted(len(self.costs), members)} for {counted(self.sweeps, 'sweeps')} of {self.settings['model']}"
         return Summary(self._title(title), lines, {"sweep": self.times[rows], **table})
 
     def to_frame(self) -> pd.DataFrame:

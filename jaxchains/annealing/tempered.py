@@ -13,7 +13,7 @@ from jaxchains.ensemble.observers.base import columns
 from jaxchains.intervals import standard_error
 from jaxchains.plots import curves
 from jaxchains.results.records import Result
-from jaxchains.results.summary import Summary, spread, with_error
+from jaxchains.results.summary import Summary, counted, spread, with_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +94,8 @@ class Tempering(_ByRung, Result):
 
     def summary(self) -> Summary:
         title = self._title(
-            f"{len(self.sample_energies):,} ladders for {self.sweeps:,} sweeps of {self.settings['model']}"
+            f"{counted(len(self.sample_energies), 'ladders')} for {counted(self.sweeps, 'sweeps')} of "
+            f"{self.settings['model']}"
         )
         name, log_z = ("log Z difference", self.log_z_difference) if self.log_z is None else ("log Z", self.log_z)
         lines = [

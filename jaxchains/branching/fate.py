@@ -14,7 +14,7 @@ from jaxchains.ensemble.results import Sweep
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
 from jaxchains.results.records import Result
-from jaxchains.results.summary import Summary, spread
+from jaxchains.results.summary import Summary, counted, spread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,7 +120,7 @@ class Extinction(Result):
         }
         if self.escaped[-1]:
             lines.insert(1, f"A family has escaped once its chance of ever dying out is below {ESCAPE_RISK:g}.")
-        title = self._title(f"Extinction of {self.chains:,} families of {self.settings['model']}")
+        title = self._title(f"Extinction of {counted(self.chains, 'families')} of {self.settings['model']}")
         parts = [self.uncertainty.summary()] if self.uncertainty else []
         return Summary(title, lines, {"generation": rows, **table}, parts)
 
@@ -140,7 +140,7 @@ class Extinction(Result):
         rows = np.union1d(self.times[:2000], spread(len(self.times), 2000))
         curve = _estimates(self, "share extinct by then", rows)
         families.curve(ax, self.times[rows], "generation", curve, self.exact[rows], self.extinction_probability)
-        title = textwrap.fill(f"{self.chains:,} families of {self.settings['model']}", 74, max_lines=2)
+        title = textwrap.fill(f"{counted(self.chains, 'families')} of {self.settings['model']}", 74, max_lines=2)
         ax.set_title(title, fontsize="medium", parse_math=False)
         return ax
 

@@ -14,7 +14,7 @@ from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves
 from jaxchains.plots.axes import panels, shortened
 from jaxchains.results.records import Result
-from jaxchains.results.summary import Summary, spread
+from jaxchains.results.summary import Summary, counted, spread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +59,7 @@ class Simulation(Result):
         parts = {name: one.summary() for name, one in self.observations.items()}
         if len(parts) > 1:
             parts = {name: replace(part, title=f"[{name!r}] {part.title}") for name, part in parts.items()}
-        title = f"{self.chains:,} chains for {self.steps:,} steps of {self.settings['model']}"
+        title = f"{counted(self.chains, 'chains')} for {counted(self.steps, 'steps')} of {self.settings['model']}"
         return Summary(self._title(title), parts=list(parts.values()))
 
     def to_frame(self) -> pd.DataFrame:
@@ -79,7 +79,9 @@ class Simulation(Result):
         """One panel for each observer. With several, `ax` and the value returned are lists of axes."""
         axes = panels(ax, len(self.observations))
         for panel, (name, observation) in zip(axes, self.observations.items(), strict=True):
-            observation.plot(panel).set_title(name if len(axes) > 1 else f"{self.chains:,} chains", parse_math=False)
+            observation.plot(panel).set_title(
+                name if len(axes) > 1 else counted(self.chains, "chains"), parse_math=False
+            )
         return axes if len(axes) > 1 else axes[0]
 
 
@@ -134,7 +136,8 @@ class Sweep(Result):
                 table[f"{observer}: " * (len(self.runs[0].observations) > 1) + f"{ends.quantity} {name}".strip()] = (
                     column
                 )
-        title = f"{len(self):,} runs of {self.chains:,} chains for {self.steps:,} steps of {self.settings['model']}"
+        each = f"{counted(self.chains, 'chains')} for {counted(self.steps, 'steps')} of {self.settings['model']}"
+        title = f"{counted(len(self), 'runs')} of {each}"
         return Summary(self._title(title), ["At the end of each run (sweep[i] is the whole of one):"], table)
 
     def to_frame(self) -> pd.DataFrame:

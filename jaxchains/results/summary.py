@@ -64,6 +64,11 @@ def number(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
+def counted(count: int, things: str) -> str:
+    """As in "1 chain" and "2,000 chains"."""
+    return f"{count:,} {things}" if count != 1 else f"1 {things.replace('ies', 'y').removesuffix('s')}"
+
+
 def with_error(value: float, error: float) -> str:
     """`value ± error`, to the second digit of the error."""
     if not (np.isfinite(error) and error > 0):
