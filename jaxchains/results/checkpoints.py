@@ -85,7 +85,9 @@ class Checkpoint:
 
     def _refuse(self, was: dict[str, Any], now: dict[str, Any]) -> NoReturn:
         differences = [_difference(name, old, now.get(name)) for name, old in was.items() if old != now.get(name)]
-        release = f" It was written by jaxchains {self._release}." * (self._release != __version__)
+        release = f" It was written by jaxchains {self._release}, and may need that release." * (
+            self._release != __version__
+        )
         remedy = "Read its result with jaxchains.load" if self._held_result else "Repeat that call to resume it"
         raise ValueError(
             f"{self._name} is the checkpoint of another call: {'; '.join(differences)}.{release} "
