@@ -5,6 +5,7 @@ them on the CPU, which is several times slower; the bits are those of JAX's own 
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -68,9 +69,17 @@ class Keys(NamedTuple):
         """Independent keys, for one of the kernels inside another. Use a set of keys or its forks, not both."""
         return Keys(*stored(_hash(self.high, self.low, branch)))
 
+    def arranged(self, arrange: Callable[[jax.Array], jax.Array]) -> "Keys":
+        """With the chains picked or reshaped. A shared word stays as it is."""
+        return Keys(*(arrange(word) if word.ndim else word for word in self))
+
+    def column(self) -> "Keys":
+        """For a kernel whose sites are the last axis."""
+        return self.arranged(lambda word: word[:, None])
+
     def every(self, lanes: int) -> "Keys":
         """One key for each word, in a kernel that packs `lanes` chains into a word."""
-        return Keys(*(word[::lanes] if word.ndim else word for word in self))
+        return self.arranged(lambda word: word[::lanes])
 
     def per_chain(self) -> "Keys":
         return Keys(jnp.broadcast_to(self.high, self.low.shape), self.low)

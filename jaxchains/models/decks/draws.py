@@ -1,7 +1,5 @@
 """A step's random numbers, as tiles. The chains of a tile share out the bits of its keys, and none is used twice."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,10 +17,6 @@ def _below(bits: jax.Array, size: int) -> jax.Array:
     return ((bits >> 16) * size + ((bits & 0xFFFF) * size >> 16)) >> 16
 
 
-def _arranged(keys: Keys, arrange: Callable[[jax.Array], jax.Array]) -> Keys:
-    return Keys(*(arrange(word) if word.ndim else word for word in keys))
-
-
 def uniforms(keys: Keys, size: int, count: int) -> list[jax.Array]:
     """One or two numbers below `size` for each chain, each of shape (tiles, 1, 64)."""
     if size << _LIMB > 2**32:
@@ -30,7 +24,7 @@ def uniforms(keys: Keys, size: int, count: int) -> list[jax.Array]:
         both = stored(first << 16 | second) if count == 2 else first << 16
         return [tiled(stored(half.astype(np.min_scalar_type(size)))) for half in (both >> 16, both & 0xFFFF)[:count]]
     # The first four digits in base `size` of a fraction of 52 bits. Each outcome has its chance to within 2^-52.
-    some = _arranged(keys, lambda word: word.reshape(-1, LANES)[:, : count * LANES // 4])
+    some = keys.arranged(lambda word: word.reshape(-1, LANES)[:, : count * LANES // 4])
     (high, low), digits = (word >> 32 - _LIMB for word in some.words(0)), jnp.uint32(0)
     for _ in range(4):
         low *= size
@@ -44,7 +38,7 @@ def fair_bytes(keys: Keys, count: int) -> jax.Array:
     hashes = -(-count // 8)
     # With a single vector on the last axis, the compiler hashes once for both words.
     shape = len(keys.low) // 16, hashes, 2, 16
-    twice = _arranged(keys, lambda word: jnp.broadcast_to(word.reshape(-1, 1, 1, 16), shape))
+    twice = keys.arranged(lambda word: jnp.broadcast_to(word.reshape(-1, 1, 1, 16), shape))
     sites, second = (lax.broadcasted_iota(jnp.uint32, shape, axis) for axis in (1, 2))
     words = stored(jnp.where(second == 0, *twice.words(sites))).reshape(-1, 2 * hashes, 1, LANES)
     shifts = jnp.arange(0, 32, 8, dtype=jnp.uint32)[:, None]

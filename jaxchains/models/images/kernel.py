@@ -100,7 +100,7 @@ class PictureKernel(Mover):
 
     def _bits(self, keys: Keys, colour: int) -> jax.Array:
         places = jnp.arange(self.board.half, dtype=jnp.uint32) + colour * self.board.half
-        return Keys(keys.high[..., None], keys.low[:, None]).bits(places)
+        return keys.column().bits(places)
 
     def _updated(self, colour: int, spins: jax.Array, around: jax.Array, bits: jax.Array, beta: jax.Array) -> jax.Array:
         seen = self.seen[colour]

@@ -74,7 +74,7 @@ class Optimiser(TourKernel):
         return 16 if self.cities <= 128 else 4 if self.cities <= 256 else 1
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        keys, beta = Keys(keys.high[:, None], keys.low[:, None]), beta[:, None]
+        keys, beta = keys.column(), beta[:, None]
         noise = keys.bits(np.arange(self.sites))  # 16 bits to accept, 10 for a partner and 4 for priority
         ring = stored(jnp.pad(order, [(0, 0), (1, self.sites + 1 - self.cities)], "wrap"))
         partners = self._partners(order, ring, (noise >> 16).astype(jnp.int32), keys.bits(self.sites))

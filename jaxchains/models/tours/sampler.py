@@ -56,7 +56,7 @@ class Folder(TourKernel):
         return 32 * self.cities
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        n, between, keys = self.cities, self.distances.between, Keys(keys.high[:, None], keys.low[:, None])
+        n, between, keys = self.cities, self.distances.between, keys.column()
         # Edge e leaves position e.
         edge, fold = np.arange(n, dtype=np.int32), stored((keys.bits(n) % np.uint32(n)).astype(jnp.int32))
         facing = jnp.where(edge <= fold, fold, fold + n) - edge
