@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -165,6 +165,11 @@ def usual_rules() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
     ):
         yield
+
+
+def computed(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """The value on the host of a jitted function that is no chunk. Ctrl-C is heard while it compiles and runs."""
+    return workers.wait(usual_rules()(lambda: jax.device_get(function(*arguments))))
 
 
 def size_in_bytes(tree: PyTree) -> int:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine import hardware, workers
-from jaxchains.engine.program import usual_rules
+from jaxchains.engine import hardware
+from jaxchains.engine.program import computed
 from jaxchains.mixing.features import Features, joined
 
 _UPDATES = 160
@@ -49,8 +49,7 @@ def train(features: Features, table_size: int) -> Weights:
     scales = _scales(features, table_size)
     # A GPU would add up the slopes in another order each time.
     with jax.default_device(hardware.host_device()):
-        learned = workers.wait(usual_rules()(lambda: jax.device_get(_descend(batches, scales, hidden))))
-    linear, table, hidden, output = learned
+        linear, table, hidden, output = computed(_descend, batches, scales, hidden)
 
     unit = max(abs(table).max(initial=0), np.float32(1e-30)) / 127
     weights = linear, np.round(table / unit).astype(np.int8), unit, hidden[:, 1:], hidden[:, 0], output

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine import workers
 from jaxchains.engine.hardware import SAFE_OPTIONS, gather, stored
-from jaxchains.engine.program import usual_rules
+from jaxchains.engine.program import computed
 from jaxchains.engine.protocols import PyTree, pytree
 from jaxchains.mixing import samples
 from jaxchains.mixing.features import Encoder, Features, arrays, centred, joined, middle
@@ -62,7 +61,7 @@ class Given(Critic):
         return samples.apparent_distance(self.values(ours), reference)
 
     def values(self, states: PyTree) -> np.ndarray:
-        found = workers.wait(usual_rules()(lambda: jax.device_get(_applied(self._given, states))))
+        found = computed(_applied, self._given, states)
         self.statistic = self.statistic or Centred(self._given, jax.tree.map(middle, found))
         values = samples.numbers(jax.tree.map(centred, found, self.statistic.bases))
         if np.isnan(values).any():
