@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxchains.annealing.annealed import Annealing
+from jaxchains.checks import FilePath
 from jaxchains.models.images.pixels import write_png
 from jaxchains.plots.pictures import pictures
 from jaxchains.results.records import Result
@@ -32,7 +32,7 @@ class Restoration(Annealing):
         """The picture as seen, and as restored."""
         return pictures(ax, {"As seen": self.noisy, "Most probable": self.image})
 
-    def save_png(self, path: str | PathLike[str]) -> None:
+    def save_png(self, path: FilePath) -> None:
         """Write `image` as a black-and-white PNG file."""
         write_png(path, self.image)
 
