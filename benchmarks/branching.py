@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxchains as jc
 from benchmarks.harness import Row, medians, race, seconds
-from jaxchains.engine.hardware import default_workers
+from jaxchains.backend.hardware import default_workers
 
 FAMILIES, GENERATIONS = 10**6, 30
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from jaxchains.engine.hardware import default_workers
+from jaxchains.backend.hardware import default_workers
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 REPEATS = 5

@@ -18,7 +18,7 @@ from dwave.samplers import SimulatedAnnealingSampler
 import jaxchains as jc
 from benchmarks.harness import DATA, Row, medians, seconds
 from benchmarks.models import glass
-from jaxchains.engine.hardware import default_workers
+from jaxchains.backend.hardware import default_workers
 
 CORES = default_workers()
 ABSENT = Row("Gset graphs", "", "skipped: the Gset files are absent")

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import jaxchains as jc
 from benchmarks.harness import DATA, Row, medians, seconds
-from jaxchains.engine.hardware import default_workers
+from jaxchains.backend.hardware import default_workers
 
 CORES = default_workers()
 TSPLIB = DATA / "tsplib"

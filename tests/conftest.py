@@ -5,7 +5,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxchains.engine import hardware
+from jaxchains.backend import hardware
 
 gc.set_threshold(100_000, 20, 20)  # tracing makes millions of small objects
 # A background job starts with Ctrl-C ignored, and the tests that send it would never end.

@@ -21,9 +21,10 @@ from click.testing import CliRunner
 
 import jaxchains as jc
 from jaxchains.annealing import attempts, climb
+from jaxchains.backend import hardware
 from jaxchains.branching import census
 from jaxchains.cli import main
-from jaxchains.engine import hardware, journal, progress, wave
+from jaxchains.engine import journal, progress, wave
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing import schedule

@@ -15,7 +15,7 @@ import scipy.sparse
 from scipy import stats
 
 import jaxchains as jc
-from jaxchains.engine import hardware
+from jaxchains.backend import hardware
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared

@@ -13,7 +13,8 @@ import pytest
 
 import jaxchains as jc
 from benchmarks import scale
-from jaxchains.engine import hardware, journal, program, wave
+from jaxchains.backend import hardware
+from jaxchains.engine import journal, program, wave
 from jaxchains.mixing import witness
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])

@@ -16,7 +16,8 @@ from scipy import stats
 
 import jaxchains as jc
 from benchmarks.harness import compilations
-from jaxchains.engine import chunk, hardware, progress, series, wave
+from jaxchains.backend import hardware
+from jaxchains.engine import chunk, progress, series, wave
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.rewriting import writes_behind

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Searched
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import PyTree, Wrapper, pytree
 from jaxchains.engine.random import Keys
 

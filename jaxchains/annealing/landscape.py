@@ -11,7 +11,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
 from jaxchains.annealing.walkers import LandscapeMover
-from jaxchains.engine.hardware import SAFE_OPTIONS
+from jaxchains.backend.hardware import SAFE_OPTIONS
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
 from jaxchains.ensemble.chain import chain_kernel

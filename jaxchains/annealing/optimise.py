@@ -13,7 +13,8 @@ from jaxchains.annealing import pacing, schedules, tuning
 from jaxchains.annealing.attempts import Attempts
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
-from jaxchains.engine import hardware, journal
+from jaxchains.backend import hardware
+from jaxchains.engine import journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.results.interruption import keeping

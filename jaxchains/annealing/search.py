@@ -14,7 +14,7 @@ from jaxchains.annealing.pacing import Stage
 from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.schedules import Schedule
 from jaxchains.annealing.watch import Watch
-from jaxchains.engine.hardware import on_cpu
+from jaxchains.backend.hardware import on_cpu
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
 from jaxchains.engine.tracing import as_arrays

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchains.annealing import edits, metropolis
 from jaxchains.annealing.mover import Mover
-from jaxchains.engine.hardware import on_cpu, repeat, stored
+from jaxchains.backend.hardware import on_cpu, repeat, stored
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced

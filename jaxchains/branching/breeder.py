@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxchains.backend.hardware import fold, gather, repeat, stored
 from jaxchains.branching.normal import Cumulants
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.hardware import fold, gather, repeat, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.finite.sampling import AliasTable

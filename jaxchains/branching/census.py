@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxchains.backend.hardware import on_cpu
 from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.hardware import on_cpu
 from jaxchains.engine.journal import extended_from, resumable
 from jaxchains.engine.protocols import Arrays, Observer, pytree
 from jaxchains.engine.run import Run

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxchains.backend.hardware import fold, on_cpu, stored
 from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import breeder_of, by_generation
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.hardware import fold, on_cpu, stored
 from jaxchains.engine.protocols import Kernel, pytree, static
 from jaxchains.engine.random import Keys
 

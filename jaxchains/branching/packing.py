@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxchains.backend.hardware import default_device, on_cpu
 from jaxchains.branching.breeder import FEW_LAWS, MOST_LEVELS, Breeder, Law
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import FEW, Sums, sums_of
-from jaxchains.engine.hardware import default_device, on_cpu
 from jaxchains.finite import alias
 from jaxchains.finite.sampling import AliasTable, sparse_table
 

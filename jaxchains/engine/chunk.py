@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxchains.engine import hardware
-from jaxchains.engine.hardware import Shape
+from jaxchains.backend import hardware
+from jaxchains.backend.hardware import Shape
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 from jaxchains.engine.rewriting import Step, can_batch, drawing_ahead

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxchains.engine.fingerprints import contents, fingerprint, is_key
+from jaxchains.backend.fingerprints import contents, fingerprint, is_key
 from jaxchains.engine.program import Program, usual_rules
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys

@@ -1,7 +1,7 @@
 """Refusing, before it starts, a run that its devices cannot hold."""
 
 from jaxchains import checks
-from jaxchains.engine import hardware
+from jaxchains.backend import hardware
 from jaxchains.engine.program import Program, size_in_bytes
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchains.engine import hardware
+from jaxchains.backend import hardware
 from jaxchains.engine.protocols import PyTree
 
 

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine import hardware, processes, workers
+from jaxchains.backend import hardware
+from jaxchains.engine import processes, workers
 from jaxchains.engine.chunk import Chunk, begin, run_chunk
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys

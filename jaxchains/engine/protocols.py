@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.random import Keys
 
 PyTree = Any

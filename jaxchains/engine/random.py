@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 

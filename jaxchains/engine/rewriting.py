@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxchains.engine.fingerprints import equations
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.fingerprints import equations
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import PyTree
 
 Step = Callable[[jax.Array, PyTree], PyTree]

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.backend import hardware
 from jaxchains.checks import Times
-from jaxchains.engine import blocks, hardware, identity, journal, memory, processes, random
+from jaxchains.engine import blocks, identity, journal, memory, processes, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import UNSTARTED
 from jaxchains.engine.program import compiled, size_in_bytes

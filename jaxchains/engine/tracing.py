@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxchains.backend.fingerprints import contents, equations, is_key, outline
 from jaxchains.engine import constants
-from jaxchains.engine.fingerprints import contents, equations, is_key, outline
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 

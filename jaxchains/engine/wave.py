@@ -13,8 +13,9 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 
+from jaxchains.backend import hardware
 from jaxchains.checks import Times, listed
-from jaxchains.engine import blocks, hardware, processes, workers
+from jaxchains.engine import blocks, processes, workers
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import NEVER, UNSTARTED, Chunk
 from jaxchains.engine.program import Program, usual_rules

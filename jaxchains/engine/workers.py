@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import jax
 
-from jaxchains.engine.hardware import setting
+from jaxchains.backend.hardware import setting
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

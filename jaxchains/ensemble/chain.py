@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import on_cpu, stored
+from jaxchains.backend.hardware import on_cpu, stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.rewriting import with_writes

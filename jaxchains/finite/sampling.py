@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import fold, gather, on_cpu, stored
+from jaxchains.backend.hardware import fold, gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.finite import alias, threads
 from jaxchains.finite.matrices import Matrix, as_dense, is_sparse

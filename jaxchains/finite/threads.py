@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from jaxchains.engine.hardware import cores
+from jaxchains.backend.hardware import cores
 from jaxchains.engine.workers import in_order
 
 Item = TypeVar("Item")

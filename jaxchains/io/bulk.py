@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxchains.engine import hardware, workers
+from jaxchains.backend import hardware
+from jaxchains.engine import workers
 from jaxchains.io.grid import Block, Grid
 from jaxchains.io.notation import EXACT_INTEGERS
 from jaxchains.io.text import end_of_line

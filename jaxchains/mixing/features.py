@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import PyTree, pytree, static
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import intervals
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import PyTree, Slots, pytree
 from jaxchains.ensemble.observers.tally import Tally
 from jaxchains.mixing.features import joined

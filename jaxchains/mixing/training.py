@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine import hardware
+from jaxchains.backend import hardware
 from jaxchains.engine.program import computed
 from jaxchains.mixing.features import Features, joined
 

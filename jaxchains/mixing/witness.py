@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import SAFE_OPTIONS, gather, stored
+from jaxchains.backend.hardware import SAFE_OPTIONS, gather, stored
 from jaxchains.engine.program import computed
 from jaxchains.engine.protocols import PyTree, pytree
 from jaxchains.mixing import samples

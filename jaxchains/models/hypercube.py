@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains import checks
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.finite import evolution

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains import checks
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import as_arrays

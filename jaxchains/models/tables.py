@@ -15,7 +15,7 @@ from jax import lax
 from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Setup
-from jaxchains.engine.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import Kernel, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import jaxchains as jc
 from benchmarks.survey.case import Case, command, python
 from jaxchains import Branching
-from jaxchains.engine.hardware import default_workers
+from jaxchains.backend.hardware import default_workers
 
 Children = Callable[[np.random.Generator, np.ndarray, int], np.ndarray]  # of so many parents, in a generation
 COUNTS = np.random.default_rng(0).negative_binomial(0.3, 0.2, 500)

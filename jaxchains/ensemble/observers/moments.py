@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import fold, stored
+from jaxchains.backend.hardware import fold, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.hardware import count, gather, stored
+from jaxchains.backend.hardware import count, gather, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
 from jaxchains.ensemble.observers.base import StatisticObserver, per_chain
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import Wrapper, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks.tiles import over_rows, places, rows_of

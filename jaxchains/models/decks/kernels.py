@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks import draws

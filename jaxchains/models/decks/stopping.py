@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import Wrapper, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.mixing.kernels import Waiting

@@ -6,7 +6,7 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, on_cpu, stored
 
 LANES = 64
 BANK = 8  # rows

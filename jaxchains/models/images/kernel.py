@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Mover
-from jaxchains.engine.hardware import fold_once, stored
+from jaxchains.backend.hardware import fold_once, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel

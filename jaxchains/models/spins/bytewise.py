@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import fold_once, gather, on_cpu, stored
+from jaxchains.backend.hardware import fold_once, gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel

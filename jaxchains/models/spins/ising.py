@@ -12,8 +12,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
+from jaxchains.backend.hardware import cores, on_cpu, setting
 from jaxchains.engine import workers
-from jaxchains.engine.hardware import cores, on_cpu, setting
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins import couplings as pairs

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxchains.engine.hardware import on_cpu
+from jaxchains.backend.hardware import on_cpu
 from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bitwise import BitKernel

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.engine.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, on_cpu, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ONES, SHIFTS, ByteKernel, unpacked

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxchains.engine.hardware import on_cpu
+from jaxchains.backend.hardware import on_cpu
 from jaxchains.finite.matrices import Matrix
 
 # Sites up to which XLA makes one CPU kernel of the whole loop over tiles, whose turns then cost next to nothing.

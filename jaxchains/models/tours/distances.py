@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.tracing import as_arrays
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxchains.annealing.mover import Mover
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import Distances, lengths

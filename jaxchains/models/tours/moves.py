@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 
 NO_TWIST = 0
 _UNROLLED = 32  # moves that one pass over the positions makes

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import gather, stored
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours import moves

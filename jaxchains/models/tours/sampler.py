@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.annealing import metropolis
-from jaxchains.engine.hardware import stored
+from jaxchains.backend.hardware import stored
 from jaxchains.engine.protocols import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import edges
