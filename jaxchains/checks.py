@@ -1,5 +1,6 @@
 """Checks of arguments, shared by every verb."""
 
+import hashlib
 import math
 import numbers
 import secrets
@@ -8,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 MAX_CHAINS = 2**53
@@ -58,8 +60,17 @@ def real(name: str, value: Any, low: float = -math.inf) -> float:
 
 
 def seed_or_fresh(seed: Any) -> int:
-    # A fresh seed stays below 2^53, which every JSON reader keeps exact.
-    return secrets.randbits(53) if seed is None else whole("seed", seed, 0, 2**64 - 1)
+    """A whole number. A JAX key gives the one that it would be made from."""
+    if seed is None:
+        return secrets.randbits(53)  # which every JSON reader keeps exact
+    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        if seed.ndim:
+            raise TypeError(f"seed must be one key, not an array of {seed.size} keys.")
+        seed = jax.random.key_data(seed)
+    if isinstance(seed, jax.Array | np.ndarray) and seed.dtype == np.uint32 and seed.shape in ((2,), (4,)):
+        words = np.asarray(seed).astype(">u4").tobytes()
+        return int.from_bytes(words if len(words) == 8 else hashlib.sha256(words).digest()[:8])
+    return whole("seed", seed, 0, 2**64 - 1)
 
 
 def observation_times(steps: Any, times: Any) -> tuple[int, Times]:

@@ -1,6 +1,7 @@
 """Users' own chains: tracing, parameters, sweeps and faults."""
 
 import random
+import types
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
+from jaxchains.engine import program
 from tests.support import WEATHER, compilations, random_matrix, same
 
 STRIDE = 1
@@ -70,7 +72,7 @@ def test_jaxs_strict_modes_do_not_break_a_run():
             assert final(jc.Chain(lambda key, x: x + 1, 0)) == 3
     with jax.debug_infs(True):
         for _ in range(2):
-            assert final(jc.Chain(lambda key, x: x * x, 1e30)) == np.inf
+            assert final(jc.Chain(lambda key, x: x * x, 1e300)) == np.inf
         assert jc.simulate(jc.FiniteChain(WEATHER), chains=300, steps=2, start=0).counts.sum() == 900
 
 
@@ -165,7 +167,7 @@ def test_with_x64_large_integers_are_exact():
         (lambda key, x: x + jax.random.normal(key) + random.random(), 0.0, {}, "same number"),
         (lambda key, x: x + np.random.default_rng().normal(size=2), np.zeros(2), {}, "same number"),
         (lambda key, x: x - 1, 0.0, {"observe": jc.Final(jnp.log)}, "Final is NaN"),
-        (lambda key, x: x, 2**40, {}, "x64"),
+        (lambda key, x: x, 2**70, {}, "at most 64 bits"),
         (lambda key, x: x, "dry", {}, "only numbers"),
         (lambda key, x: x, 0, {"start_law": [1]}, "FiniteChain"),
         (lambda key, x, params: x, 0, {"sweep": []}, "sweep must be"),
@@ -219,3 +221,69 @@ def test_a_nan_written_into_a_large_state_is_found_at_its_step(chains):
             final(0, value)
     assert (final(0, np.inf)[0][:, 0] == 28).all()
     assert (final(999, np.nan)[1] == 60).all()  # JAX drops a write that is out of bounds
+
+
+@pytest.mark.parametrize("start", [np.zeros(2), jnp.zeros(2)], ids=["64 bits", "32 bits"])
+@pytest.mark.parametrize(
+    "holder", [lambda: types.ModuleType("settings"), type("Slotted", (), {"__slots__": "strides"})]
+)
+def test_an_array_is_read_afresh_whoever_holds_it_and_jaxs_copy_is_left_alone(holder, start):
+    held = holder()
+    held.strides = np.ones(2)
+    elsewhere = jax.make_jaxpr(lambda x: x * held.strides)(1.0)
+    chain = jc.Chain(lambda key, x: jax.lax.cond(x[0] < 9, lambda: x + held.strides, lambda: x), start)
+    assert final(chain, 1) == [1, 1]
+    held.strides[0] = 5
+    assert final(chain, 1) == [5, 1]
+    assert elsewhere.consts[0].tolist() == [1, 1]
+
+
+def test_an_array_of_starts_is_not_taken_for_one_state():
+    chain = jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)
+    for verb in (jc.simulate, jc.tv_curve):
+        with pytest.raises(ValueError, match=r"one start for each chain.*start\(key\)"):
+            verb(chain, chains=1000, steps=1, start=np.linspace(-5, 5, 1000))
+    wider = jc.Chain(lambda key, x: x + 1, np.zeros(2))
+    assert final(wider, 1, start=np.zeros(4)) == [1] * 4
+
+
+def test_a_key_may_stand_beside_jaxs_own():
+    def step(key, x):
+        return x + jax.random.normal(jax.lax.cond(x < 1e9, lambda: key, lambda: jax.random.key(0)))
+
+    assert abs(jc.simulate(jc.Chain(step, 0.0), chains=10**4, steps=4, seed=0).variance[-1] - 4) < 0.3
+
+
+def test_a_call_inside_a_mesh():
+    def calls():
+        weights = jnp.ones(2)
+        walk = jc.Chain(lambda key, x: x + (weights * jax.random.normal(key, (2,))).sum(), jnp.float32(0))
+        runs = [jc.simulate(chain, chains=100, steps=3, seed=0, start=0) for chain in (walk, jc.FiniteChain(WEATHER))]
+        return runs[0].mean, runs[1].counts, jc.extinction(jc.Branching([0.5, 0, 0.5]), chains=99, seed=0).extinct
+
+    with jax.set_mesh(jax.make_mesh((1,), ("x",))):
+        inside = calls()
+    assert same(inside, calls())
+
+
+def test_a_key_serves_as_a_seed():
+    def run(seed):
+        return jc.simulate(jc.FiniteChain(WEATHER), chains=100, steps=3, start=0, seed=seed)
+
+    assert run(jax.random.key(7)).seed == run(jax.random.PRNGKey(7)).seed == 7
+    runs = [run(key) for key in jax.random.split(jax.random.key(7, impl="rbg"))]
+    assert runs[0].seed != runs[1].seed and same(run(runs[0].seed).counts, runs[0].counts)
+
+
+def test_how_jax_lays_out_its_random_bits_changes_nothing():
+    def step(key, x):
+        keys = jax.random.split(key, 3)
+        return jax.random.poisson(keys[0], 3.0) + jax.random.gamma(keys[1], 2.0) + jax.random.bits(keys[2], (2,))[0]
+
+    def run():
+        return final(jc.Chain(step, 0.0), seed=0)
+
+    with jax.threefry_partitionable(False):
+        other = run()
+    program._programs.clear()
+    assert run() == other

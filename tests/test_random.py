@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from jax import random
 
 import jaxchains as jc
-from jaxchains.engine.random import Keys, origin, threefry
+from jaxchains.backend.threefry import threefry
+from jaxchains.engine.random import Keys, origin
 from tests.support import WEATHER, same
 
 WORDS = st.integers(0, 2**32 - 1)

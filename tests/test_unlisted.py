@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxchains as jc
-from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.precision import as_arrays
 from jaxchains.mixing import samples, schedule
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.kernels import Pair

@@ -14,9 +14,9 @@ from jaxchains.annealing.ladder_totals import Totals
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.watch import Watch
 from jaxchains.engine.journal import resumable
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
-from jaxchains.engine.tracing import as_arrays
 
 _LONGEST_STAGE = 256  # rounds, over which float32 sums keep their digits
 _SURVEY = 64  # the length of the stage after which the number of rungs is decided

@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxchains.backend.code import Outputs
 from jaxchains.backend.hardware import stored
+from jaxchains.backend.rewriting import writes_behind
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.random import Keys
-from jaxchains.engine.rewriting import writes_behind
 from jaxchains.engine.tracing import Traced
 
 _LARGE = 256  # numbers in an array, up to which a pass over it costs little beside the rest of a move
@@ -44,13 +45,14 @@ def _can_be_dropped(equation: Any) -> bool:
 
 def held_back(
     propose: Traced, writes: Writes, keys: Keys, state: PyTree
-) -> tuple[PyTree, Callable[[jax.Array, PyTree], PyTree]]:
+) -> tuple[Outputs, Callable[[jax.Array, PyTree], PyTree]]:
     """What `propose` returns, and `commit(taken, chosen)`, which remakes the large arrays of `chosen` in place."""
     code = propose.code
     operands = {position: [equation.invars[1:] for equation in listed] for position, listed in writes.items()}
-    outputs, tree = jax.tree.flatten((code.output_tree.unflatten(code.jaxpr.outvars), operands))
+    usual = code.output_tree.unflatten(code.jaxpr.outvars)
+    outputs, tree = jax.tree.flatten(Outputs((usual.value, operands), usual.fault, {}))
     fuller = replace(code, jaxpr=code.jaxpr.replace(outvars=outputs), output_tree=tree)
-    output, values = replace(propose, code=fuller)(keys, state)
+    (output, values), fault, _ = replace(propose, code=fuller).checked(keys, state)
 
     def commit(taken: jax.Array, chosen: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(chosen)
@@ -62,7 +64,7 @@ def held_back(
                 leaves[position] = _write(equation, leaves[position], *stored((indices, updates)))
         return jax.tree.unflatten(structure, leaves)
 
-    return output, commit
+    return Outputs(output, fault, {}), commit
 
 
 def _write(equation: Any, *operands: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxchains import checks
 from jaxchains.annealing import metropolis, schedules
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Problem, Setup
-from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.precision import as_arrays
 from jaxchains.finite import graphs, hastings, kernel, matrices, sampling, structure
 from jaxchains.finite.chain import FiniteChain, InhomogeneousChain
 from jaxchains.finite.matrices import Matrix

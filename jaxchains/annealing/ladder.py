@@ -62,6 +62,9 @@ class Ladder(Wrapper):
     def footprint(self) -> int:
         return self.inner.footprint * len(self.betas)
 
+    def inner_block(self, block: Ladders) -> PyTree:
+        return block.replicas
+
     def _of_replicas(self, keys: Keys) -> Keys:
         return Keys(*(word.ravel() for word in keys.fork(jnp.arange(len(self.betas))[:, None])))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +10,11 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
 from jaxchains.annealing.walkers import LandscapeMover
-from jaxchains.backend.hardware import SAFE_OPTIONS
+from jaxchains.backend import options
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import PyTree
-from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
-from jaxchains.ensemble.chain import chain_kernel
+from jaxchains.engine.tracing import KEY, Traced, trace
+from jaxchains.ensemble.stepping import chain_kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +44,8 @@ class Landscape(Problem):
     moves: int | None = None
     params: PyTree = None
 
+    needs_x64 = True
+
     def __post_init__(self) -> None:
         if self.reference is not None and not (isinstance(self.reference, tuple | list) and len(self.reference) == 2):
             raise TypeError(f"reference must be a pair (sample, log_density), not {self.reference!r}.")
@@ -71,7 +73,7 @@ class Landscape(Problem):
             log_density = number(self.reference[1], "The reference's log_density")
             if jax.tree.map(np.shape, sample.output) != jax.tree.map(np.shape, state):
                 raise TypeError(f"The reference's sample must be a state, {state}, and is {sample.output}.")
-        if any(part.code.takes_time for part in (chain.move, cost, log_density) if part):
+        if any(part.takes_time for part in (chain.move, cost, log_density) if part):
             raise TypeError(
                 "The functions of a Landscape take no t. To change the temperature, give anneal a schedule=."
             )
@@ -102,7 +104,7 @@ class Landscape(Problem):
         return output[0]
 
 
-@partial(jax.jit, compiler_options=SAFE_OPTIONS)
+@options.jit
 def _evaluate(function: Traced, states: PyTree) -> jax.Array:
     return function(states).ravel()
 

@@ -17,6 +17,7 @@ from jaxchains.backend import hardware
 from jaxchains.engine import journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
+from jaxchains.ensemble.stepping import refuse_a_start_for_each
 from jaxchains.results.interruption import keeping
 from jaxchains.results.verbs import verb
 
@@ -87,6 +88,8 @@ def anneal(
     target = None if target is None else checks.real("target", target)
     if target is not None and sweeps is None and seconds is None:
         seconds = _SECONDS_FOR_A_TARGET
+    if chains is not None:
+        refuse_a_start_for_each(problem, start, chains)
     seed, setup = checks.seed_or_fresh(seed), problem.setup("anneal", start, negated=bool(maximize))
     if chains is None and setup.effort and seconds is None:
         chains = setup.effort[0]

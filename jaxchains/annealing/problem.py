@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing.mover import Mover, Scheduled
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import PyTree
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.ensemble.model import Prepared
 
 
@@ -53,6 +53,7 @@ class Problem(ABC):
     """A cost to be minimised, or to be sampled with weight exp(-beta x cost)."""
 
     labels: list[Any] | None = None  # of the entries of a state
+    needs_x64 = False  # whether it runs a user's functions
 
     @abstractmethod
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
@@ -75,6 +76,14 @@ class Problem(ABC):
 class AtBeta:
     problem: Problem
     beta: float
+
+    @property
+    def start(self) -> Any:
+        return getattr(self.problem, "start", None)
+
+    @property
+    def needs_x64(self) -> bool:
+        return self.problem.needs_x64
 
     def __repr__(self) -> str:
         return f"{self.problem!r} at beta {self.beta:g}"

@@ -15,9 +15,9 @@ from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.schedules import Schedule
 from jaxchains.annealing.watch import Watch
 from jaxchains.backend.hardware import on_cpu
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.run import Run
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.engine.wave import rows_of
 from jaxchains.ensemble.observers.base import per_chain
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from jaxchains.annealing import edits, metropolis
 from jaxchains.annealing.mover import Mover
+from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import on_cpu, repeat, stored
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
-from jaxchains.ensemble.chain import ChainKernel, cast
+from jaxchains.ensemble import rounding
 from jaxchains.ensemble.observers.base import per_chain
+from jaxchains.ensemble.stepping import ChainKernel, cast
 
 
 class Walkers(NamedTuple):
@@ -25,6 +27,7 @@ class Walkers(NamedTuple):
     allowed: jax.Array
     # Zero unless something is wrong: NaN if a NaN was met, or else the error of the summed differences.
     error: jax.Array
+    fault: jax.Array | None = None  # the worst `Fault` of a start or a proposal, if they can have one
 
 
 @pytree
@@ -64,14 +67,18 @@ class LandscapeMover(Mover):
         return Walkers(state, cost, log_density, zero, cost < jnp.inf, error)
 
     def start(self, keys: Keys) -> Walkers:
-        return self._at(self.chain.start(keys))
+        chains = self.chain.start(keys)
+        can_fail = any(
+            isinstance(one, Traced) and one.can_fail for one in (self.chain.origin, self.chain.move, self.sample)
+        )
+        return self._at(chains.states)._replace(fault=chains.fault if can_fail else None)
 
     def _move(self, now: Walkers, keys: Keys, beta: jax.Array) -> Walkers:
         if writes := self._writes:
-            output, commit = edits.held_back(self.chain.move, writes, keys.fork(0), now.state)
+            (output, fault, _), commit = edits.held_back(self.chain.move, writes, keys.fork(0), now.state)
             output = output[0], *stored(output[1:])
         else:
-            output = self.chain.move(keys.fork(0), now.state)
+            output, fault, _ = self.chain.move.checked(keys.fork(0), now.state)
         state, *extras = output if self.hastings or self.difference else (output,)
         extras = [extra.ravel().astype(float) for extra in extras]
         stranded = now.cost == jnp.inf
@@ -87,6 +94,7 @@ class LandscapeMover(Mover):
         # A walker that meets a NaN stops there, so that the error can show the state.
         moving = (taken | broken) & (now.error == 0)
         moved = _choose(moving, new._replace(error=jnp.where(broken, jnp.nan, 0.0)), now)
+        moved = _noting(fault, moved)
         state = commit(moving, moved.state) if writes else moved.state
         return moved._replace(state=state, accepted=now.accepted + taken, allowed=now.allowed)
 
@@ -115,7 +123,8 @@ class LandscapeMover(Mover):
         if postponed:
             best = self.better(now, postponed)
         if self.sample:
-            fresh = self._at(cast(self.sample(noise.fork(2)), self.chain.dtypes))
+            drawn = self.sample.checked(noise.fork(2))
+            fresh, now = self._at(cast(drawn.value, self.chain.dtypes)), _noting(drawn.fault, now)
             redrawn = (beta == 0) & (fresh.allowed | jnp.isnan(fresh.error)) & (now.error == 0)
             now = _choose(redrawn, fresh, now)._replace(accepted=now.accepted, allowed=fresh.allowed)
         return now, best
@@ -140,10 +149,19 @@ class LandscapeMover(Mover):
         return block.state
 
     def faulty(self, block: Walkers) -> jax.Array:
-        return block.error != 0
+        return block.error != 0 if block.fault is None else (block.error != 0) | (block.fault != 0)
+
+    @property
+    def rounds_coarsely(self) -> bool:
+        return self.chain.rounds_coarsely
+
+    def describe_rounding(self, first: Walkers, block: Walkers, t: int) -> str | None:
+        return rounding.describe_loss(self.chain.move, first.state, block.state, t * int(self.moves))
 
     def describe_fault(self, block: Walkers, slot: int) -> str:
         walker = jax.tree.map(lambda leaf: np.asarray(leaf)[slot], block)
+        if walker.fault:
+            return Fault(int(walker.fault)).describe(self.chain.culprit)
         state = jax.tree.map(partial(np.array2string, threshold=12), walker.state)
         if not np.isnan(walker.error):
             return (
@@ -157,4 +175,10 @@ class LandscapeMover(Mover):
 
 
 def _choose(mask: jax.Array, chosen: Walkers, other: Walkers) -> Walkers:
-    return jax.tree.map(lambda one, two: jnp.where(per_chain(mask, one), one, two), chosen, other)
+    """The faults stay those of `other`."""
+    pair = chosen._replace(fault=None), other._replace(fault=None)
+    return jax.tree.map(lambda one, two: jnp.where(per_chain(mask, one), one, two), *pair)._replace(fault=other.fault)
+
+
+def _noting(fault: jax.Array | None, walkers: Walkers) -> Walkers:
+    return walkers if fault is None else walkers._replace(fault=jnp.maximum(walkers.fault, fault))

@@ -37,12 +37,16 @@ def outline(jaxpr: Any) -> Hashable:
 
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Those of inner programs too."""
-    from jax.extend.core import jaxprs_in_params
-
     for equation in jaxpr.eqns:
         yield equation
-        for inner in jaxprs_in_params(equation.params):
+        for inner in inner_programs(equation):
             yield from equations(inner)
+
+
+def inner_programs(equation: Any) -> Iterator[Any]:
+    from jax.extend.core import jaxprs_in_params
+
+    return jaxprs_in_params(equation.params)
 
 
 def contents(array: Any) -> bytes:
@@ -51,3 +55,9 @@ def contents(array: Any) -> bytes:
 
 def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def numbers_in(jaxpr: Any, constants: list[jax.Array]) -> list[bytes]:
+    """Every number that was fixed when a function was traced."""
+    used = [*jaxpr.outvars, *(var for equation in equations(jaxpr) for var in equation.invars)]
+    return [contents(array) for array in [*constants, *(var.val for var in used if hasattr(var, "val"))]]

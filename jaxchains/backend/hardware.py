@@ -1,7 +1,8 @@
-"""Everything that depends on the kind of device: block shapes, loops and compiler options."""
+"""Everything that depends on the kind of device: block shapes and loops."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,13 +13,6 @@ from jax import lax
 
 Tree = TypeVar("Tree")
 
-# XLA spreads a small loop body over cores badly, and both passes make its code depend on their number.
-_SPREADING, _HOISTING = "cpu-parallel-task-assigner", "small-while-loop-hoisting"
-SAFE_OPTIONS = {
-    # XLA's CPU library for reductions reads past the end of some arrays, which can crash the process.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_disable_hlo_passes": f"{_SPREADING},{_HOISTING}",
-}
 _GROUP = 4  # steps that a GPU takes before the host may skip the rest
 _FEW_CELLS = 48  # beyond which a scatter counts faster than vector additions
 _THIN = 128  # bytes of a block that is too small to fill the vectors
@@ -36,6 +30,21 @@ class Shape(NamedTuple):
 def setting(name: str) -> Any:
     """One of JAX's settings, as the calling thread has it."""
     return getattr(jax.config, f"jax_{name}")
+
+
+@contextmanager
+def usual_rules() -> Iterator[None]:
+    """JAX's strict and debugging modes are for the user's own functions, which are traced apart."""
+    with (
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.threefry_partitionable(True),
+    ):
+        yield
 
 
 def platform() -> str:
@@ -117,19 +126,6 @@ def chunk_shape(block: int, footprint: int, row_bytes: int, every_step: bool) ->
     if on_cpu():
         return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
     return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, 1, 32 * _GROUP)
-
-
-def compiler_options(block_bytes: int) -> dict[str, Any]:
-    if not on_cpu():
-        return {}
-    skipped = [_SPREADING]
-    if block_bytes >= 256:
-        # This pass would remove the barriers of `stored` before fusion.
-        skipped.append("cse_barrier_expander")
-        if jax.__version_info__ < (0, 12):
-            # There this pass fails on a loop that holds a barrier.
-            skipped.append(_HOISTING)
-    return SAFE_OPTIONS | {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def stored(value: Tree) -> Tree:

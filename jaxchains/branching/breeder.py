@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxchains.backend.hardware import fold, gather, repeat, stored
-from jaxchains.branching.normal import Cumulants
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.protocols import pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.engine.samplers.expansion import Cumulants
 from jaxchains.finite.sampling import AliasTable
 
 # Any size above LARGEST is a fault. One from here on means that the number of parents had no table.

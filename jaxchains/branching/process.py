@@ -16,8 +16,8 @@ from jaxchains.branching.packing import breeder_of
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sizes import SizeKernel
 from jaxchains.branching.sums import LARGEST
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import PyTree
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.ensemble.model import Prepared
 from jaxchains.plots import families
 

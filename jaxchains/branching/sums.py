@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxchains.branching.laws import MOST_VALUES, NEGLIGIBLE
-from jaxchains.branching.normal import Cumulants
 from jaxchains.branching.offspring import Offspring
+from jaxchains.engine.samplers.expansion import Cumulants
 
 LARGEST = 10**18  # a size; the sum of a few still fits in 64 bits
 FEW = 512  # numbers of children in the table of the lowest digit

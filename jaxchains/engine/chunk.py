@@ -10,9 +10,9 @@ from jax import lax
 
 from jaxchains.backend import hardware
 from jaxchains.backend.hardware import Shape
+from jaxchains.backend.rewriting import Step, can_batch, drawing_ahead
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
-from jaxchains.engine.rewriting import Step, can_batch, drawing_ahead
 
 UNSTARTED = -1
 NEVER = 2**31 - 1
@@ -44,7 +44,7 @@ def run_chunk(shape: Shape, kernel: Kernel, observer: Observer, slots: Slots, ca
     keys = partial(Keys.at, origin, slots.index)
 
     def watch(alarm: Any, faulty: Any, t: jax.Array) -> Any:
-        return None if faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
+        return alarm if faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
 
     def step(t: jax.Array, state: PyTree) -> PyTree:
         (block, memory), alarm = state
@@ -56,7 +56,8 @@ def run_chunk(shape: Shape, kernel: Kernel, observer: Observer, slots: Slots, ca
 
     carry = lax.cond(now == UNSTARTED, lambda: begin(kernel, observer, keys(jnp.int32(0))), lambda: carry)
     now = jnp.maximum(now, 0)
-    state = carry, watch(jnp.int32(NEVER), kernel.faulty(carry[0]), now)
+    faulty = kernel.faulty(carry[0])
+    state = carry, watch(None if faulty is None else jnp.int32(NEVER), faulty, now)
     batched = shape.batch and can_batch(lambda t, state: row(step(t, state)[0], t), now, state)
     walk = _in_batches if batched else _stop_by_stop
     ((block, memory), alarm), rows = walk(shape, step, row, state, now, stops, count)

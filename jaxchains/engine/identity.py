@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxchains.backend.fingerprints import contents, fingerprint, is_key
-from jaxchains.engine.program import Program, usual_rules
+from jaxchains.backend.hardware import usual_rules
+from jaxchains.engine.program import Program
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 

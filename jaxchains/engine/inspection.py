@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchains.engine.program import usual_rules
+from jaxchains.backend.hardware import usual_rules
 from jaxchains.engine.protocols import Kernel, PyTree
 from jaxchains.engine.random import Keys
 

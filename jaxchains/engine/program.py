@@ -2,8 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend import hardware
+from jaxchains.backend import hardware, options
+from jaxchains.backend.hardware import usual_rules
 from jaxchains.engine import processes, workers
 from jaxchains.engine.chunk import Chunk, begin, run_chunk
 from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
@@ -79,7 +79,7 @@ class Program:
         carry = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), carry)
         self.function = jax.jit(lambda inputs, *rest: run_chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
         self.arguments = inputs, slots, carry, jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
-        self._options = hardware.compiler_options(self.block_bytes)
+        self._options = options.for_chunk(self.block_bytes)
 
     def spread(self, devices: int) -> None:
         """Compile for so many of its devices."""
@@ -152,20 +152,6 @@ def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, d
             _programs.popitem(last=False)
         program.spread(devices)
         return program
-
-
-@contextmanager
-def usual_rules() -> Iterator[None]:
-    """JAX's strict and debugging modes are for the user's own functions, which are traced apart."""
-    with (
-        jax.disable_jit(False),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        jax.transfer_guard("allow"),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-    ):
-        yield
 
 
 def computed(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

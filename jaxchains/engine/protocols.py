@@ -97,6 +97,15 @@ class Kernel(ABC):
         """What is wrong with the faulty chain in this slot, and the remedy."""
         return "its state is not valid."
 
+    @property
+    def rounds_coarsely(self) -> bool:
+        """Whether its states have floats in which a step's increments could drown."""
+        return False
+
+    def describe_rounding(self, first: PyTree, block: PyTree, t: int) -> str | None:
+        """If they have, between a block's start and time t: where, and the remedy. On the host, now and then."""
+        return None
+
 
 @pytree
 class Wrapper(Kernel):
@@ -143,6 +152,13 @@ class Wrapper(Kernel):
 
     def describe_fault(self, block: PyTree, slot: int) -> str:
         return self.inner.describe_fault(self.inner_block(block), slot)
+
+    @property
+    def rounds_coarsely(self) -> bool:
+        return self.inner.rounds_coarsely
+
+    def describe_rounding(self, first: PyTree, block: PyTree, t: int) -> str | None:
+        return self.inner.describe_rounding(self.inner_block(first), self.inner_block(block), t)
 
 
 class Slots(NamedTuple):

@@ -5,36 +5,26 @@ program finds its compiled code again, and the arrays that it closes over are in
 """
 
 import inspect
-import itertools
-import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
-from typing import Any
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend.fingerprints import contents, equations, is_key, outline
-from jaxchains.engine import constants
+from jaxchains.backend import draws, stand_ins, widening
+from jaxchains.backend.code import Code, Draft, Form, Outputs, finished
+from jaxchains.backend.fingerprints import numbers_in
+from jaxchains.engine import generators, precision
+from jaxchains.engine.precision import Precision
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.engine.samplers import SAMPLERS
 
 KEY = Keys(jax.ShapeDtypeStruct((), np.uint32), jax.ShapeDtypeStruct((), np.uint32))
-_TIME = jax.ShapeDtypeStruct((), np.int32)
-_TRACES = itertools.count()
-
-
-@dataclass(frozen=True)
-class _Code:
-    fingerprint: Hashable
-    output_tree: Any
-    takes_time: bool
-    takes_params: bool
-    jaxpr: Any = field(compare=False)
-
-    def run(self, constants: list[Any], *arguments: PyTree) -> list[jax.Array]:
-        return jax.core.eval_jaxpr(self.jaxpr, constants, *jax.tree.leaves(arguments))
 
 
 @pytree
@@ -43,100 +33,157 @@ class Traced:
 
     constants: list[Any]
     params: PyTree
-    code: _Code = static()
+    code: Code = static()
+    name: str = static()
+    takes_time: bool = static()
+    takes_params: bool = static()
 
     def __call__(self, *arguments: PyTree, t: Any = 0) -> PyTree:
+        return self.checked(*arguments, t=t).value
+
+    def checked(self, *arguments: PyTree, t: Any = 0) -> Outputs:
+        """Its value for each chain, with what went wrong in making that."""
         arguments = tuple(value.per_chain() if isinstance(value, Keys) else value for value in arguments)
-        shared = partial(self.code.run, self.constants, self.params, jax.numpy.asarray(t, np.int32))
-        return self.code.output_tree.unflatten(jax.vmap(shared)(*arguments))
+        shared = partial(self.code.run, self.constants, self.params, jnp.asarray(t, np.int32))
+        return jax.vmap(shared)(*arguments)
 
     @property
     def output(self) -> PyTree:
         """The shapes and dtypes that it returns for one chain."""
-        return self.code.output_tree.unflatten([_shape_of(var) for var in self.code.jaxpr.outvars])
+        return self.code.outputs.value
 
     @property
-    def reads_state(self) -> bool:
-        """Whether anything looks at its last argument, if that is one array."""
-        jaxpr = self.code.jaxpr
-        used = [*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars)]
-        return any(var is jaxpr.invars[-1] for var in used)
+    def can_fail(self) -> bool:
+        return self.code.outputs.fault is not None
 
     @property
     def footprint(self) -> int:
-        return _footprint(self.code, len(jax.tree.leaves(self.params)) + 1)
+        return self.code.footprint(len(self.constants) + len(jax.tree.leaves(self.params)) + 1)
 
 
-def trace(function: Callable[..., Any], name: str, examples: dict[str, PyTree], params: PyTree) -> Traced:
-    """Trace `function(*examples.values())`, passing `t` and `params` if it has parameters of those names."""
+class _Call(NamedTuple):
+    """A function, and what it is to be given."""
+
+    function: Callable[..., PyTree]
+    name: str
+    extras: list[str]  # those of t and params that it takes
+    params: PyTree
+    examples: list[PyTree]
+
+    @property
+    def inputs(self) -> PyTree:
+        return self.params, jax.ShapeDtypeStruct((), np.int32), *self.examples
+
+
+def trace(
+    function: Callable[..., PyTree], name: str, examples: dict[str, PyTree], params: PyTree, in_32_bits: bool = False
+) -> Traced:
+    """Trace `function(*examples.values())`, passing `t` and `params` if it has parameters of those names.
+
+    It works in 64 bits unless asked for 32, which it then has only if the user has x64 off.
+    """
     extras = _extra_parameters(function, name, list(examples), params)
-    params = params if "params" in extras else None
+    call = _Call(function, name, extras, params if "params" in extras else None, list(examples.values()))
+    try:
+        draft, form = _draft_and_form(call, in_32_bits)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"{name} must be written in JAX, since it runs on many chains at once: use jax.numpy for NumPy "
+            f"and math, and jnp.where for `if`. JAX reports: {error}"
+        ) from error
+    inputs = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(call.inputs))
+    code = finished(draft, form, inputs, fixed_inputs=len(jax.tree.leaves(call.params)) + 1)
+    return Traced(draft.constants, call.params, code, name, "t" in extras, "params" in extras)
 
-    def call(native_keys: bool, params: PyTree, t: jax.Array, *arguments: PyTree) -> PyTree:
-        given = [value.as_jax(native_keys) if isinstance(value, Keys) else value for value in arguments]
-        return function(*given, **{key: {"t": t, "params": params}[key] for key in extras})
 
-    def attempt(native_keys: bool) -> Traced:
-        closed, output = jax.make_jaxpr(partial(call, native_keys), return_shape=True)(
-            params, _TIME, *examples.values()
-        )
-        code = _Code(outline(closed.jaxpr), jax.tree.structure(output), "t" in extras, "params" in extras, closed.jaxpr)
-        return Traced(list(closed.consts), params, code)
+def _draft_and_form(call: _Call, in_32_bits: bool) -> tuple[Draft, Form]:
+    if precision.current.get() is Precision.AS_WRITTEN:
+        return _as_written(call), Form.AS_WRITTEN
+    if precision.current.get() is Precision.USERS:
+        return _vetted(call), Form.CHECKED
+    if not in_32_bits and (draft := _in_64_bits(call)):
+        return draft, Form.CHECKED
+    with jax.enable_x64(False):
+        return _vetted(call), Form.CHECKED if in_32_bits else Form.WIDENED
 
-    constants.refresh(function)
-    # A new context makes JAX trace again even the helpers that the user has jitted.
-    with _fresh_context()(next(_TRACES)):
-        try:
-            traced = attempt(native_keys := False)
-        except NotImplementedError:  # jax.random.poisson accepts no other type of key
-            traced = attempt(native_keys := True)
-        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-            raise TypeError(
-                f"{name} must be written in JAX, since it runs on many chains at once: use jax.numpy for NumPy "
-                f"and math, and jnp.where for `if`. JAX reports: {error}"
-            ) from error
-        if "key" in examples and _numbers(traced) != _numbers(attempt(native_keys)):
-            raise ValueError(
-                f"{name} changes from one call to the next. A generator such as numpy.random would run once, "
-                "and give every chain the same number: draw with jax.random from the key."
+
+def _in_64_bits(call: _Call) -> Draft | None:
+    """None for a function that counts on x64 being off, as by giving `cond` a float32 and a Python number."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "scatter inputs have incompatible types")
+            draft = _vetted(call)
+    except _Unrepeatable:
+        raise
+    except Exception:  # if it is the user's own, the trace with x64 off raises it again
+        return None
+    return None if widening.changed_by_x64(draft.jaxpr) else draft
+
+
+class _Unrepeatable(ValueError):
+    """A function has random numbers that do not come from its key."""
+
+
+def _vetted(call: _Call) -> Draft:
+    with stand_ins.afresh(), draws.replaced(SAMPLERS):
+        with generators.watching() as watch:
+            draft = _draft(call)
+        if watch.used:
+            raise _Unrepeatable(
+                f"{call.name} draws from {watch.used}. That would run once, and give every chain the same number at "
+                "every step. Draw with jax.random from a key, or draw a fixed array beforehand."
             )
-    return traced
+        if call.examples[0] is not KEY:
+            return draft
+        if numbers_in(draft.jaxpr, draft.constants) != numbers_in(*_draft(call)[:2]):
+            raise _Unrepeatable(
+                f"{call.name} changes from one call to the next. It runs in Python only once, which would give every "
+                "chain the same number: draw with jax.random from the key, and keep the rest in the state."
+            )
+    params, t, _, *others = jax.tree.map(lambda _: False, call.inputs)
+    if draws.draws_without(draft.jaxpr, jax.tree.leaves((params, t, Keys(True, True), others))):
+        raise _Unrepeatable(
+            f"{call.name} draws from a key that is not the one it is given, which would give every chain the same "
+            "number. Make all its keys from its first argument with jax.random.split, or draw a fixed array beforehand."
+        )
+    return draft
+
+
+def _as_written(call: _Call) -> Draft:
+    with stand_ins.afresh():
+        try:
+            return _draft(call, native_keys=False)
+        except NotImplementedError:  # jax.random.poisson accepts no other type of key
+            return _draft(call)
+
+
+def _draft(call: _Call, native_keys: bool = True) -> Draft:
+    def apply(params: PyTree, t: jax.Array, *arguments: PyTree) -> PyTree:
+        given = [value.as_jax(native_keys) if isinstance(value, Keys) else value for value in arguments]
+        extras = {"t": t, "params": params}
+        return call.function(*given, **{key: extras[key] for key in call.extras})
+
+    def as_jax_has_it(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+    time = jax.ShapeDtypeStruct((), np.int32 if precision.current.get() is Precision.AS_WRITTEN else np.int64)
+    inputs = jax.tree.map(as_jax_has_it, (call.params, time, *call.examples))
+    closed, output = jax.make_jaxpr(apply, return_shape=True)(*inputs)
+    return Draft(closed.jaxpr, list(closed.consts), jax.tree.structure(output))
 
 
 def with_params(tree: PyTree, params: PyTree) -> PyTree:
     """A kernel or observer whose functions get other `params` of the same shapes."""
 
     def swap(node: Any) -> Any:
-        return replace(node, params=params) if isinstance(node, Traced) and node.code.takes_params else node
+        return replace(node, params=params) if isinstance(node, Traced) and node.takes_params else node
 
     return jax.tree.map(swap, tree, is_leaf=lambda node: isinstance(node, Traced))
 
 
 def uses_params(tree: PyTree) -> bool:
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Traced))
-    return any(isinstance(node, Traced) and node.code.takes_params for node in nodes)
-
-
-def as_arrays(tree: PyTree, name: str) -> PyTree:
-    """A user's numbers in the dtypes that JAX will give them, refusing any that would not survive that."""
-
-    def convert(leaf: Any) -> np.ndarray:
-        if is_key(leaf):
-            raise TypeError(f"{name} must not hold a random key: every step is given a fresh one.")
-        array = np.asarray(leaf)
-        if array.dtype.kind in "OSUMm":
-            raise TypeError(f"{name} must hold only numbers and arrays of at most 64 bits, not {leaf!r}.")
-        with np.errstate(over="ignore"):
-            narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-        lost = narrow != array if array.dtype.kind in "iu" else np.isinf(narrow) != np.isinf(array)
-        if lost.any():
-            raise ValueError(
-                f"{name} holds {array[lost].flat[0]}, which does not fit in {narrow.dtype}. "
-                "Switch on 64-bit numbers with jax.config.update('jax_enable_x64', True)."
-            )
-        return narrow
-
-    return jax.tree.map(convert, tree)
+    return any(isinstance(node, Traced) and node.takes_params for node in nodes)
 
 
 def _extra_parameters(function: Any, name: str, arguments: list[str], params: PyTree) -> list[str]:
@@ -160,32 +207,3 @@ def _extra_parameters(function: Any, name: str, arguments: list[str], params: Py
             f"it takes {signature}."
         ) from None
     return extras
-
-
-@cache
-def _fresh_context() -> Any:
-    return jax.make_user_context()
-
-
-def _shape_of(var: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
-
-
-def _numbers(traced: Traced) -> list[bytes]:
-    """Every number that was fixed when the function was traced."""
-    jaxpr = traced.code.jaxpr
-    used = [*jaxpr.outvars, *(var for equation in equations(jaxpr) for var in equation.invars)]
-    return list(map(contents, [*traced.constants, *(var.val for var in used if hasattr(var, "val"))]))
-
-
-@lru_cache(maxsize=256)
-def _footprint(code: _Code, shared_inputs: int) -> int:
-    """Bytes per chain of the largest array, found by following a batch of a telltale size."""
-    batch = 8191
-    shapes = [_shape_of(var) for var in code.jaxpr.invars]
-    batched = [jax.ShapeDtypeStruct((batch, *one.shape), one.dtype) for one in shapes[shared_inputs:]]
-    fixed = [_shape_of(var) for var in code.jaxpr.constvars]
-    jaxpr = jax.make_jaxpr(jax.vmap(code.run, (None, None, 0)))(fixed, shapes[:shared_inputs], batched).jaxpr
-    variables = [*jaxpr.invars, *(var for equation in equations(jaxpr) for var in equation.outvars)]
-    avals = [var.aval for var in variables if batch in getattr(var.aval, "shape", ())]
-    return max([4, *(math.prod(aval.shape) // batch * aval.dtype.itemsize for aval in avals)])

@@ -14,17 +14,19 @@ import jax
 import numpy as np
 
 from jaxchains.backend import hardware
+from jaxchains.backend.hardware import usual_rules
 from jaxchains.checks import Times, listed
 from jaxchains.engine import blocks, processes, workers
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import NEVER, UNSTARTED, Chunk
-from jaxchains.engine.program import Program, usual_rules
+from jaxchains.engine.program import Program
 from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
 
 _ROUND_SECONDS = 0.25
 _CHUNK_SECONDS = 0.01  # shorter chunks would spend their time in Python
 _FIRST_CHUNK = 16
 _FIRST_DROP = 16
+_FIRST_ROUNDING_CHECK = 1024
 
 
 class Job(NamedTuple):
@@ -68,6 +70,8 @@ class Wave:
             try:
                 moved = self._round(rows_of(totals, span), listed(times[span]), stops)
                 position = self.position._replace(time=end, blocks=moved)
+                if end in (until, self._next_pause(now)):
+                    self._check_rounding(position)
                 self.position = self._drop(position) if end == _next_drop(now) else position
             finally:
                 if self.position.time != end:
@@ -101,8 +105,14 @@ class Wave:
             seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
             # No leap beyond the run so far, in case these steps are slower than the ones that were timed.
             length = min(max(1, int(seconds / program.seconds_per_step)), max(3 * now, 1024))
-        end = min(until, now + processes.agreed(length), _next_drop(now) if self.job.drops else until)
+        end = min(until, now + processes.agreed(length), self._next_pause(now))
         return self._stops(ahead[ahead < end], end)[: program.shape.stops]
+
+    def _next_pause(self, now: int) -> int:
+        """The next time at which the host must look at the chains."""
+        if self.job.drops:
+            return _next_drop(now)
+        return max(_FIRST_ROUNDING_CHECK, _next_drop(now)) if self.job.kernel.rounds_coarsely else NEVER
 
     def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
         stride, now = self.position.program.shape.stride, max(self.position.time, 0)
@@ -181,6 +191,14 @@ class Wave:
         dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
         program = program if size == program.shape.block else self.job.resized(size)
         return Position(position.time, program, blocks.repack(program, kernel, known, running), frozen, dropped)
+
+    def _check_rounding(self, position: Position) -> None:
+        if not (self.job.kernel.rounds_coarsely and position.blocks and position.time):
+            return
+        [block] = jax.device_get(blocks.with_remote(position.program, position.blocks[:1], "carry"))
+        first = self._run(0, block, position.program.plan(self.origin, UNSTARTED, [0])).carry
+        if cause := self.job.kernel.describe_rounding(jax.device_get(first[0]), block.carry[0], position.time):
+            raise ValueError(f"By step {position.time:,}: {cause}")
 
     @usual_rules()
     def _raise_fault(self, t: int, number: int) -> NoReturn:

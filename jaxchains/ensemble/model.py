@@ -1,17 +1,10 @@
 """What `simulate` asks of a model."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, Protocol, TypeVar, cast, runtime_checkable
-
-import jax
+from typing import Any, Protocol, runtime_checkable
 
 from jaxchains.engine.protocols import Kernel, PyTree
 from jaxchains.ensemble.labels import Labels
-
-Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -35,14 +28,3 @@ class Unending(Protocol):
     """A model that builds tables for each step, and so must know how many there are."""
 
     def for_steps(self, steps: int) -> Model: ...
-
-
-def in_models_precision(verb: Verb) -> Verb:
-    """A model that has `needs_x64` is run with 64-bit numbers, whatever the user's setting."""
-
-    @wraps(verb)
-    def run(chain: Any, *arguments: Any, **options: Any) -> Any:
-        with jax.enable_x64(True) if getattr(chain, "needs_x64", False) else nullcontext():
-            return verb(chain, *arguments, **options)
-
-    return cast(Verb, run)

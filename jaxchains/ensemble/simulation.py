@@ -7,21 +7,22 @@ import jax
 import numpy as np
 
 from jaxchains import checks
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import PyTree, Several
 from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
 from jaxchains.engine.series import advance_all
-from jaxchains.engine.tracing import as_arrays, uses_params, with_params
-from jaxchains.ensemble.model import Model, Unending, in_models_precision
+from jaxchains.engine.tracing import uses_params, with_params
+from jaxchains.ensemble.model import Model, Unending
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
+from jaxchains.ensemble.stepping import refuse_a_start_for_each
 from jaxchains.results.interruption import keep, keeping
 from jaxchains.results.records import plain
 from jaxchains.results.verbs import extensible_verb
 
 
 @extensible_verb
-@in_models_precision
 def simulate(
     chain: Model,
     *,
@@ -68,13 +69,14 @@ def simulate(
         )
     chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
     steps, observed = checks.observation_times(steps, times)
+    refuse_a_start_for_each(chain, start, chains)
     chain = chain.for_steps(steps) if isinstance(chain, Unending) else chain
     base = getattr(chain, "params", None) if params is None else params
     variants = [base] if sweep is None else _sweep_values(sweep, base)
     model = chain.prepare(start, start_law, variants[0])
     requests = _named(observe if observe is not None else Histogram() if model.labels else Moments())
     bound = [request.bind(model) for request in requests.values()]
-    observer = Several([one.observer for one in bound])
+    observer = Several([*(one.observer for one in bound), *(one.guard for one in bound if one.guard)])
     if model.params is not None and not uses_params((model.kernel, observer)):
         raise TypeError("params were given, but no step, start or statistic has a parameter named params.")
 

@@ -11,8 +11,9 @@ import numpy as np
 from jaxchains import checks, intervals
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.ensemble.model import Model, in_models_precision
+from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.observers.base import bind_statistic
+from jaxchains.ensemble.stepping import refuse_a_start_for_each
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.kernels import Pair
@@ -30,7 +31,6 @@ _MAX_WORK = 2**38  # chains x steps x numbers in a state, where the states are n
 
 
 @verb
-@in_models_precision
 def tv_curve(
     chain: Model,
     *,
@@ -75,6 +75,7 @@ def tv_curve(
     chosen = None if steps is None and times is None else checks.observation_times(steps, times)[1]
     if chosen is not None:
         checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
+    refuse_a_start_for_each(chain, start, chains)
     known = knowledge_of(chain, start, start_law, starts, eps)
     most = _step_limit(max_steps, known, chains)
     limit = most if chosen is None else int(chosen[-1])
@@ -157,7 +158,7 @@ def _critic(statistic: Any, known: Knowledge) -> Any:
             raise ValueError(f'statistic must be a function of the state, or "{LEARN}", not {statistic!r}.')
         return Learner
     traced, value = bind_statistic(statistic, known.model)
-    if traced and traced.code.takes_time:
+    if traced and traced.takes_time:
         raise TypeError("statistic must be a function of the state alone, and take no t.")
     if any(np.dtype(leaf.dtype).kind == "c" or not leaf.size for leaf in jax.tree.leaves(value)):
         raise TypeError(f"statistic must return real numbers, and returned {value}.")

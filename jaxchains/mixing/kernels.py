@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
 from jaxchains.engine.random import Keys
-from jaxchains.engine.tracing import KEY, Traced, as_arrays, trace
-from jaxchains.ensemble.chain import cast, check_same_shape
+from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.stepping import cast, check_same_shape
 
 
 class Waiting(NamedTuple):
@@ -45,13 +46,17 @@ class Pair(Wrapper):
     def footprint(self) -> int:
         return max(self.inner.footprint, self.other.footprint, self.coupled.footprint if self.coupled else 0)
 
+    def inner_block(self, block: PyTree) -> PyTree:
+        return block[0]
+
     def start(self, keys: Keys) -> PyTree:
         first = self.inner.start(keys.fork(0))
         return first, _like(first, self.other.start(keys.fork(1)))
 
     def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
         if self.coupled:
-            first, second = _like(block, tuple(self.coupled(noise, *block, t=t)))
+            both = self.coupled.checked(noise, *map(self.inner.show, block), t=t)
+            first, second = (self.inner.block_of(states, both.fault) for states in both.value)
         else:
             first, second = (self.inner.step(one, noise, t) for one in block)
         if self.lag is not None:
@@ -91,7 +96,7 @@ class Stopped(Wrapper):
                 raise TypeError(f"stopping must return its new memory and one boolean, and returned {output}.")
             check_same_shape(memory, output[0], "stopping")
             memory = _like(output[0], memory)
-        if traced.code.takes_time:
+        if traced.takes_time:
             raise TypeError("stopping takes no t: count the steps in its memory.")
         return cls(model.kernel, traced, memory)
 
@@ -103,8 +108,8 @@ class Stopped(Wrapper):
         return self.inner.start(keys), (memory, jnp.zeros(keys.low.shape, bool))
 
     def step(self, block: PyTree, noise: Keys, t: jax.Array) -> PyTree:
-        states, watched = block
-        return self.inner.step(states, noise, t), _like(watched, self.watch(noise, states, watched[0]))
+        chains, watched = block
+        return self.inner.step(chains, noise, t), _like(watched, self.watch(noise, self.inner.show(chains), watched[0]))
 
     def show(self, block: PyTree) -> Waiting:
         return Waiting(block[1][1])

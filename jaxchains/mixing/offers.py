@@ -12,8 +12,9 @@ from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.protocols import Kernel
 from jaxchains.engine.tracing import KEY, trace
-from jaxchains.ensemble.chain import Chain, ChainKernel, check_same_shape
+from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.model import Model, Prepared
+from jaxchains.ensemble.stepping import ChainKernel, check_same_shape
 from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.mixing.kernels import Pair, Stopped
@@ -139,7 +140,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     assert isinstance(kernel, ChainKernel)
     stationary = _from_sampler(chain, model, kernel) if chain.stationary else None
     vouched = ["stationary= draws from the stationary law"] if stationary else []
-    if kernel.move.code.takes_time:
+    if kernel.move.takes_time:
         if stationary is None:
             raise ValueError(
                 "A step that takes t need not have a stationary law. Give the Chain stationary=, a sampler of "

@@ -1,13 +1,12 @@
 """Logistic regression with a small hidden layer."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend import hardware
+from jaxchains.backend import hardware, options
 from jaxchains.engine.program import computed
 from jaxchains.mixing.features import Features, joined
 
@@ -76,7 +75,7 @@ def _scales(features: Features, table_size: int) -> _Scales:
     return _Scales(np.concatenate(list(map(of_group, features.groups))), shared, own(means, means.mean(axis=0)))
 
 
-@partial(jax.jit, compiler_options=hardware.SAFE_OPTIONS)
+@options.jit
 def _descend(batches: Any, scales: _Scales, hidden: jax.Array) -> list[jax.Array]:
     """The weights of the features, the cells, the hidden units and their outputs."""
     import optax

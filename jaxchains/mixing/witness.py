@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend.hardware import SAFE_OPTIONS, gather, stored
+from jaxchains.backend import options
+from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.program import computed
 from jaxchains.engine.protocols import PyTree, pytree
 from jaxchains.mixing import samples
@@ -16,7 +17,7 @@ from jaxchains.mixing.training import Weights, train
 
 _HEADS = 4
 
-_applied = jax.jit(lambda statistic, states: statistic(states), compiler_options=SAFE_OPTIONS)
+_applied = options.jit(lambda statistic, states: statistic(states))
 
 
 class Critic(ABC):

@@ -2,12 +2,15 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import jax
+
 from jaxchains import checks
-from jaxchains.engine import journal, processes, run
+from jaxchains.engine import journal, precision, processes, run
 from jaxchains.results.checkpoints import Checkpoint, NotSaved, shared_seed
 from jaxchains.results.interruption import keeping
 
@@ -23,12 +26,17 @@ def verb(function: Callable[Arguments, Value], extensible: bool = False) -> Call
         limit = options.get("block")
         run.block_limit.set(None if limit is None else checks.whole("block", limit, 1))
         journal.current.set(None)
-        if options.get("checkpoint") is None:
-            return function(*arguments, **{**options, "seed": shared_seed(options.get("seed"))})
         bound = signature.bind(*arguments, **options)
         bound.apply_defaults()
+
+        def work(seed: int) -> Value:
+            with precision.in_64_bits() if _needs_x64(bound.arguments) else nullcontext(), jax.set_mesh(None):
+                return function(*arguments, **{**options, "seed": seed})
+
+        if options.get("checkpoint") is None:
+            return work(shared_seed(options.get("seed")))
         checkpoint = Checkpoint(options["checkpoint"], function.__name__, bound.arguments, extensible)
-        return _journalled(checkpoint, lambda: function(*arguments, **{**options, "seed": checkpoint.seed}))
+        return _journalled(checkpoint, lambda: work(checkpoint.seed))
 
     @wraps(function)
     def apart(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
@@ -42,6 +50,18 @@ def verb(function: Callable[Arguments, Value], extensible: bool = False) -> Call
 def extensible_verb(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """A verb whose finished checkpoint may be given more chains."""
     return verb(function, extensible=True)
+
+
+def _needs_x64(arguments: Mapping[str, object]) -> bool:
+    """Whether a call's model or observers say so, or it has a function of the user's that runs on the chains."""
+    if any(callable(arguments.get(name)) for name in ("start", "statistic", "observe")):
+        return True
+    given = []
+    for value in (next(iter(arguments.values())), arguments.get("observe")):
+        if isinstance(value, Mapping):
+            value = list(value.values())
+        given += value if isinstance(value, list | tuple) else [value]
+    return any(getattr(one, "needs_x64", False) for one in given)
 
 
 def _journalled(checkpoint: Checkpoint, work: Callable[[], Any]) -> Any:

@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import Observer, PyTree, pytree
 from jaxchains.engine.run import Outcome
-from jaxchains.engine.tracing import Traced, as_arrays, trace
+from jaxchains.engine.tracing import Traced, trace
 from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers.guards import RowGuard
 from jaxchains.results.records import Record
 
 
@@ -28,10 +30,16 @@ class Observation(Record):
 class Bound(NamedTuple):
     observer: Observer
     report: Callable[[Outcome], Observation]
+    guard: Observer | None = None
 
 
 class Measurement(ABC):
     """A request for something to be observed, not yet tied to a model."""
+
+    @property
+    def needs_x64(self) -> bool:
+        """Whether it brings a function or numbers of the user's."""
+        return getattr(self, "statistic", None) is not None
 
     @abstractmethod
     def bind(self, model: Prepared) -> Bound: ...
@@ -49,7 +57,7 @@ class StatisticObserver(Observer):
 
     @property
     def timeless(self) -> bool:
-        return not (self.statistic and self.statistic.code.takes_time)
+        return not (self.statistic and self.statistic.takes_time)
 
     def values(self, states: PyTree, t: Any) -> PyTree:
         return self.statistic(states, t=t) if self.statistic else states
@@ -68,12 +76,16 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
     traced = trace(statistic, name, {"state": model.state}, model.params)
     if not jax.tree.leaves(traced.output):
         raise TypeError(f"{name} must return a value, and returned {traced.output!r}.")
-    if model.labels and not (traced.reads_state or traced.code.takes_time):
+    if model.labels and not (traced.code.reads_last_input or traced.takes_time):
         raise TypeError(
             f"{name} does not depend on the state. It is given the state's position and not its label: compare "
             "that with chain.index(label)."
         )
     return traced, traced.output
+
+
+def guard_of(statistic: Traced | None, guard: Callable[[Traced], Observer] = RowGuard) -> Observer | None:
+    return guard(statistic) if statistic and statistic.can_fail else None
 
 
 def per_chain(mask: Any, values: Any) -> Any:

@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Measurement, bind_statistic
+from jaxchains.ensemble.observers.base import Bound, Measurement, bind_statistic, guard_of
 from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
 
@@ -65,7 +65,7 @@ class Histogram(Measurement):
                 chains=outcome.chains, times=outcome.times, counts=outcome.totals[0], labels=names, edges=edges
             )
 
-        return Bound(tally, report)
+        return Bound(tally, report, guard_of(traced))
 
 
 def _integer_tally(statistic: Traced | None, value: Any, bins: range) -> Tally:
@@ -89,5 +89,5 @@ def _edge_tally(statistic: Traced | None, value: Any, edges: np.ndarray) -> Tall
         narrow = edges.astype(jnp.promote_types(value.dtype, jnp.float32))
         offsets = (narrow - narrow[0]) * (bins / (narrow[-1] - narrow[0])) - np.arange(bins + 1)
     if not (narrow[1:] > narrow[:-1]).all():
-        raise ValueError(f"These edges are too close to be told apart in {narrow.dtype}. Use fewer, or switch on x64.")
+        raise ValueError(f"These edges are too close to be told apart in {narrow.dtype}. Use fewer, or float64.")
     return EdgeTally(statistic, bins, value.shape, narrow, even=bool((abs(offsets) < 0.25).all()))

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks, intervals
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import Arrays, PyTree, pytree, static
 from jaxchains.engine.run import Outcome
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import Bound, Measurement, Observation, StatisticObserver, bind_statistic
 from jaxchains.plots import curves
@@ -41,6 +41,10 @@ class Hitting(Measurement):
     target: Any
     _: KW_ONLY
     per_chain: bool = False
+
+    @property
+    def needs_x64(self) -> bool:
+        return callable(self.target)
 
     def bind(self, model: Prepared) -> Bound:
         traced, value = bind_statistic(self._test(model), model, "target")

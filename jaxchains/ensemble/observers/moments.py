@@ -21,6 +21,7 @@ from jaxchains.ensemble.observers.base import (
     StatisticObserver,
     bind_statistic,
     columns,
+    guard_of,
     per_chain,
 )
 from jaxchains.plots import curves
@@ -44,6 +45,8 @@ class Moments(Measurement):
 
     statistic: Any = None
 
+    needs_x64 = True  # the labels of a finite chain may be large numbers
+
     def bind(self, model: Prepared) -> Bound:
         statistic = self.statistic
         if model.labels and statistic is None and (statistic := model.labels.numbers) is None:
@@ -58,7 +61,7 @@ class Moments(Measurement):
             fields = {name: jax.tree.unflatten(tree, [one[name] for one in by_leaf]) for name in by_leaf[0]}
             return Averages(chains=outcome.chains, times=outcome.times, **fields)
 
-        return Bound(PowerSums(traced, tuple(leaf.shape for leaf in leaves)), report)
+        return Bound(PowerSums(traced, tuple(leaf.shape for leaf in leaves)), report, guard_of(traced))
 
 
 @pytree

@@ -21,7 +21,9 @@ from jaxchains.ensemble.observers.base import (
     StatisticObserver,
     bind_statistic,
     columns,
+    guard_of,
 )
+from jaxchains.ensemble.observers.guards import EndGuard
 from jaxchains.plots import curves, laws
 from jaxchains.plots.axes import shortened
 from jaxchains.results.summary import Summary, spread
@@ -48,7 +50,8 @@ class Paths(Measurement):
             paths = jax.tree.unflatten(tree, [total.swapaxes(0, 1) for total in outcome.totals])
             return SamplePaths(chains=outcome.chains, times=outcome.times, paths=paths, labels=labels)
 
-        return Bound(FirstChains(traced, checks.whole("count", self.count, 1, 2**31), tuple(leaves)), report)
+        observer = FirstChains(traced, checks.whole("count", self.count, 1, 2**31), tuple(leaves))
+        return Bound(observer, report, guard_of(traced))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ class Final(Measurement):
 
     def bind(self, model: Prepared) -> Bound:
         traced, value = bind_statistic(self.statistic, model)
-        if traced and traced.code.takes_time:
+        if traced and traced.takes_time:
             raise TypeError("The statistic of Final takes no t: it is applied at the last step only.")
         labels = _labels(self.statistic, model)
 
@@ -70,7 +73,7 @@ class Final(Measurement):
                 chains=outcome.chains, final=jax.tree.unflatten(jax.tree.structure(value), leaves), labels=labels
             )
 
-        return Bound(LastStates(traced, size_in_bytes(value)), report)
+        return Bound(LastStates(traced, size_in_bytes(value)), report, guard_of(traced, EndGuard))
 
 
 def _refuse_nan(leaves: list[np.ndarray], observer: str) -> None:

@@ -11,10 +11,10 @@ from jaxchains import checks, intervals
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.problem import Setup, Temperatures
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import Arrays, Observer, Slots, pytree, static
 from jaxchains.engine.run import Run, environment
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.models.images import pixels
 from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxchains.backend.hardware import on_cpu
-from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.precision import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bitwise import BitKernel
 from jaxchains.models.spins.dense import PANEL, DenseKernel

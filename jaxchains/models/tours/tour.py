@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
-from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.precision import as_arrays
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
     LARGEST,

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxchains.backend.draws import routine_of
 from jaxchains.backend.fingerprints import equations
-from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import PyTree
+from jaxchains.backend.interpreter import bind
 
+PyTree = Any
 Step = Callable[[jax.Array, PyTree], PyTree]
 
 _DRAWING = {
-    *("threefry", "random_wrap", "random_unwrap", "random_split", "random_fold_in", "random_bits", "erf_inv"),
+    *("threefry", "random_wrap", "random_unwrap", "random_split", "random_fold_in", "random_bits", "routine"),
     *(
         "broadcast_in_dim",
         "concatenate",
@@ -30,8 +31,6 @@ _DRAWING = {
     *("add", "sub", "mul", "max", "or", "xor", "shift_right_logical", "convert_element_type", "bitcast_convert_type"),
 }
 _MOST_NUMBERS = 256  # in an array that may be made for many steps at once
-# Those that cannot make a NaN of a finite update.
-_WRITES = {"scatter", "scatter-add", "scatter-sub", "scatter-min", "scatter-max"}
 
 
 def can_batch(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
@@ -68,7 +67,7 @@ def drawing_ahead(step: Step, state: PyTree, first: jax.Array, steps: int) -> St
     for equation in reversed(jaxpr.eqns):
         # Other floats stay in the step, since a product that is split from its sum is rounded differently.
         whole = not any(jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in equation.outvars)
-        if timed.intersection(equation.outvars) and (whole or _name(equation) == "erf_inv"):
+        if timed.intersection(equation.outvars) and (whole or _name(equation) == "routine"):
             drawn += [var for var in equation.outvars if var in needed]
         elif needed.intersection(equation.outvars):
             rest.append(equation)
@@ -91,17 +90,6 @@ def drawing_ahead(step: Step, state: PyTree, first: jax.Array, steps: int) -> St
         return tree.unflatten(_read(_evaluated(rest[::-1], {**constants, **dict(given)}), jaxpr.outvars))
 
     return quick_step
-
-
-def with_writes(function: Callable[[PyTree], PyTree], state: PyTree) -> tuple[PyTree, list[jax.Array]]:
-    """The new state, and all that was written to make it: of an array that was changed in place, only the updates."""
-    jaxpr, constants, tree = _flat(function, state)
-    values = _evaluated(jaxpr.eqns, {**constants, **dict(zip(jaxpr.invars, jax.tree.leaves(state), strict=True))})
-    written = []
-    for source, writes in writes_behind(jaxpr, lambda equation: _name(equation) in _WRITES):
-        written += [] if _variables([source]) & {*jaxpr.invars} else [source]
-        written += [equation.invars[2] for equation in writes]
-    return tree.unflatten(_read(values, jaxpr.outvars)), _read(values, written)
 
 
 def writes_behind(jaxpr: Any, is_write: Callable[[Any], Any]) -> Iterator[tuple[Any, list[Any]]]:
@@ -128,24 +116,19 @@ def _opened(closed: Any, *arguments: Any) -> list[Any]:
 
 
 def _evaluated(program: Sequence[Any], values: dict[Any, Any]) -> dict[Any, Any]:
-    """`values` with the outputs of these equations. Jitted calls are opened, and what is searched is stored first."""
+    """`values` with the outputs of these equations. Jitted calls are opened."""
     for equation in program:
-        primitive, inputs = equation.primitive, _read(values, equation.invars)
-        if _name(equation) in ("argmax", "argmin"):
-            inputs = stored(inputs)  # a search is not vectorised, nor is what gets fused into it
-        if _name(equation) == "jit":
-            outputs = _opened(equation.params["jaxpr"], *inputs)
-        else:
-            with equation.ctx.manager:
-                output = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-            outputs = output if primitive.multiple_results else [output]
+        inputs = _read(values, equation.invars)
+        outputs = _opened(equation.params["jaxpr"], *inputs) if _name(equation) == "jit" else bind(equation, inputs)
         values.update(zip(equation.outvars, outputs, strict=True))
     return values
 
 
 def _name(equation: Any) -> str:
-    """Threefry's rounds count as one operation."""
+    """Threefry's rounds count as one operation, and so does a sampler's routine."""
     name = equation.primitive.name
+    if routine_of(equation):
+        return "routine"
     return "threefry" if name == "jit" and equation.params["name"] == "threefry" else name
 
 

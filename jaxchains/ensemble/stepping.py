@@ -1,0 +1,211 @@
+"""The kernel of a user's step."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.backend.faults import Fault
+from jaxchains.backend.hardware import stored
+from jaxchains.engine import precision
+from jaxchains.engine.precision import Precision, as_arrays
+from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
+from jaxchains.engine.random import Keys
+from jaxchains.engine.tracing import KEY, Traced, trace
+from jaxchains.ensemble import rounding
+
+StateOf = Callable[[PyTree], PyTree]  # finds the state in what a step returns
+
+
+class Chains(NamedTuple):
+    """A block of a user's chains."""
+
+    states: PyTree
+    fault: jax.Array | None  # for each chain, a `Fault` of the function that made its state
+
+
+@pytree
+class ChainKernel(Kernel):
+    origin: Traced | PyTree
+    move: Traced
+    dtypes: tuple[np.dtype, ...] = static()
+    is_checked: bool = static()
+
+    @property
+    def chain_axis(self) -> int:
+        return 0
+
+    @property
+    def footprint(self) -> int:
+        return max(self.move.footprint, self.origin.footprint if isinstance(self.origin, Traced) else 0)
+
+    def block_of(self, states: PyTree, fault: jax.Array | None = None) -> Chains:
+        states = cast(states, self.dtypes)
+        if not self.is_checked:
+            return Chains(states, None)
+        if fault is None:
+            fault = jnp.zeros(len(jax.tree.leaves(states)[0]), jnp.uint8)
+        return Chains(states, fault)
+
+    def start(self, keys: Keys) -> Chains:
+        if isinstance(self.origin, Traced):
+            drawn = self.origin.checked(keys)
+            return self.block_of(drawn.value, drawn.fault)
+        return self.block_of(jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, keys.low.shape), self.origin))
+
+    def step(self, block: Chains, noise: Keys, t: jax.Array) -> Chains:
+        moved = self.move.checked(noise, block.states, t=t)
+        return self.block_of(moved.value, moved.fault if self.move.can_fail else block.fault)
+
+    def show(self, block: Chains) -> PyTree:
+        return block.states
+
+    def faulty(self, block: Chains) -> jax.Array | None:
+        return _faulty(block, {})
+
+    def checked_step(self, block: Chains, noise: Keys, t: jax.Array) -> tuple[Chains, jax.Array | None]:
+        """Of a large array in which the step changed a few numbers, only those are looked at."""
+        moved = self.move.checked(noise, block.states, t=t)
+        new = stored(Chains(cast(moved.value, self.dtypes), moved.fault))
+        return new if self.move.can_fail else block._replace(states=new.states), _faulty(new, moved.nan_written)
+
+    def describe_fault(self, block: Chains, slot: int) -> str:
+        if block.fault is not None and block.fault[slot]:
+            return Fault(int(block.fault[slot])).describe(self.culprit)
+        state = jax.tree.map(lambda leaf: leaf[slot], block.states)
+        path, leaf = next(item for item in jax.tree.leaves_with_path(state) if jnp.isnan(item[1]).any())
+        return (
+            f"state{jax.tree_util.keystr(path)} is NaN: {np.array2string(np.asarray(leaf), threshold=8)}. Look "
+            "for 0/0, inf - inf, or the log or root of a negative number, and guard it with jnp.where."
+        )
+
+    @property
+    def culprit(self) -> str:
+        """The functions that a fault may have come from."""
+        suspects = [part.name for part in (self.move, self.origin) if isinstance(part, Traced) and part.can_fail]
+        return " or ".join(suspects) or "a function of the chain"
+
+    @property
+    def rounds_coarsely(self) -> bool:
+        return self.is_checked and any(map(rounding.is_coarse, self.dtypes))
+
+    def describe_rounding(self, first: Chains, block: Chains, t: int) -> str | None:
+        return rounding.describe_loss(self.move, first.states, block.states, t)
+
+
+def _faulty(block: Chains, nan_written: dict[int, jax.Array]) -> jax.Array | None:
+    masks = [] if block.fault is None else [block.fault != 0]
+    for position, leaf in enumerate(jax.tree.leaves(block.states)):
+        if position in nan_written:
+            masks.append(nan_written[position])
+        elif jnp.issubdtype(leaf.dtype, jnp.inexact):
+            masks.append(jnp.isnan(leaf).any(axis=range(1, leaf.ndim)))
+    return reduce(jnp.logical_or, masks) if masks else None
+
+
+def chain_kernel(
+    step: Callable[..., PyTree], name: str, start: Any, params: PyTree, state_of: StateOf = lambda output: output
+) -> tuple[ChainKernel, PyTree, Any]:
+    """The kernel of a user's step, the shapes of its state, and its start as a result records it."""
+    if callable(start):
+        origin = trace(start, "start", {"key": KEY}, params)
+        state, record = origin.output, "random"
+    else:
+        origin = record = as_arrays(start, "start")
+        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin)
+    if not jax.tree.leaves(state):
+        raise ValueError(f"start must hold at least one number, not {start!r}.")
+
+    move, state = _settled(step, name, state, params, state_of)
+    _check_start_fits(origin, state, name)
+    dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
+    origin = origin if isinstance(origin, Traced) else cast(origin, dtypes)
+    return ChainKernel(origin, move, dtypes, precision.current.get() is not Precision.AS_WRITTEN), state, record
+
+
+def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
+    """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
+    leaves = jax.tree.leaves(start)
+    own = getattr(model, "start", None)
+    if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):
+        return
+    if callable(own):
+        own = trace(own, "start", {"key": KEY}, as_arrays(getattr(model, "params", None), "params")).output
+    if [np.ndim(leaf) - 1 for leaf in leaves] == [np.ndim(leaf) for leaf in jax.tree.leaves(own)]:
+        raise ValueError(
+            "start= is the one state at which all chains begin, and this looks like one start for each chain. "
+            "To give each its own, pass a function start(key), such as `lambda key: jax.random.choice(key, starts)`. "
+            "If it is meant as one state, make it the start of the Chain or Landscape itself."
+        )
+
+
+def _settled(
+    step: Callable[..., PyTree], name: str, state: PyTree, params: PyTree, state_of: StateOf
+) -> tuple[Traced, PyTree]:
+    """The traced step and its state, which takes the dtypes that the step returns: start=0 suits a real walk."""
+    chosen = [rounding.is_coarse(leaf.dtype) for leaf in jax.tree.leaves(state)]
+    if precision.current.get() is not Precision.RAISED:
+        chosen = [False] * len(chosen)
+    in_32_bits = False
+    for _ in range(3 + len(chosen)):
+        move = trace(step, name, {"key": KEY, "state": state}, params, in_32_bits)
+        returned = state_of(move.output)
+        check_same_shape(state, returned, name)
+        kept = _keeping_narrow(returned, state, chosen)
+        if kept != returned and not in_32_bits and all(leaf.dtype.itemsize < 8 for leaf in jax.tree.leaves(state)):
+            in_32_bits = True  # there is nothing to gain from 64-bit work whose result is rounded
+        elif kept == state:
+            return move, state
+        else:
+            state = kept
+    raise TypeError(f"{name} must keep the state's dtypes, but keeps changing them (last to {state}).")
+
+
+def _keeping_narrow(returned: PyTree, state: PyTree, chosen: list[bool]) -> PyTree:
+    """The shapes that a step returned, with 32 bits where the user has `chosen` a narrow float."""
+    leaves, tree = jax.tree.flatten(returned)
+    for position, leaf in enumerate(leaves):
+        if chosen[position] and leaf.dtype in (np.float64, np.complex128):
+            leaves[position] = jax.ShapeDtypeStruct(leaf.shape, np.float32 if leaf.dtype.kind == "f" else np.complex64)
+    return jax.tree.unflatten(tree, leaves)
+
+
+def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
+    leaves, tree = jax.tree.flatten(state)
+    return jax.tree.unflatten(tree, [leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)])
+
+
+def check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
+    taken: Any = jax.tree.structure(before)
+    if taken != jax.tree.structure(after):
+        raise TypeError(
+            f"{name} must return a state like the one it is given: it took {taken} and "
+            f"returned {jax.tree.structure(after)}. Return the new state alone, and use an array, not a list, "
+            "for a start that is a vector."
+        )
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
+        if old.shape != new.shape:
+            raise ValueError(
+                f"{name} changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
+                "A state keeps its shape: give the start its full size, or draw noise of the state's shape."
+            )
+
+
+def _check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None:
+    """Refuse a start that the step's dtypes would alter by more than rounding."""
+    starts = origin.output if isinstance(origin, Traced) else origin
+    for (path, old), new in zip(jax.tree.leaves_with_path(starts), jax.tree.leaves(state), strict=True):
+        if jnp.issubdtype(new.dtype, jnp.inexact):
+            fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
+        else:
+            fits = np.can_cast(old.dtype, new.dtype) or (
+                isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
+            )
+        if not fits:
+            raise TypeError(
+                f"{name} returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
+                f"{old.dtype} start. Make the two agree with .astype."
+            )
