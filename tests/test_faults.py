@@ -2,7 +2,9 @@
 
 import random as python_random
 import secrets
+import sys
 import types
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +116,7 @@ def test_a_fault_that_is_left_out_is_none(step):
         (lambda key, n: (n + 50).astype(jnp.int8), 0, "3"),
         (lambda key, n: (2.5 * n).astype(int), 100, "43"),
         (lambda key, n: random.poisson(key, 2.0 * n), 100, "5[67]"),
-        (lambda key, x: x + random.normal(key) + random.poisson(key, 1e10), np.float32(0), "1"),
+        (lambda key, n: random.poisson(key, 1e10, dtype=jnp.int32), 0, "1"),
     ],
 )
 def test_an_integer_never_wraps(step, start, when):
@@ -122,7 +124,9 @@ def test_an_integer_never_wraps(step, start, when):
         final(step, start, 100)
 
 
-@pytest.mark.parametrize("observer", [jc.Moments, jc.Final, lambda square: jc.Paths(1, square)])
+@pytest.mark.parametrize(
+    "observer", [jc.Moments, jc.Final, partial(jc.Paths, 1), partial(jc.Histogram, bins=[-1e19, 1e19])]
+)
 def test_nor_does_one_in_a_statistic(observer):
     with pytest.raises(ValueError, match="overflowed in statistic"):
         jc.simulate(jc.Chain(lambda key, n: 2 * n, 1), chains=4, steps=40, observe=observer(lambda n: n * n))
@@ -188,11 +192,15 @@ def test_a_generator_that_is_only_held_is_no_fault():
     assert (final(lambda key, n: n + model.table[1].sum()) == 9).all()
 
 
-def test_a_profiler_goes_on_after_a_trace():
-    import cProfile
-    import pstats
+def test_a_debugger_keeps_its_hook():
+    def step(key, x):
+        return x + (GENERATOR.random() < 1e-12)
 
-    with cProfile.Profile() as profile:
-        final(lambda key, n: n + 1)
-        holder_of(None)
-    assert "holder_of" in pstats.Stats(profile).get_stats_profile().func_profiles
+    called, previous = [], sys.gettrace()
+    sys.settrace(lambda frame, *_: called.append(frame.f_code))
+    try:
+        with pytest.raises(ValueError, match="same number"):
+            final(step)
+    finally:
+        sys.settrace(previous)
+    assert step.__code__ in called

@@ -85,6 +85,12 @@ def test_a_float32_state_is_stepped_in_32_bits():
         return moved
 
     assert final(step, jnp.zeros(3)).dtype == seen[-1] == np.float32
+    assert final(lambda key, x: x + random.poisson(key, 1e12) / 1e12, jnp.zeros(())) == pytest.approx(3, rel=1e-4)
+
+
+def test_a_python_number_beside_a_float32_has_64_bits():
+    x, total = final(lambda key, state: (drift(key, state[0]), state[1] + 0.01), (jnp.zeros(()), 10**6))
+    assert x.dtype == np.float32 and total[0] == pytest.approx(1e6 + 0.03, rel=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import jax
 from jaxchains.backend import hardware
 from jaxchains.backend.faults import Checked, Checker, nan_written
 from jaxchains.backend.fingerprints import equations, outline
-from jaxchains.backend.widening import Widener, converted
+from jaxchains.backend.widening import FLOATS, INTEGERS, Widener, converted
 
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, Var
@@ -34,6 +34,10 @@ class Form(enum.Enum):
     AS_WRITTEN = enum.auto()
     CHECKED = enum.auto()  # with a fault code
     WIDENED = enum.auto()  # that, and made 64-bit after it was traced
+    WIDE_INTEGERS = enum.auto()  # likewise, but for its floats
+
+
+_WIDER = {Form.WIDENED: INTEGERS | FLOATS, Form.WIDE_INTEGERS: INTEGERS}
 
 
 class Outputs(NamedTuple):
@@ -57,8 +61,8 @@ class Code:
         return self.output_tree.unflatten(jax.core.eval_jaxpr(self.jaxpr, self.own_constants, *arrays))
 
     def run_widened(self, *inputs: PyTree) -> Outputs:
-        """In 64 bits throughout, with the same draws."""
-        widener = Widener()
+        """With all its floats in 64 bits, and the same draws."""
+        widener = Widener(FLOATS)
         constants, arrays = jax.tree.map(widener.constant, (self.own_constants, jax.tree.leaves(inputs)))
         return self.output_tree.unflatten(widener.evaluate(self.jaxpr, constants, arrays))
 
@@ -88,10 +92,11 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
     constants = [_shape_of(var) for var in draft.jaxpr.constvars]
 
     def as_drafted(constants: list[jax.Array], inputs: Sequence[jax.Array]) -> list[jax.Array]:
-        if form is Form.WIDENED:
-            widener = Widener()
-            return widener.evaluate(draft.jaxpr, *jax.tree.map(widener.constant, (constants, inputs)))
-        arrays = [converted(array, var.aval.dtype) for array, var in zip(inputs, draft.jaxpr.invars, strict=True)]
+        widener = Widener(_WIDER.get(form, {}))
+        declared = [widener.dtype_for(var.aval.dtype) for var in draft.jaxpr.invars]
+        arrays = [converted(array, dtype) for array, dtype in zip(inputs, declared, strict=True)]
+        if form in _WIDER:
+            return widener.evaluate(draft.jaxpr, [widener.constant(array) for array in constants], arrays)
         return jax.core.eval_jaxpr(draft.jaxpr, constants, *arrays)
 
     def checked(constants: list[jax.Array], inputs: Sequence[jax.Array]) -> Outputs:

@@ -61,3 +61,10 @@ def numbers_in(jaxpr: Any, constants: list[jax.Array]) -> list[bytes]:
     """Every number that was fixed when a function was traced."""
     used = [*jaxpr.outvars, *(var for equation in equations(jaxpr) for var in equation.invars)]
     return [contents(array) for array in [*constants, *(var.val for var in used if hasattr(var, "val"))]]
+
+
+def files_not_traced_again(first: Any, second: Any) -> set[str]:
+    """The source files of the inner programs that a second trace of a function took from JAX's caches."""
+    earlier = {id(inner) for equation in equations(first) for inner in inner_programs(equation)}
+    later = [inner for equation in equations(second) for inner in inner_programs(equation)]
+    return {inner.debug_info.func_filename or "" for inner in later if id(inner) in earlier}

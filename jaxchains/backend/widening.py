@@ -17,13 +17,8 @@ from jaxchains.backend.interpreter import Interpreter, Packed, bind
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, JaxprEqn
 
-_WIDER = {
-    "float16": "float64",
-    "bfloat16": "float64",
-    "float32": "float64",
-    "complex64": "complex128",
-    "int32": "int64",
-}
+INTEGERS = {"int32": "int64"}
+FLOATS = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
 _DTYPE_PARAMETERS = ("dtype", "new_dtype", "out_dtype", "preferred_element_type")
 # Parts of the names of the primitives whose meaning depends on the width of their numbers.
 _OF_FIXED_WIDTH = ("bit", "callback", "clz", "ffi", "nextafter", "pivots", "population_count", "random", "shift")
@@ -34,10 +29,6 @@ SCATTERS = {
     "scatter-min": lax.scatter_min,
     "scatter-max": lax.scatter_max,
 }
-
-
-def wider(dtype: DTypeLike) -> DTypeLike:
-    return np.dtype(_WIDER[str(dtype)]) if str(dtype) in _WIDER else dtype
 
 
 def converted(array: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -68,10 +59,16 @@ def changed_by_x64(jaxpr: Jaxpr) -> bool:
 
 
 class Widener(Interpreter[jax.Array]):
-    """Holds each float and each int32 in 64 bits. Draws are made as they were, and widened afterwards."""
+    """Holds some dtypes in `wider` ones. Draws are made as they were, and widened afterwards."""
+
+    def __init__(self, wider: dict[str, str]) -> None:
+        self._wider = wider
+
+    def dtype_for(self, dtype: np.dtype) -> np.dtype:
+        return jnp.dtype(self._wider[str(dtype)]) if str(dtype) in self._wider else dtype
 
     def constant(self, array: jax.Array) -> jax.Array:
-        dtype = wider(jax.typeof(array).dtype)
+        dtype = self.dtype_for(jax.typeof(array).dtype)
         return converted(array, dtype) if isinstance(array, jax.Array) else np.asarray(array, dtype)  # type: ignore[return-value]
 
     def pack(self, value: jax.Array) -> Packed:
@@ -88,6 +85,8 @@ class Widener(Interpreter[jax.Array]):
             declared = [converted(array, var.aval.dtype) for array, var in zip(inputs, equation.invars, strict=True)]
             outputs = bind(equation, declared)
         else:
-            dtypes = {key: wider(jnp.dtype(params[key])) for key in _DTYPE_PARAMETERS if params.get(key) is not None}
+            dtypes = {
+                key: self.dtype_for(jnp.dtype(params[key])) for key in _DTYPE_PARAMETERS if params.get(key) is not None
+            }
             outputs = bind(equation, inputs, **dtypes)
         return [self.constant(output) for output in outputs]

@@ -7,6 +7,7 @@ program finds its compiled code again, and the arrays that it closes over are in
 import inspect
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ import numpy as np
 
 from jaxchains.backend import draws, stand_ins, widening
 from jaxchains.backend.code import Code, Draft, Form, Outputs, finished
-from jaxchains.backend.fingerprints import numbers_in
+from jaxchains.backend.fingerprints import files_not_traced_again, numbers_in
 from jaxchains.engine import generators, precision
 from jaxchains.engine.precision import Precision
 from jaxchains.engine.protocols import PyTree, pytree, static
@@ -76,16 +77,16 @@ class _Call(NamedTuple):
 
 
 def trace(
-    function: Callable[..., PyTree], name: str, examples: dict[str, PyTree], params: PyTree, in_32_bits: bool = False
+    function: Callable[..., PyTree], name: str, examples: dict[str, PyTree], params: PyTree, float32: bool = False
 ) -> Traced:
     """Trace `function(*examples.values())`, passing `t` and `params` if it has parameters of those names.
 
-    It works in 64 bits unless asked for 32, which it then has only if the user has x64 off.
+    It works in 64 bits. With `float32`, only its integers do, as long as the user has x64 off.
     """
     extras = _extra_parameters(function, name, list(examples), params)
     call = _Call(function, name, extras, params if "params" in extras else None, list(examples.values()))
     try:
-        draft, form = _draft_and_form(call, in_32_bits)
+        draft, form = _draft_and_form(call, float32)
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise TypeError(
             f"{name} must be written in JAX, since it runs on many chains at once: use jax.numpy for NumPy "
@@ -96,15 +97,18 @@ def trace(
     return Traced(draft.constants, call.params, code, name, "t" in extras, "params" in extras)
 
 
-def _draft_and_form(call: _Call, in_32_bits: bool) -> tuple[Draft, Form]:
+def _draft_and_form(call: _Call, float32: bool) -> tuple[Draft, Form]:
     if precision.current.get() is Precision.AS_WRITTEN:
         return _as_written(call), Form.AS_WRITTEN
     if precision.current.get() is Precision.USERS:
         return _vetted(call), Form.CHECKED
-    if not in_32_bits and (draft := _in_64_bits(call)):
+    if float32:
+        with suppress(OverflowError), jax.enable_x64(False):  # a Python integer may be too large for that
+            return _vetted(call), Form.WIDE_INTEGERS
+    if draft := _in_64_bits(call):
         return draft, Form.CHECKED
     with jax.enable_x64(False):
-        return _vetted(call), Form.CHECKED if in_32_bits else Form.WIDENED
+        return _vetted(call), Form.WIDENED
 
 
 def _in_64_bits(call: _Call) -> Draft | None:
@@ -125,26 +129,39 @@ class _Unrepeatable(ValueError):
 
 
 def _vetted(call: _Call) -> Draft:
-    with stand_ins.afresh(), draws.replaced(SAMPLERS):
-        with generators.watching() as watch:
+    """Its draft, if all its random numbers come from its key."""
+    with draws.replaced(SAMPLERS):
+        with stand_ins.afresh():
             draft = _draft(call)
-        if watch.used:
-            raise _Unrepeatable(
-                f"{call.name} draws from {watch.used}. That would run once, and give every chain the same number at "
-                "every step. Draw with jax.random from a key, or draw a fixed array beforehand."
-            )
-        if call.examples[0] is not KEY:
-            return draft
-        if numbers_in(draft.jaxpr, draft.constants) != numbers_in(*_draft(call)[:2]):
-            raise _Unrepeatable(
-                f"{call.name} changes from one call to the next. It runs in Python only once, which would give every "
-                "chain the same number: draw with jax.random from the key, and keep the rest in the state."
-            )
+            # Watching is slow, so it is done on a second trace, for which JAX remembers its own functions.
+            again = _watched_draft(call)
+        if any(map(generators.is_watched, files_not_traced_again(draft.jaxpr, again.jaxpr))):
+            with stand_ins.afresh():
+                again = _watched_draft(call)
+
+    if call.examples[0] is not KEY:
+        return draft
+    if numbers_in(draft.jaxpr, draft.constants) != numbers_in(again.jaxpr, again.constants):
+        raise _Unrepeatable(
+            f"{call.name} changes from one call to the next. It runs in Python only once, which would give every "
+            "chain the same number: draw with jax.random from the key, and keep the rest in the state."
+        )
     params, t, _, *others = jax.tree.map(lambda _: False, call.inputs)
     if draws.draws_without(draft.jaxpr, jax.tree.leaves((params, t, Keys(True, True), others))):
         raise _Unrepeatable(
             f"{call.name} draws from a key that is not the one it is given, which would give every chain the same "
             "number. Make all its keys from its first argument with jax.random.split, or draw a fixed array beforehand."
+        )
+    return draft
+
+
+def _watched_draft(call: _Call) -> Draft:
+    with generators.watching() as watch:
+        draft = _draft(call)
+    if watch.saw_a_draw:
+        raise _Unrepeatable(
+            f"{call.name} draws from NumPy's or Python's generator. That would run once, and give every chain the same "
+            "number at every step. Draw with jax.random from a key, or draw a fixed array beforehand."
         )
     return draft
 

@@ -146,25 +146,22 @@ def _settled(
     step: Callable[..., PyTree], name: str, state: PyTree, params: PyTree, state_of: StateOf
 ) -> tuple[Traced, PyTree]:
     """The traced step and its state, which takes the dtypes that the step returns: start=0 suits a real walk."""
-    chosen = [rounding.is_coarse(leaf.dtype) for leaf in jax.tree.leaves(state)]
-    if precision.current.get() is not Precision.RAISED:
-        chosen = [False] * len(chosen)
-    in_32_bits = False
-    for _ in range(3 + len(chosen)):
-        move = trace(step, name, {"key": KEY, "state": state}, params, in_32_bits)
+    raised = precision.current.get() is Precision.RAISED
+    chosen = [raised and rounding.is_coarse(leaf.dtype) for leaf in jax.tree.leaves(state)]
+    for _ in range(2 + len(chosen)):
+        real = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(state)]
+        # There is nothing to gain from 64-bit floats if all that the step returns is rounded.
+        move = trace(step, name, {"key": KEY, "state": state}, params, float32=any(chosen) and chosen == real)
         returned = state_of(move.output)
         check_same_shape(state, returned, name)
-        kept = _keeping_narrow(returned, state, chosen)
-        if kept != returned and not in_32_bits and all(leaf.dtype.itemsize < 8 for leaf in jax.tree.leaves(state)):
-            in_32_bits = True  # there is nothing to gain from 64-bit work whose result is rounded
-        elif kept == state:
+        returned = _keeping_narrow(returned, chosen)
+        if returned == state:
             return move, state
-        else:
-            state = kept
+        state = returned
     raise TypeError(f"{name} must keep the state's dtypes, but keeps changing them (last to {state}).")
 
 
-def _keeping_narrow(returned: PyTree, state: PyTree, chosen: list[bool]) -> PyTree:
+def _keeping_narrow(returned: PyTree, chosen: list[bool]) -> PyTree:
     """The shapes that a step returned, with 32 bits where the user has `chosen` a narrow float."""
     leaves, tree = jax.tree.flatten(returned)
     for position, leaf in enumerate(leaves):

@@ -1,6 +1,7 @@
 """Real draws. Most are worked out in float32, which is twice as fast, from a uniform that keeps both its tails."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 
@@ -10,13 +11,12 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxchains.backend import threefry
 from jaxchains.backend.draws import routine
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.samplers.uniforms import Shape, key_words, signed_uniform, unit_uniform
+from jaxchains.engine.samplers.uniforms import Shape, filled, signed_uniform, unit_uniform
 
 _DEGREE = 15  # of the polynomial for the normal quantile, which is then right to a float32's last digit or two
-_SHIFT = 6.0
+_SHIFT = 11.0  # that polynomial is in 1 / (shift + depth)
 _DEEPEST = 38.0  # minus the log of the least tail probability
 _FAR = 37.0  # standard deviations, beyond which a tail probability underflows
 
@@ -53,26 +53,17 @@ def _gumbel(key: jax.Array, *, shape: Shape, dtype: np.dtype) -> jax.Array:
 
 
 def _in_dtype(draws: jax.Array, dtype: np.dtype, key: jax.Array) -> jax.Array:
-    """A float64 has its further digits filled from the key, or two chains would draw the same number now and then."""
-    draws = stored(draws)
-    if dtype != np.float64:
-        return draws.astype(dtype)
-    first, second = key_words(key)
-    digits = (first ^ second + threefry.counters(draws.shape)) * np.uint32(0x9E3779B9)
-    return draws.astype(dtype) * (1 + lax.bitcast_convert_type(digits, jnp.int32).astype(dtype) * 2**-56)
+    draws = stored(jnp.where(draws == 0, 2.0**-26, draws))
+    return filled(draws, key) if dtype == np.float64 else draws.astype(dtype)
 
 
 def normal_quantile(signed: jax.Array) -> jax.Array:
     """Of a `signed_uniform`. With x = 2u - 1, it is x times a smooth function of the depth, -log(1 - x^2)."""
     tails = 2 * abs(signed)
-    shifted_depth = _SHIFT - jnp.log(tails * (2 - tails))
-    variable = lax.rsqrt(shifted_depth)
+    depth = stored(-jnp.log(tails * (2 - tails)))
     offset, scale, coefficients = _fitted_polynomial()
-    within_one = offset + scale * variable
-    # The even and the odd powers are summed side by side, which halves the wait for each product.
-    square = within_one * within_one
-    polynomial = _horner(coefficients[::2], square) + within_one * _horner(coefficients[1::2], square)
-    return jnp.where(signed < 0, 1 - tails, tails - 1) * shifted_depth * variable * polynomial
+    ratio = _polynomial(coefficients, offset + scale / (_SHIFT + depth))
+    return jnp.where(signed < 0, 1 - tails, tails - 1) * ratio
 
 
 @cache
@@ -80,22 +71,23 @@ def _fitted_polynomial() -> tuple[float, float, list[float]]:
     """How its variable is brought within [-1, 1], and its coefficients, from the constant up."""
 
     def exact(variable: float) -> float:
-        depth = variable**-2 - _SHIFT
+        depth = 1 / variable - _SHIFT
         x = math.sqrt(-math.expm1(-depth))
         tail = math.exp(-depth) / (1 + x) / 2
-        return -NormalDist().inv_cdf(tail) / x * variable
+        return -NormalDist().inv_cdf(tail) / x
 
-    domain = [(_SHIFT + _DEEPEST) ** -0.5, _SHIFT**-0.5]
+    domain = [1 / (_SHIFT + _DEEPEST), 1 / _SHIFT]
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(exact), _DEGREE, domain)
     offset, scale = series.mapparms()
     return float(offset), float(scale), np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
 
 
-def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+def _polynomial(coefficients: Sequence[ArrayLike], x: jax.Array) -> jax.Array:
+    """By Estrin's scheme, in which few products wait for one another."""
+    if len(coefficients) == 1:
+        return jnp.asarray(coefficients[0])
+    pairs = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=True)]
+    return _polynomial(pairs, x * x)
 
 
 def _exponential_quantile(signed: jax.Array) -> jax.Array:

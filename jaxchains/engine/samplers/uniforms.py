@@ -13,6 +13,7 @@ from jaxchains.backend.hardware import stored
 Shape = tuple[int, ...]
 
 _HALF = np.uint64(32)  # of the bits of a uint64
+_ODD = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio
 _LOW_HALF = np.uint64(2**32 - 1)
 
 
@@ -33,17 +34,31 @@ def _joined(high: jax.Array, low: jax.Array) -> jax.Array:
 def signed_uniform(key: jax.Array, *, shape: Shape) -> jax.Array:
     """A uniform u if it is below 1/2, and otherwise u - 1. So a float32 follows both tails down to 2^-56."""
     high, low = _words(key, shape)
-    whole = lax.bitcast_convert_type(high, jnp.int32).astype(jnp.float32)
-    part = (low >> 8 | 1).astype(jnp.int32).astype(jnp.float32) * 2**-24
-    return stored((whole + part) * 2**-32)
+    # Both parts have a sign, so that their sum cancels nothing and is rounded once.
+    coarse = lax.bitcast_convert_type(high + 2**7, jnp.int32) >> 8
+    fine = lax.bitcast_convert_type(high << 24 | low >> 8 | 1, jnp.int32)
+    return stored(coarse.astype(jnp.float32) * 2**-24 + fine.astype(jnp.float32) * 2**-56)
+
+
+def filled(draws: jax.Array, key: jax.Array) -> jax.Array:
+    """Float32 draws, which are not 0, as float64s, spread evenly over all those that round to them.
+
+    The further digits are a quick mix of the key and the draw, since the hash takes twice as long in 64-bit lanes.
+    """
+    first, second = key_words(key)
+    place = first * _ODD + second + threefry.counters(draws.shape)
+    mix = (place ^ lax.bitcast_convert_type(draws, jnp.uint32)) * _ODD
+    digits = lax.bitcast_convert_type(mix, jnp.int32).astype(jnp.int64) >> 3
+    return lax.bitcast_convert_type(
+        lax.bitcast_convert_type(draws.astype(jnp.float64), jnp.int64) + digits, jnp.float64
+    )
 
 
 @routine
 def _uniform(key: jax.Array, *, shape: Shape, dtype: np.dtype) -> jax.Array:
-    if dtype == np.float64:
-        odd = _joined(*_words(key, shape)) >> np.uint64(11) | np.uint64(1)
-        return stored(odd.astype(jnp.int64).astype(dtype) * 2**-53)
     signed = signed_uniform(key, shape=shape)
+    if dtype == np.float64:
+        signed = filled(signed, key)
     below_one = 1 - float(jnp.finfo(dtype).epsneg)
     return jnp.minimum(jnp.where(signed < 0, 1 + signed, signed), below_one).astype(dtype)
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.faults import Fault
+from jaxchains.backend.hardware import fold
 from jaxchains.engine.protocols import Arrays, Observer, PyTree, Slots, pytree
 from jaxchains.engine.tracing import Traced
 
@@ -20,7 +21,7 @@ class RowGuard(Observer):
         return not self.statistic.takes_time
 
     def row(self, memory: None, states: PyTree, slots: Slots, t: jax.Array) -> jax.Array:
-        return jnp.where(slots.live, self.statistic.checked(states, t=t).fault, np.uint8(0)).max()
+        return fold(jnp.maximum, jnp.where(slots.live, self.statistic.checked(states, t=t).fault, np.uint8(0)))
 
     def add(self, totals: Arrays, rows: np.ndarray) -> int | None:
         return int(np.flatnonzero(rows)[0]) if rows.any() else None

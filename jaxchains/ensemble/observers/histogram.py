@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Measurement, bind_statistic, guard_of
+from jaxchains.ensemble.observers.base import Bound, Measurement, bind_statistic
 from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
 
@@ -65,7 +65,7 @@ class Histogram(Measurement):
                 chains=outcome.chains, times=outcome.times, counts=outcome.totals[0], labels=names, edges=edges
             )
 
-        return Bound(tally, report, guard_of(traced))
+        return Bound(tally, report)
 
 
 def _integer_tally(statistic: Traced | None, value: Any, bins: range) -> Tally:

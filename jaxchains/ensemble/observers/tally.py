@@ -7,9 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import count, gather, stored
 from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
+from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.observers.base import StatisticObserver, per_chain
 
 
@@ -31,12 +34,18 @@ class Tally(StatisticObserver):
         chains, components = len(slots.live), math.prod(self.shape)
         cells = components * self.bins
         own = self.bin_of(self.values(states, t), slots).reshape(chains, components)
+        if (faults := self._faults(states, t)) is not None:
+            own = jnp.where(faults[:, None] == 0, own, self.bins)
         cell = own + jnp.arange(components, dtype=jnp.uint32) * self.bins
         # Two more cells: one for values outside the bins, and one for padding.
         cell = jnp.where(slots.live[:, None], jnp.where(own < self.bins, cell, cells), cells + 1).ravel()
         if self.bins > chains:
             return {"cells": cell}  # shorter than their counts would be
         return {"counts": count(cell, cells + 2)}
+
+    def _faults(self, states: PyTree, t: ArrayLike) -> jax.Array | None:
+        """Those of the statistic. Counted as outside the bins, they cost far less than a guard of their own."""
+        return self.statistic.checked(states, t=t).fault if isinstance(self.statistic, Traced) else None
 
     def empty(self, rows: int, chains: range) -> Arrays:
         return [np.zeros((rows, *self.shape, self.bins), np.int64)]
@@ -56,6 +65,9 @@ class Tally(StatisticObserver):
         return int(np.flatnonzero(outside)[0]) if outside.any() else None
 
     def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+        faults = self._faults(states, t)
+        if faults is not None and faults[slots.live].any():
+            return Fault(int(faults[slots.live].max())).describe("statistic")
         values = self.values(states, t)
         outside = (self.bin_of(values, slots) >= self.bins) & per_chain(slots.live, values)
         if not outside.any():
