@@ -1,11 +1,15 @@
-"""A progress bar that appears only once a run has proved long."""
+"""Progress that is shown only once a run has proved long: as a bar to a person, and as a few plain lines in a log."""
 
+import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from jaxchains.engine import journal
 
 _PATIENCE = 2.0  # seconds
+_BETWEEN_LINES = 60.0
+_NOTEBOOKS = {"ipykernel", "marimo", "pyodide_kernel"}  # the packages whose streams lead to a cell
 
 
 class Progress:
@@ -13,7 +17,7 @@ class Progress:
 
     def __init__(self, total: int | None, shown: bool) -> None:
         self._total, self.done = total, 0
-        self._due = time.monotonic() + _PATIENCE if shown else float("inf")
+        self._due = time.monotonic() + _PATIENCE if shown and sys.stderr else float("inf")
         self._bar: Any = None
         if kept := journal.current.get():
             kept.progress = self
@@ -23,9 +27,11 @@ class Progress:
         if self._bar is not None:
             self._bar.update(steps)
         elif time.monotonic() > self._due:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self._total, initial=self.done, unit=" steps", unit_scale=True, leave=False)
+            self._due = time.monotonic() + _BETWEEN_LINES
+            if _can_redraw(sys.stderr):
+                self._open_bar()
+            else:
+                self._log_line()
 
     def __enter__(self) -> "Progress":
         return self
@@ -33,3 +39,20 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _open_bar(self) -> None:
+        from tqdm import tqdm
+
+        self._bar = tqdm(total=self._total, initial=self.done, unit=" steps", unit_scale=True, leave=False)
+
+    def _log_line(self) -> None:
+        share = f" of {self._total:,} ({self.done / self._total:.0%})" if self._total else ""
+        with suppress(OSError):  # a log that is full is no reason to lose the run
+            print(f"jaxchains: {self.done:,} steps{share}", file=sys.stderr, flush=True)
+
+
+def _can_redraw(stream: object) -> bool:
+    """Whether a stream is a terminal or a notebook's cell, where each drawing of a bar replaces the last."""
+    if hasattr(stream, "isatty") and stream.isatty():
+        return True
+    return any(kind.__module__.partition(".")[0] in _NOTEBOOKS for kind in type(stream).__mro__)
