@@ -1,5 +1,7 @@
 """Restoring noisy images."""
 
+import struct
+import zlib
 from functools import partial
 
 import jax
@@ -100,6 +102,39 @@ def test_kinds_of_png(mode, tmp_path):
     else:
         image = Image.fromarray(SEEN).convert(mode)
     image.save(tmp_path / "a.png")
+    assert np.array_equal(NoisyImage.from_png(tmp_path / "a.png", flip=0.1).noisy, SEEN)
+
+
+def png(samples, depth, colour_type, **chunks):
+    """The bytes of a PNG file, in the forms too that Pillow does not write."""
+    bits = samples.reshape(len(samples), -1, 1) >> np.arange(depth)[::-1] & 1
+    rows = np.packbits(bits.reshape(len(samples), -1), axis=1)
+    header = struct.pack(">IIBBBBB", samples.shape[1], len(samples), depth, colour_type, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    contents = b"\x89PNG\r\n\x1a\n"
+    for name, data in {"IHDR": header, **chunks, "IDAT": pixels, "IEND": b""}.items():
+        chunk = name.encode() + data
+        contents += struct.pack(">I", len(data)) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return contents
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "clear", "ink"),
+    [
+        *((depth, 0, [0], [1]) for depth in (2, 4, 8, 16)),
+        (16, 0, [0], [20_000]),
+        (8, 2, [0, 0, 0], [0, 0, 1]),
+        (16, 2, [0, 0, 0], [0, 0, 1]),
+        (16, 2, [0x1200] * 3, [0] * 3),
+        *((depth, 3, [0], [1]) for depth in (1, 8)),
+        *((depth, 4, [0, 0], [0, 2**depth - 1]) for depth in (8, 16)),
+        *((depth, 6, [0, 0, 0, 0], [0, 0, 0, 2**depth - 1]) for depth in (8, 16)),
+    ],
+)
+def test_what_is_transparent_is_white(depth, colour_type, clear, ink, tmp_path):
+    key = {"tRNS": np.array(clear, ">u2").tobytes()}
+    chunks = {0: key, 2: key, 3: {"PLTE": bytes(6), "tRNS": b"\0"}}.get(colour_type, {})
+    (tmp_path / "a.png").write_bytes(png(np.where(SEEN[..., None], clear, ink), depth, colour_type, **chunks))
     assert np.array_equal(NoisyImage.from_png(tmp_path / "a.png", flip=0.1).noisy, SEEN)
 
 

@@ -260,7 +260,7 @@ def test_importing_leaves_the_session_alone():
     script = """
 import signal, sys, threading, jax
 def state():
-    return dict(jax.config.values), signal.getsignal(signal.SIGINT), threading.active_count()
+    return dict(jax.config.values), list(map(signal.getsignal, signal.valid_signals())), threading.active_count()
 before, loaded = state(), set(sys.modules)
 import jaxchains
 heavy = {name.split(".")[0] for name in set(sys.modules) - loaded} & {"scipy", "pandas", "optax", "matplotlib", "tqdm"}

@@ -11,7 +11,7 @@ from jaxchains.io import chains, problems
 
 Decorator = Callable[[Any], Any]
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
 class Whole(click.ParamType):

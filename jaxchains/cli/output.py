@@ -7,22 +7,26 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import wraps
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import click
 
 from jaxchains.checks import Notice, notify
+from jaxchains.cli.signals import StopRequests
 from jaxchains.finite.analysis import Analysis
+from jaxchains.io.text import format_suffix, is_gzipped, write_text
 from jaxchains.io.tsplib import write_tour
 from jaxchains.mixing.curve import Curve
 from jaxchains.models.images.restored import Restoration
 from jaxchains.models.tours.route import Route
-from jaxchains.results.archive import replacing
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import Result
+from jaxchains.results.writing import descriptor, is_stream, writing
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_OTHER_FORMATS = (*_PICTURES, ".tour", ".tsv", ".txt", ".xlsx", ".xls", ".npy", ".parquet", ".pkl", ".html")
 
 # Messages name Python's arguments; here they name the options.
 _SPELLINGS = [
@@ -49,23 +53,31 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
 
     @wraps(command)
     def run(plot: Path | None, out: Path | None, as_json: bool, **options: Any) -> None:
+        stop = StopRequests()
         try:
-            with warnings.catch_warnings():
+            with stop, warnings.catch_warnings():
                 warnings.simplefilter("always", Notice)
                 warnings.showwarning = lambda message, *_: click.echo(f"Notice: {_spelled(message)}", err=True)  # type: ignore[assignment]
-                _check_outputs(plot, out, options.get("checkpoint"), Path(options["source"]))
+                _check_outputs(plot, out, options.get("checkpoint"), Path(options["source"]), as_json)
+                # A request to stop waits for files to be written, but not for a pipe, which nobody may ever read.
+                only_files = not any(is_stream(path) for path in (plot, out) if path)
                 try:
                     result = command(progress=sys.stderr.isatty(), **options)
+                    stop.deferred = only_files
                 except KeyboardInterrupt:
                     if result := interrupted():
                         _deliver(result, plot, out, as_json)
-                    sys.exit(130)
+                    raise
                 _deliver(result, plot, out, as_json)
+        except KeyboardInterrupt:
+            sys.exit(stop.exit_code)
         except BrokenPipeError:
             raise
         except (ValueError, TypeError, OSError) as error:
             click.echo(f"Error: {_spelled(error)}", err=True)
             sys.exit(2)
+        if stop.received:
+            sys.exit(stop.exit_code)
 
     return run
 
@@ -77,18 +89,40 @@ def _spelled(message: object) -> str:
     return text
 
 
-def _check_outputs(plot: Path | None, out: Path | None, checkpoint: Path | None, source: Path) -> None:
+def _check_outputs(plot: Path | None, out: Path | None, checkpoint: Path | None, source: Path, as_json: bool) -> None:
     """Refuse before the run what would lose its work, or the user's file, after it."""
     if plot and plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}, not {plot.name!r}.")
-    paths = [path.resolve() for path in (plot, out, checkpoint) if path]
-    if len({source.resolve(), *paths}) <= len(paths):
+    paths = [path for path in (plot, out, checkpoint) if path]
+    if any(_are_one_file(*pair) for pair in combinations([source, *paths], 2)):
         raise ValueError("--plot, --out, --checkpoint and the input must be different files. Choose another file.")
+    if as_json and _takes_standard_output(plot, out):
+        raise ValueError("--json needs standard output to itself. Leave it out, or write to a file.")
     for path in paths:
-        if not path.parent.is_dir():
-            raise ValueError(f"Cannot write {path.name}: there is no folder {path.parent}.")
-        if not os.access(path.parent, os.W_OK):
-            raise ValueError(f"Cannot write {path.name}: the folder {path.parent} is read-only.")
+        _check_writable(path)
+
+
+def _are_one_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # one does not exist yet
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _takes_standard_output(plot: Path | None, out: Path | None) -> bool:
+    return any(descriptor(path) == 1 for path in (plot, out) if path)
+
+
+def _check_writable(path: Path) -> None:
+    if is_stream(path):
+        if not (path.exists() if descriptor(path) else os.access(path, os.W_OK)):
+            raise ValueError(f"Cannot write {path}: it is closed or read-only.")
+        return
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"Cannot write {path.name}: there is no folder {folder}.")
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"Cannot write {path.name}: the folder {folder} is read-only.")
 
 
 def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool) -> None:
@@ -98,7 +132,8 @@ def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool)
         if plot:
             _draw(result, plot)
     finally:
-        click.echo(json.dumps(result.to_dict()) if as_json else _printed(result))
+        text = json.dumps(result.to_dict()) if as_json else _printed(result)
+        click.echo(text, err=_takes_standard_output(plot, out))
 
 
 def _printed(result: Result) -> str:
@@ -110,19 +145,19 @@ def _printed(result: Result) -> str:
 
 
 def _write(result: Result, path: Path) -> None:
-    if isinstance(result, Route) and path.suffix.lower() == ".tour":
-        return write_tour(path, result.state)
-    if isinstance(result, Restoration) and path.suffix.lower() == ".png":
-        return result.save_png(path)
-    if path.suffix.lower() in (*_PICTURES, ".tour", ".xlsx"):
-        notify(f"Despite its name, {path.name} is a file for jaxchains.load. --plot draws, and .csv gives a table.")
-    if path.suffix.lower() not in (".csv", ".json"):
-        return result.save(path)
-    with replacing(path) as file:
-        if path.suffix.lower() == ".json":
-            file.write(json.dumps(result.to_dict()).encode())
-        else:
-            _inert(result.to_frame()).to_csv(file)
+    suffix = format_suffix(path)
+    if suffix == ".csv":
+        write_text(path, _inert(result.to_frame()).to_csv())
+    elif suffix == ".json":
+        write_text(path, json.dumps(result.to_dict()))
+    elif suffix == ".tour" and isinstance(result, Route):
+        write_tour(path, result.state)
+    elif suffix == ".png" and isinstance(result, Restoration) and not is_gzipped(path):
+        result.save_png(path)
+    else:
+        result.save(path)
+        if suffix in _OTHER_FORMATS or is_gzipped(path):
+            notify(f"Despite its name, {path.name} is a file for jaxchains.load. --plot draws, and .csv gives a table.")
 
 
 def _inert(frame: Any) -> Any:
@@ -143,5 +178,5 @@ def _draw(result: Result, path: Path) -> None:
 
     matplotlib.use("Agg")
     axes = result.plot()
-    with replacing(path) as file:
+    with writing(path) as file:
         (axes[0] if isinstance(axes, list) else axes).figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)

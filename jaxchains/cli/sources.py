@@ -45,11 +45,12 @@ def chain_from(source: str, options: dict[str, Any]) -> Any:
     """The model that SOURCE names. Takes the options of `chain_options` out of `options`."""
     size, absorbing = options.pop("size"), options.pop("absorbing")
     reading = {name: options.pop(name) for name in ("kind", "column", "by", "sheet", "directed")}
-    if os.path.exists(source):
+    names_a_model = source in _MODELS and not os.path.isfile(source)
+    if os.path.exists(source) and not names_a_model:
         if size is not None:
             raise ValueError("--size is for a built-in model, not for a file.")
         return read_chain(source, absorbing=True if absorbing == ("all",) else list(absorbing) or None, **reading)
-    if source in _MODELS:
+    if names_a_model:
         if given := [name for name, value in {**reading, "absorbing": absorbing or None}.items() if value is not None]:
             raise ValueError(f"--{given[0]} is for a file, not for a built-in model.")
         return _MODELS[source]() if size is None else _MODELS[source](size)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains.checks import FilePath
 from jaxchains.io import bulk, coordinates, tsplib
-from jaxchains.io.text import NUMBER, faulty_line, filled_lines, read_text, reading, without_comments
+from jaxchains.io.text import NUMBER, faulty_line, filled_lines, format_suffix, read_text, reading, without_comments
 from jaxchains.models.images.posterior import NoisyImage
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.tours.tour import Tour
@@ -26,7 +26,7 @@ def read_problem(path: FilePath, *, kind: str | None = None) -> Ising | Tour:
         path: The file.
         kind: `"maxcut"` for a line `n m` and then m edges `i j weight`, numbered from 1; `"sparse"` for
             Biq Mac's QUBO in that layout; `"qubo"` for qbsolv's format; `"tsplib"`; `"points"` for a table of
-            coordinates. By default the contents and the suffix decide, and anything else is Max-Cut.
+            coordinates. By default the contents and the last suffix decide, and anything else is Max-Cut.
     """
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
@@ -34,14 +34,15 @@ def read_problem(path: FilePath, *, kind: str | None = None) -> Ising | Tour:
     if path.suffix.lower() == ".png":
         return NoisyImage.from_png(path)
     with reading(path):
-        text, suffixes = read_text(path), {suffix.lower() for suffix in path.suffixes}
+        text = read_text(path)
+        suffix = format_suffix(path)
         if kind == "tsplib" or (kind is None and tsplib.recognises(text)):
             return tsplib.problem(text)
         body = without_comments(text, "cC#%", _COMMENT.match)
         like_points = kind is None and not _begins_with_counts(body)
-        if kind == "points" or (like_points and (suffixes & {".csv", ".tsv", ".tsp"} or coordinates.recognises(text))):
+        if kind == "points" or (like_points and (suffix in (".csv", ".tsv", ".tsp") or coordinates.recognises(text))):
             return coordinates.problem(text)
-        return _spins(body, kind, suffixes)
+        return _spins(body, kind, suffix)
 
 
 def _begins_with_counts(text: str) -> bool:
@@ -50,7 +51,7 @@ def _begins_with_counts(text: str) -> bool:
     return bool(counts and (counts[2] or int(counts[1]) + 1 == len(re.findall(r"\S.*", text))))
 
 
-def _spins(text: str, kind: str | None, suffixes: set[str]) -> Ising:
+def _spins(text: str, kind: str | None, suffix: str) -> Ising:
     header = re.search(r"\S.*", text)
     if header is None:
         raise ValueError("it holds no data.")
@@ -66,7 +67,7 @@ def _spins(text: str, kind: str | None, suffixes: set[str]) -> Ising:
             'For coordinates, pass kind="points".'
         )
     matrix = _entries(body, int(words[0]), int(words[1]), first=1)
-    return _from_triples(matrix, kind or ("sparse" if ".sparse" in suffixes else None))
+    return _from_triples(matrix, kind or ("sparse" if suffix == ".sparse" else None))
 
 
 def _from_triples(matrix: Any, kind: str | None) -> Ising:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jaxchains.results.writing import writing
+
 NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 _SAVE_AS = "Save it as CSV UTF-8: Excel's Unicode Text is UTF-16, and its plain CSV has a local encoding."
 
@@ -21,9 +23,24 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(f"Cannot read {path.name}: {error}") from None
 
 
+def format_suffix(path: Path) -> str:
+    """The only part of a name that tells a format: its last suffix, in lower case, less any .gz."""
+    return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def write_text(path: Path, text: str) -> None:
+    """As `read_text` reads it."""
+    with writing(path) as file:
+        file.write(gzip.compress(text.encode(), mtime=0) if is_gzipped(path) else text.encode())
+
+
 def read_text(path: Path) -> str:
     """UTF-8, gzipped or not. Every line ends in a line feed, except perhaps the last."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    opener: Any = gzip.open if is_gzipped(path) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             text = file.read()

@@ -10,10 +10,9 @@ import numpy as np
 
 from jaxchains.checks import FilePath
 from jaxchains.io import bulk
-from jaxchains.io.text import NUMBER, faulty_line, read_text, reading
+from jaxchains.io.text import NUMBER, faulty_line, read_text, reading, write_text
 from jaxchains.models.tours.distances import METRICS
 from jaxchains.models.tours.tour import MOST_CITIES, MOST_IN_A_MATRIX, Tour
-from jaxchains.results.archive import replacing
 
 _KEYWORD = re.compile(r"\n[ \t]*+(?:([A-Z_]+_SECTION|EOF)\b[ \t]*:?|([A-Z_]+)[ \t]*:(.*))", re.IGNORECASE)
 _SIGN = re.compile(r"^[ \t]*(?:DIMENSION[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|TOUR)_SECTION)", re.MULTILINE | re.IGNORECASE)
@@ -138,5 +137,4 @@ def write_tour(path: FilePath, order: Any) -> None:
     name = " ".join(Path(path).name.split())
     head = f"NAME : {name}", "TYPE : TOUR", f"DIMENSION : {len(order)}", "TOUR_SECTION"
     lines = *head, *(order.astype(int) + 1).tolist(), -1, "EOF"
-    with replacing(path) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
+    write_text(Path(path), "".join(f"{line}\n" for line in lines))

@@ -2,19 +2,16 @@
 
 import dataclasses
 import json
-import os
-import secrets
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import IO, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxchains.checks import FilePath
+from jaxchains.results.writing import writing
 
 VERSION = 1
 # Flipped bits in a zip file's headers can also ask for a password, another compression or an impossible seek.
@@ -40,7 +37,7 @@ def write(path: FilePath, value: Any, form: Format = RESULT, result: Any = None)
     manifest = {"format": form.name, "version": VERSION, "value": _encode(value, arrays)}
     if result is not None:
         manifest["result"] = _encode(result, arrays)
-    with replacing(path) as file:
+    with writing(path) as file:
         np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
 
@@ -67,33 +64,6 @@ def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format)
     raise ValueError(
         f"{name} has format version {manifest['version']}, and this jaxchains reads up to {VERSION}. Upgrade it."
     )
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole and on the disk."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    draft = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def remove_drafts(target: Path) -> None:
-    """Remove what writers of this file left behind when they were killed."""
-    for draft in target.parent.glob(f"{_draft_prefix(target)}*.part"):
-        draft.unlink(missing_ok=True)
-
-
-def _draft_prefix(target: Path) -> str:
-    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 def fields_of(record: Any) -> dict[str, Any]:

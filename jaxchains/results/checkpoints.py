@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -9,7 +11,7 @@ from jaxchains import checks
 from jaxchains.engine import identity, processes
 from jaxchains.engine.journal import Journal
 from jaxchains.engine.run import environment
-from jaxchains.results import archive
+from jaxchains.results import archive, locks, writing
 from jaxchains.version import __version__
 
 VERSION = 1  # of the contents; every earlier one must stay readable
@@ -20,12 +22,27 @@ class NotSaved(OSError):
     """A checkpoint could not be written."""
 
 
+@contextmanager
+def claimed(path: checks.FilePath) -> Iterator[None]:
+    """Keep a checkpoint's path for one call. Only the first process uses the file, so it answers for all."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise TypeError(f"checkpoint must be the path of a file, not {path!r}.")
+    given = Path(path).expanduser()
+    special = os.path.exists(given) and (not given.is_file() or writing.is_stream(given))
+    if processes.agreed(special):
+        raise ValueError(f"checkpoint must be the path of a file, and {path} is something else.")
+    with nullcontext(True) if processes.index() else locks.sole_use(given.resolve()) as free:
+        if not processes.agreed(free):
+            raise ValueError(
+                f"The checkpoint {path} is in use by another run. Wait for that one to end, or choose another file."
+            )
+        yield
+
+
 class Checkpoint:
     """`arguments` are all those of the call. If it is `extensible`, a finished one may be given more chains."""
 
-    def __init__(self, path: Any, verb: str, arguments: dict[str, Any], extensible: bool) -> None:
-        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-            raise TypeError(f"checkpoint must be the path of a file, not {path!r}.")
+    def __init__(self, path: checks.FilePath, verb: str, arguments: dict[str, Any], extensible: bool) -> None:
         self._name, self._path = os.fspath(path), Path(path).expanduser().resolve()
         saved = self._read()
         self._release = saved["release"] if saved else __version__
@@ -48,8 +65,6 @@ class Checkpoint:
     def _read(self) -> dict[str, Any] | None:
         # Only the first process needs to see the file.
         data, exists = b"", processes.agreed(self._path.exists())
-        if processes.agreed(exists and not self._path.is_file()):
-            raise ValueError(f"checkpoint must be the path of a file, and {self._name} is something else.")
         if not exists:
             return None
         if not processes.index():
@@ -100,7 +115,6 @@ class Checkpoint:
             contents = {"version": VERSION, "release": __version__, "settings": self._settings, "journal": journal}
             contents |= {"extended_from": self.journal.extended_from, "holds_result": self._result is not None}
             try:
-                archive.remove_drafts(self._path)
                 archive.write(self._path, contents, archive.CHECKPOINT, self._result)
             except OSError as error:
                 kept = " The one before it is intact: repeat the call to go on from there." * self._path.exists()

@@ -11,7 +11,7 @@ import jax
 
 from jaxchains import checks
 from jaxchains.engine import journal, precision, processes, run
-from jaxchains.results.checkpoints import Checkpoint, NotSaved, shared_seed
+from jaxchains.results.checkpoints import Checkpoint, NotSaved, claimed, shared_seed
 from jaxchains.results.interruption import keeping
 
 Arguments = ParamSpec("Arguments")
@@ -35,8 +35,9 @@ def verb(function: Callable[Arguments, Value], extensible: bool = False) -> Call
 
         if options.get("checkpoint") is None:
             return work(shared_seed(options.get("seed")))
-        checkpoint = Checkpoint(options["checkpoint"], function.__name__, bound.arguments, extensible)
-        return _journalled(checkpoint, lambda: work(checkpoint.seed))
+        with claimed(options["checkpoint"]):
+            checkpoint = Checkpoint(options["checkpoint"], function.__name__, bound.arguments, extensible)
+            return _journalled(checkpoint, lambda: work(checkpoint.seed))
 
     @wraps(function)
     def apart(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:

@@ -1,12 +1,15 @@
 """Arrays and PNG files as black and white pixels. True is white."""
 
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.results.archive import replacing
+from jaxchains.results.writing import writing
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
 
 MOST_PIXELS = 2**21
 
@@ -35,19 +38,33 @@ def read_png(path: checks.FilePath) -> np.ndarray:
         try:
             image = Image.open(file, formats=["PNG"])
             _check_size(image.width * image.height)
+            clear = image.info.get("transparency")  # the one colour that stands for none
             if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
-                return np.asarray(image)
-            return np.asarray(
-                Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("L")
-            )
+                levels = np.asarray(image)
+                return np.where(levels == clear, 2**16 - 1, levels)
+            if clear is not None and image.tile[0].args == "RGB;16B":
+                is_clear = (_deep_colours(image, file) == clear).all(axis=2)
+                return np.where(is_clear, 255, np.asarray(image.convert("L")))
+            paper = Image.new("RGBA", image.size, "white")
+            return np.asarray(Image.alpha_composite(paper, image.convert("RGBA")).convert("L"))
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:
             raise ValueError(f"{Path(path).name} is not a whole PNG file of at most {MOST_PIXELS:,} pixels.") from error
+
+
+def _deep_colours(image: "ImageFile", file: IO[bytes]) -> np.ndarray:
+    """All 16 bits of each colour. Pillow keeps the high byte, or the low one if told that they are the other way."""
+    from PIL import Image
+
+    high = np.asarray(image, np.uint16)
+    swapped = Image.open(file, formats=["PNG"])
+    swapped.tile = [tile._replace(args="RGB;16L") for tile in swapped.tile]
+    return high << 8 | np.asarray(swapped)
 
 
 def write_png(path: checks.FilePath, white: np.ndarray) -> None:
     from PIL import Image
 
-    with replacing(path) as file:
+    with writing(path) as file:
         Image.fromarray(white).save(file, format="PNG")
 
 
