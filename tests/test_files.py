@@ -469,6 +469,36 @@ def test_matrix_market_stays_sparse(tmp_path):
     assert scipy.sparse.issparse(jc.read_chain(tmp_path / "walk.mtx").matrix)
 
 
+@pytest.mark.parametrize("symmetry", ["symmetric", "Hermitian", "skew-symmetric"])
+@pytest.mark.parametrize(
+    ("kind", "body", "message"),
+    [
+        ("coordinate real", "2 2 3\n1 1 1\n1 2 1\n2 1 1", "both triangles, as in the entries 2 1 and 1 2"),
+        ("coordinate pattern", "2 2 2\n1 2\n2 1", "both triangles"),
+        ("array real", "2 2\n1\n2\n2\n3", "has 4 numbers.*one triangle"),
+        ("array real", "2 2\n1 2\n2 3", "has 4 numbers.*one triangle"),
+        ("array real", "2 2\n1\n2", "has 2 numbers"),
+        ("coordinate pattern", "2 2 2\n1 1 5\n2 1 3", "an entry has 2 numbers, not '1 1 5'"),
+    ],
+)
+def test_matrix_market_that_belies_its_banner_is_refused(read, symmetry, kind, body, message):
+    with pytest.raises(ValueError, match=message):
+        read(f"%%MatrixMarket matrix {kind} {symmetry}\n{body}")
+
+
+@pytest.mark.parametrize(
+    ("layout", "body"),
+    [
+        ("coordinate", "2 2 3\n1 1 9\n2 1 1\n2 2 1"),
+        ("coordinate", "2 2 3\n1 1 9\n1 2 1\n2 2 1"),
+        ("coordinate", "2 2 4\n1 1 9\n2 1 0.5\n2 1 0.5\n2 2 1"),
+        ("array", "2 2\n9\n1\n1"),
+    ],
+)
+def test_one_triangle_stands_for_both(read, layout, body):
+    assert read(f"%%MatrixMarket matrix {layout} real symmetric\n{body}", kind="counts")[0] == WEATHER
+
+
 def test_matrix_market_integers_may_have_exponents(read):
     content = "%%MatrixMarket matrix coordinate integer general\n2 2 4\n1 1 900000\n1 2 1e5\n2 1 2.0\n2 2 2"
     assert read(content) == (WEATHER, [0, 1], "")

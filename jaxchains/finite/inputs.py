@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxchains.checks import notify
 from jaxchains.ensemble.labels import Labels, listing
+from jaxchains.finite import totals
 from jaxchains.finite.matrices import Matrix, as_sparse, entries, is_sparse, plus_diagonal, row_sums
 
 # Wide enough for float32, and for probabilities typed to six places.
@@ -18,7 +19,7 @@ BY_POSITION = "The columns are not named as the rows are, and are taken to be in
 def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, Labels]:
     """A private copy of a square table of finite, non-negative numbers, and its labels."""
     if hasattr(table, "columns") and hasattr(table, "index"):
-        table, own = _from_frame(table)
+        table, own = _from_frame(_without_margins(table))
         labels = own if labels is None else labels
     if hasattr(table, "dtype") and np.iscomplexobj(table):
         raise TypeError("The matrix must hold real numbers, not complex ones.")
@@ -105,6 +106,24 @@ def _dense(table: Any) -> np.ndarray:
                 ) from None
         hint = " Read a file with read_chain." if isinstance(table, str) or hasattr(table, "__fspath__") else ""
         raise TypeError(f"The matrix must hold only numbers ({error}).{hint}") from None
+
+
+def _without_margins(frame: Any) -> Any:
+    """A DataFrame less what a cross-tabulation or a pivot table puts round its cells."""
+    while frame.columns.nlevels > frame.index.nlevels and len(frame.columns.unique(0)) == 1:
+        frame = frame.droplevel(0, axis=1)  # the name of the values, above all the columns
+    if frame.empty or np.iscomplexobj(frame):
+        return frame
+    try:
+        values = frame.to_numpy(float, na_value=0)
+    except (TypeError, ValueError):
+        return frame  # `weights` says what is wrong
+    if not np.isfinite(values).all():
+        return frame
+    found = totals.margins(values, frame.index, frame.columns)
+    if found.notice:
+        notify(found.notice)
+    return frame.iloc[found.others(values.shape)]
 
 
 def _from_frame(frame: Any) -> tuple[Any, list[Any]]:

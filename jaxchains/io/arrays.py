@@ -14,6 +14,7 @@ from jaxchains.io.notation import EXACT_INTEGERS
 MOST_STATES = 10**8
 _MOST_UNMENTIONED = 10**6
 _PLAIN = b"0123456789.eE+- \t\n"
+_SECOND_LINE = re.compile(rb".*\s+(.*)")
 
 
 def is_matrix_market(text: str) -> bool:
@@ -26,7 +27,7 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
     from scipy.io import mminfo, mmread
 
     data = (text.lstrip() + "\n" * (text[-1] != "\n")).encode()
-    rows, columns, stored, _, field, symmetry = mminfo(io.BytesIO(data))
+    rows, columns, stored, layout, field, symmetry = mminfo(io.BytesIO(data))
     # Checked before any memory is set aside for what the header declares.
     if max(rows, columns) > min(MOST_STATES, 2 * stored + _MOST_UNMENTIONED) or stored > 2 * len(data):
         raise ValueError(
@@ -42,7 +43,51 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
         raise ValueError(f"line {line} holds something other than plain numbers, such as 0.25 or 1e-5.")
     if field == "integer" and any(data.find(sign, start) >= 0 for sign in b".eE"):
         data = re.sub(rb"(?i)integer", b"real", data, count=1)
-    return mmread(io.BytesIO(data), spmatrix=False), field == "pattern", symmetry == "symmetric"
+    if layout == "array":
+        _check_array_length(data[start:], rows, columns, symmetry)
+    else:
+        _check_entry_width(data, start, field)
+    matrix = mmread(io.BytesIO(data), spmatrix=False)
+    if layout == "coordinate" and symmetry != "general":
+        mirrored = matrix.nnz
+        matrix = matrix.tocsr()
+        if matrix.nnz < mirrored:  # some entries fell in one place
+            _refuse_both_triangles(data, symmetry)
+    return matrix, field == "pattern", symmetry != "general"
+
+
+def _check_array_length(body: bytes, rows: int, columns: int, symmetry: str) -> None:
+    """SciPy reads only the first number of a line, and fills a short triangle with zeros."""
+    side = rows - 1 if symmetry == "skew-symmetric" else rows
+    wanted = rows * columns if symmetry == "general" else side * (side + 1) // 2
+    written = np.frombuffer(body, np.uint8) > ord(" ")
+    found = np.count_nonzero(written[:-1] > written[1:]) - 2  # after the two sizes
+    if found != wanted:
+        share = "all its entries" if symmetry == "general" else "one triangle"
+        raise ValueError(f"it has {found:,} numbers, and a {symmetry} array lists {share}, which here is {wanted:,}.")
+
+
+def _check_entry_width(data: bytes, start: int, field: str) -> None:
+    """SciPy passes over further columns, such as weights in a file that is declared a pattern."""
+    wanted = 2 if field == "pattern" else 3
+    entry = _SECOND_LINE.match(data, start)
+    if entry and len(entry[1].split()) > wanted:
+        raise ValueError(f"it is declared {field}, so an entry has {wanted} numbers, not {entry[1].decode()!r}.")
+
+
+def _refuse_both_triangles(data: bytes, symmetry: str) -> None:
+    """An entry stands for its mirror image too, so a pair that is listed both ways would count twice."""
+    from scipy.io import mmread
+    from scipy.sparse import tril, triu
+
+    listed = mmread(io.BytesIO(re.sub(b"(?i)" + symmetry.encode(), b"general", data, count=1)), spmatrix=False) != 0
+    rows, columns = tril(listed, -1).multiply(triu(listed, 1).T).nonzero()
+    if len(rows):
+        row, column = rows[0] + 1, columns[0] + 1
+        raise ValueError(
+            f"it is declared {symmetry} and lists both triangles, as in the entries {row} {column} and {column} {row}. "
+            f"Keep one triangle, or change {symmetry} to general in its first line."
+        )
 
 
 def read_npy(path: Path) -> np.ndarray:

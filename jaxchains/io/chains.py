@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.finite import inputs, matrices
+from jaxchains.finite import inputs, matrices, totals
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.matrices import Matrix
 from jaxchains.io import arrays, cells, edges, long_form, margins, observations, rounding, tables, workbooks
@@ -112,7 +112,7 @@ def _table_unless_edges(grid: Grid, kind: str | None) -> tables.Table | None:
     cornered = grid.is_blank[0, 0] and grid.is_word[1:, 0].all() and grid.is_word[0, 1:].all()
     if kind is not None or cornered:
         return table
-    if rounding.is_stochastic(table.values):
+    if totals.is_stochastic(table.values):
         if edges.form_a_chain(grid):
             raise ValueError(
                 'it could be a table of probabilities or a list of edges. Pass kind="matrix" or kind="edges".'

@@ -6,13 +6,11 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
-from jaxchains.finite import matrices
+from jaxchains.finite import matrices, totals
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.sequences import counts_of_pairs
 from jaxchains.io import long_form, rounding
 from jaxchains.io.grid import Grid
-
-_TOTALS = {"total", "grand total", "sum", "all"}
 
 
 def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix, list[Any]]:
@@ -52,7 +50,7 @@ def weights(grid: Grid, kind: str | None, directed: bool | None) -> tuple[Matrix
             'its third column could hold weights or Unix times. Pass kind="edges" for weights, or head it from,to,time.'
         )
     graph, names = _without_totals(oriented(ends[:, 0], ends[:, 1], values, len(names), directed), names)
-    like_probabilities = directed is not False and rounding.is_stochastic(graph, share=0.6) and (values % 1).any()
+    like_probabilities = directed is not False and totals.is_stochastic(graph, share=0.6) and (values % 1).any()
     if kind == "matrix" or (kind is None and (meaning & long_form.PROBABILITIES or like_probabilities)):
         rounding.check_probabilities(graph, names)
     return graph, names
@@ -109,13 +107,20 @@ def dead_end(graph: Matrix, names: list[Any]) -> str:
 
 
 def _without_totals(graph: Matrix, names: list[Any]) -> tuple[Matrix, list[Any]]:
-    """Less a node that is named as totals are and has half of every row, as when a table with margins is melted."""
-    for node, name in enumerate(names if isinstance(names[0], str) else []):
-        if name.lower() in _TOTALS and np.allclose(2 * (graph @ (np.arange(len(names)) == node)), graph.sum(axis=1)):
-            checks.notify(f"{name!r} adds up the other states, and is left out as totals.")
-            others = np.delete(np.arange(len(names)), node)
-            return graph[others][:, others], names[:node] + names[node + 1 :]
-    return graph, names
+    """Less a node that has half of every row, as when a table with margins is melted."""
+    if not isinstance(names[0], str):
+        return graph, names
+    node = int(graph.sum(axis=0).argmax())
+    if not np.allclose(2 * (graph @ (np.arange(len(names)) == node)), graph.sum(axis=1)):
+        return graph, names
+    others = np.delete(np.arange(len(names)), node)
+    if not totals.is_usual(names[node]):
+        order = np.append(others, node)
+        labels = [names[index] for index in order]
+        if matrices.is_sparse(graph) or not totals.margins(graph[order][:, order], labels, labels).column:
+            return graph, names
+    checks.notify(f"{names[node]!r} adds up the other states, and is left out as totals.")
+    return graph[others][:, others], names[:node] + names[node + 1 :]
 
 
 def _is_like_a_log(rows: Grid, ends: np.ndarray, headed: bool) -> bool:

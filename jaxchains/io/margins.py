@@ -7,6 +7,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.finite.inputs import spelling
+from jaxchains.finite.totals import cannot_be_totals
 from jaxchains.io.grid import Grid
 
 DEEPEST_HEADER = 30
@@ -54,6 +55,21 @@ def without_notes(grid: Grid) -> Grid:
         shown = "; ".join(f"line {line}, {text[:40]!r}" for line, text in texts.items())
         checks.notify(f"Skipped as notes: {shown}.")
     return grid[first : last + 1, :]
+
+
+def ends_in_state_named_total(grid: Grid) -> bool:
+    """Whether a square table's last row and column are headed Total, and hold numbers that are no totals."""
+    if grid.shape[0] > grid.shape[1] + 2 * DEEPEST_HEADER:
+        return False
+    grid = grid.without_blank_columns()
+    name = _first(grid, -1)
+    headers = _rows_with(grid[:-1, -1:], name)
+    if not (TOTAL.fullmatch(name) and len(headers)):
+        return False
+    below = grid[headers[-1] + 1 :, :]
+    numbers = below.numbers[below.is_number.any(axis=1)]
+    states = len(numbers)
+    return 1 < states < grid.shape[1] and cannot_be_totals(np.nan_to_num(numbers[:, -states:]))
 
 
 def is_rising(numbers: np.ndarray) -> bool:
@@ -117,7 +133,9 @@ def _rows_with(grid: Grid, text: str) -> np.ndarray:
 def _is_total(grid: Grid, row: int) -> bool:
     """A state may be called Total, but then it is in some other row too, the header apart."""
     name = _first(grid, row)
-    return bool(TOTAL.fullmatch(name)) and not grid[_rows_with(grid[:row, :3], name), :].is_number.any()
+    if not TOTAL.fullmatch(name) or ends_in_state_named_total(grid[: row + 1, :]):
+        return False
+    return not grid[_rows_with(grid[:row, :3], name), :].is_number.any()
 
 
 def _is_footnote(grid: Grid, row: int) -> bool:

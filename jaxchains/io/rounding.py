@@ -8,15 +8,7 @@ from jaxchains import checks
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite import inputs, matrices
 from jaxchains.finite.matrices import Matrix
-
-ROUNDING = 0.02 + 1e-12
-
-
-def is_stochastic(weights: Matrix, share: float = 1) -> bool:
-    """Whether at least this share of the rows that hold anything sum to 1, or as many to 100."""
-    sums = matrices.row_sums(weights)
-    sums = sums[sums != 0]
-    return len(sums) > 0 and any(np.mean(abs(sums / scale - 1) <= ROUNDING) >= share for scale in (1, 100))
+from jaxchains.finite.totals import ROUNDING
 
 
 def are_counts(weights: Matrix) -> bool:

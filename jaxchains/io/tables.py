@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxchains.finite import totals
 from jaxchains.finite.inputs import BY_POSITION, column_order, spelling
+from jaxchains.finite.totals import PERHAPS_TOTAL, adds_up, is_stochastic
 from jaxchains.io import margins
 from jaxchains.io.grid import Grid
 from jaxchains.io.notation import as_labels
-from jaxchains.io.rounding import ROUNDING, is_stochastic
 
 _LABEL_COLUMNS = 3
 _DIRECTION = re.compile(r"^(from|to)[ _.:]+", re.IGNORECASE)
-# These head totals, unless the numbers say otherwise: Sum may be summer.
-_PERHAPS_TOTAL = re.compile(r"$|tot|sum|som|all|overall|margin|(ins)?gesamt", re.IGNORECASE)
 
 
 @dataclass
@@ -81,7 +80,7 @@ def _are_named_alike(grid: Grid) -> bool:
     """Whether the first row has all the names in the first column, be they numbers, and is no row of probabilities."""
     if grid.shape[0] > grid.shape[1] + 1:
         return False
-    down = [name for name in grid.column(0)[1:] if not _PERHAPS_TOTAL.match(name)]
+    down = [name for name in grid.column(0)[1:] if not PERHAPS_TOTAL.match(name)]
     if len(down) < 2 or column_order(down, grid.row(0)[1:]) is None:
         return False
     return bool(grid.is_word.any()) or not is_stochastic(np.nan_to_num(grid.numbers))
@@ -91,19 +90,31 @@ def _from_header(grid: Grid) -> Grid:
     """From the header down, if there is one, with any labels first, and without blank columns, totals or remarks."""
     if _is_square_with_blank_columns(grid):
         return grid
-    grid = grid.without_blank_columns()
+    grid = _without_axis_names(grid.without_blank_columns())
     if (header := _named_header(grid)) is None:
         top = grid[: margins.DEEPEST_HEADER, :]
         figures = (top.is_number | top.is_dash).any(axis=1)
         header = max(range(figures.argmax()), key=lambda row: (len(set(top.row(row)) - {""}), row), default=0)
     grid = _with_corner(grid[header:, :].without_blank_columns())
     last = grid[:, -1:]
-    if grid.shape[1] > 1 and margins.TOTAL.fullmatch(last.row(0)[0]):
+    if grid.shape[1] > 1 and margins.TOTAL.fullmatch(last.row(0)[0]) and not margins.ends_in_state_named_total(grid):
         return grid[:, :-1]
     if grid.shape[1] > 2 and last.is_word[0, 0] and last.is_word[1:].any() and not last.is_number.any():
         # Words in the last column are remarks or the labels, if the rest then has the same names both ways.
         readings = grid[:, :-1], grid[:, np.roll(np.arange(grid.shape[1]), 1)]
         return next(filter(_are_named_alike, readings), grid)
+    return grid
+
+
+def _without_axis_names(grid: Grid) -> Grid:
+    """Less the two lines that pandas writes round a pivot table's header: the names of its values and of its rows."""
+    if min(grid.shape) < 3:
+        return grid
+    if grid.is_blank[0, 0] and grid.is_word[0, 1] and len(set(grid.row(0)[1:])) == 1:
+        grid = grid[1:, :]
+    over_numbered_rows = grid.is_word[:2, 0].all() and grid.is_number[2:-1, 0].all() and grid.is_number[0, 1]
+    if over_numbered_rows and grid.is_blank[1, 1:].all():
+        return grid[np.arange(grid.shape[0]) != 1, :]
     return grid
 
 
@@ -176,6 +187,8 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
         return True, labelled or blank or (worded and columns >= rows > 2 and margins.is_rising(left.numbers[:, 0]))
     if labelled:
         return blank or (worded and rows >= columns > 2 and margins.is_rising(top.numbers[0])), True
+    if worded and columns > 2 and column_order(grid.row(0)[1:], grid.column(0)[1:]) and not top.is_fraction.any():
+        return True, True  # numbered states, of which some have a row and no column
     if rows == columns + 1:
         return (worded and not top.is_fraction.any()) or margins.is_rising(grid.numbers[0]), False
     if columns == rows + 1:
@@ -200,26 +213,23 @@ def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
 
 
 def _drop_totals(table: Table) -> None:
-    """Drop a last row or column that adds up the others, unless it could be a state."""
+    """Drop a last row or column that sums up the others, unless it could be a state."""
     values, (rows, columns) = table.values, table.values.shape
-    if min(rows, columns) < 2 or (columns >= rows and is_stochastic(values)):
+    # Where only one side has names, they serve for both.
+    names = table.down or table.across or []
+    down = table.down or (names if len(names) == rows else range(rows))
+    across = table.across or (names if len(names) == columns else range(columns))
+    found = totals.margins(values, down, across)
+    if found.notice:
+        table.notices.append(found.notice)
+    if found.row is not None or found.column is not None:
+        table.keep(*found.others(values.shape))
+    elif found.notice or min(rows, columns) < 2 or (columns >= rows and is_stochastic(values)):
         return
-    both = min(rows, columns) > 2 and _adds_up(values[:-1]) and _adds_up(values[:, :-1].T)
-    names = table.across or table.down
-    if both and not (names and _PERHAPS_TOTAL.match(names[-1])):
-        table.notices.append("The last row and column add up the others. If they are not a state, head them Total.")
-    elif both:
-        table.keep(slice(-1), slice(-1))
-    elif rows != columns and _adds_up(values.T if rows > columns else values):
+    elif rows != columns and adds_up(values.T if rows > columns else values):
         last = "row" if rows > columns else "column"
         table.notices.append(f"The last {last} adds up the others, and is left out as totals.")
         table.keep(slice(rows - (rows > columns)), slice(columns - (columns > rows)))
-
-
-def _adds_up(values: np.ndarray) -> bool:
-    totals, sums = values[:, -1], values[:, :-1].sum(axis=1)
-    rounded = (values % 1).any() or (totals == 100).all()
-    return bool(totals.any() and (abs(sums - totals) <= ROUNDING * rounded * totals).all())
 
 
 def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
@@ -268,7 +278,7 @@ def _drop_sample_sizes(table: Table) -> None:
         return
     for column in range(rows, columns):
         others = [other for other in range(columns) if other != column]
-        if is_stochastic(table.values[:, others]) or _adds_up(table.values[:, [*others, column]]):
+        if is_stochastic(table.values[:, others]) or adds_up(table.values[:, [*others, column]]):
             table.notices.append(f"The column {table.across[column]!r} is left out as the rows' totals or sizes.")
             table.keep(slice(None), others)
             return
