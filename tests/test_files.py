@@ -478,7 +478,7 @@ def test_matrix_market_stays_sparse(tmp_path):
         ("array real", "2 2\n1\n2\n2\n3", "has 4 numbers.*one triangle"),
         ("array real", "2 2\n1 2\n2 3", "has 4 numbers.*one triangle"),
         ("array real", "2 2\n1\n2", "has 2 numbers"),
-        ("coordinate pattern", "2 2 2\n1 1 5\n2 1 3", "an entry has 2 numbers, not '1 1 5'"),
+        ("coordinate pattern", "2 2 2\n1 1 5\n2 1 3", "a line has 2 number.*not '1 1 5'"),
     ],
 )
 def test_matrix_market_that_belies_its_banner_is_refused(read, symmetry, kind, body, message):

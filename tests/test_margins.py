@@ -95,6 +95,12 @@ def test_a_state_named_total_stays(chain_of, table):
     np.testing.assert_allclose(chain.matrix, jc.FiniteChain.from_sequences(seen).matrix)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "Int64", "float32", object])
+def test_margins_of_any_type_of_number(dtype):
+    table = crosstab(False)(moves(["a", "b", "c"])[0], margins=True).astype(dtype)
+    assert jc.FiniteChain.from_counts(table).labels == ["a", "b", "c"]
+
+
 def test_a_starting_state_is_no_margin():
     table = pd.DataFrame([[83 / 97, 14 / 97], [11 / 59, 48 / 59], [5 / 13, 8 / 13]], ["a", "b", "start"], ["a", "b"])
     with pytest.warns(jc.Notice, match="'start' is taken as a state"):

@@ -112,18 +112,18 @@ def _without_margins(frame: Any) -> Any:
     """A DataFrame less what a cross-tabulation or a pivot table puts round its cells."""
     while frame.columns.nlevels > frame.index.nlevels and len(frame.columns.unique(0)) == 1:
         frame = frame.droplevel(0, axis=1)  # the name of the values, above all the columns
-    if frame.empty or np.iscomplexobj(frame):
-        return frame
+    values = frame.to_numpy()
     try:
-        values = frame.to_numpy(float, na_value=0)
+        if values.dtype.kind == "O":
+            values = frame.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError):
         return frame  # `weights` says what is wrong
-    if not np.isfinite(values).all():
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         return frame
     found = totals.margins(values, frame.index, frame.columns)
     if found.notice:
         notify(found.notice)
-    return frame.iloc[found.others(values.shape)]
+    return frame.iloc[found.others(values.shape)] if found.any() else frame
 
 
 def _from_frame(frame: Any) -> tuple[Any, list[Any]]:

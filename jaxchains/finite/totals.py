@@ -27,6 +27,9 @@ class Margins(NamedTuple):
     column: int | None = None
     notice: str = ""
 
+    def any(self) -> bool:
+        return self.row is not None or self.column is not None
+
     def others(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Which rows and which columns to keep."""
         return np.arange(shape[0]) != self.row, np.arange(shape[1]) != self.column
@@ -36,6 +39,7 @@ def margins(values: np.ndarray, down: Iterable[Any], across: Iterable[Any]) -> M
     """The margins of a table of finite numbers, whose rows and columns have these names."""
     if min(values.shape) < 2 or max(values.shape) < 3:
         return Margins()
+    values = np.asarray(values, float)
     rows = list(map(_as_text, down))
     columns = list(map(_as_text, across))
     # Sorting a table moves its totals, which still cross at the largest number.
@@ -149,7 +153,7 @@ def _are_means(values: np.ndarray) -> bool:
 def _could_be_chance(values: np.ndarray, name: str) -> bool:
     """Few counts may agree, and so may rows that are all in one proportion. No margin is named by a number."""
     few = values.max() < _FEW and not _has_fractions(values)
-    proportional = np.allclose(values * values[-1, -1], np.outer(values[:, -1], values[-1]), atol=0)
+    proportional = np.allclose(values, np.outer(values[:, -1] / values[-1, -1], values[-1]), atol=0)
     return few or proportional or name.isdigit()
 
 

@@ -43,10 +43,9 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
         raise ValueError(f"line {line} holds something other than plain numbers, such as 0.25 or 1e-5.")
     if field == "integer" and any(data.find(sign, start) >= 0 for sign in b".eE"):
         data = re.sub(rb"(?i)integer", b"real", data, count=1)
-    if layout == "array":
-        _check_array_length(data[start:], rows, columns, symmetry)
-    else:
-        _check_entry_width(data, start, field)
+    if layout == "array" and symmetry != "general":
+        _check_triangle_length(data[start:], rows, symmetry)
+    _check_entry_width(data, start, layout, field)
     matrix = mmread(io.BytesIO(data), spmatrix=False)
     if layout == "coordinate" and symmetry != "general":
         mirrored = matrix.nnz
@@ -56,23 +55,24 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
     return matrix, field == "pattern", symmetry != "general"
 
 
-def _check_array_length(body: bytes, rows: int, columns: int, symmetry: str) -> None:
-    """SciPy reads only the first number of a line, and fills a short triangle with zeros."""
+def _check_triangle_length(body: bytes, rows: int, symmetry: str) -> None:
+    """SciPy fills a short triangle with zeros."""
     side = rows - 1 if symmetry == "skew-symmetric" else rows
-    wanted = rows * columns if symmetry == "general" else side * (side + 1) // 2
+    wanted = side * (side + 1) // 2
     written = np.frombuffer(body, np.uint8) > ord(" ")
     found = np.count_nonzero(written[:-1] > written[1:]) - 2  # after the two sizes
     if found != wanted:
-        share = "all its entries" if symmetry == "general" else "one triangle"
-        raise ValueError(f"it has {found:,} numbers, and a {symmetry} array lists {share}, which here is {wanted:,}.")
+        raise ValueError(f"it has {found:,} numbers, and a {symmetry} array lists one triangle, which has {wanted:,}.")
 
 
-def _check_entry_width(data: bytes, start: int, field: str) -> None:
+def _check_entry_width(data: bytes, start: int, layout: str, field: str) -> None:
     """SciPy passes over further columns, such as weights in a file that is declared a pattern."""
-    wanted = 2 if field == "pattern" else 3
+    indices = 2 if layout == "coordinate" else 0
+    wanted = indices if field == "pattern" else indices + 1
     entry = _SECOND_LINE.match(data, start)
     if entry and len(entry[1].split()) > wanted:
-        raise ValueError(f"it is declared {field}, so an entry has {wanted} numbers, not {entry[1].decode()!r}.")
+        line = entry[1][:40].decode()
+        raise ValueError(f"it is declared {layout} {field}, so a line has {wanted} number(s), not {line!r}.")
 
 
 def _refuse_both_triangles(data: bytes, symmetry: str) -> None:

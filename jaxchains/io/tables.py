@@ -222,7 +222,7 @@ def _drop_totals(table: Table) -> None:
     found = totals.margins(values, down, across)
     if found.notice:
         table.notices.append(found.notice)
-    if found.row is not None or found.column is not None:
+    if found.any():
         table.keep(*found.others(values.shape))
     elif found.notice or min(rows, columns) < 2 or (columns >= rows and is_stochastic(values)):
         return
