@@ -10,12 +10,14 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -30,8 +32,10 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing import schedule
 from jaxchains.results import archive, checkpoints
 from tests import kernels
+from tests.saved import calls
 from tests.support import CPU_ONLY, WEATHER, same
 
+SAVED = Path(__file__).parent / "saved"
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 SLOW = jc.FiniteChain([[0.995, 0.005], [0.005, 0.995]])
 GLASS = jc.Ising.lattice((4, 4), np.random.default_rng(0).choice([-1, 1], (2, 4, 4)))
@@ -307,7 +311,7 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
 
 @pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
 def test_every_format_version_still_opens(version, path):
-    path.write_bytes((Path(__file__).parent / "saved" / f"checkpoint{version}.npz").read_bytes())
+    path.write_bytes((SAVED / f"checkpoint{version}.npz").read_bytes())
     refused(partial(weather, steps=41), path, "checkpoint of another call.*steps was 40 and is now 41")
     settings = archive.decoded(io.BytesIO(path.read_bytes()), "", {}, archive.CHECKPOINT)["settings"]
     if environment().items() <= settings.items():  # only the JAX that wrote it can resume it
@@ -397,3 +401,28 @@ def test_a_process_survives_ctrl_c_and_a_kill_in_the_middle_of_a_save(path):
     )
     assert resumed.exit_code == 0 and resumed.stdout == whole.stdout
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="only the JAX that wrote a checkpoint can resume it")
+@pytest.mark.filterwarnings("ignore:.*goes on as it was begun")
+@pytest.mark.parametrize("name", calls.CALLS)
+@CPU_ONLY
+def test_a_killed_run_of_format_1_goes_on_to_its_own_result(name, tmp_path, rounds):
+    zipfile.ZipFile(SAVED / "checkpoints1.zip").extractall(tmp_path)
+    expected = jc.load(tmp_path / f"{name}.finished").to_frame()
+    calls.CALLS[name](seed=1)
+    whole, rounds.steps = rounds.steps, 0
+    for state in ("killed", "finished"):
+        found = calls.CALLS[name](checkpoint=tmp_path / f"{name}.{state}").to_frame()
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+    assert 0 < rounds.steps < whole
+
+
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="only the JAX that wrote a checkpoint can resume it")
+@CPU_ONLY
+def test_format_1_says_that_it_is_unchecked_and_still_refuses_another_step(path):
+    path.write_bytes(zipfile.ZipFile(SAVED / "checkpoints1.zip").read("simulate-chain.killed"))
+    other = jc.Chain(lambda key, n: n // 3 + jax.random.poisson(key, 1.5), 0)
+    with pytest.warns(jc.Notice, match="in 32 bits") as said:
+        refused(partial(jc.simulate, other, **calls.CALLS["simulate-chain"].keywords), path, "the model's program")
+    assert said[0].filename == __file__

@@ -44,7 +44,7 @@ class Landscape(Problem):
     moves: int | None = None
     params: PyTree = None
 
-    needs_x64 = True
+    wants_x64 = True
 
     def __post_init__(self) -> None:
         if self.reference is not None and not (isinstance(self.reference, tuple | list) and len(self.reference) == 2):

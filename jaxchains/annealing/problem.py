@@ -53,7 +53,7 @@ class Problem(ABC):
     """A cost to be minimised, or to be sampled with weight exp(-beta x cost)."""
 
     labels: list[Any] | None = None  # of the entries of a state
-    needs_x64 = False  # whether it runs a user's functions
+    wants_x64 = False  # whether it runs a user's functions
 
     @abstractmethod
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
@@ -82,8 +82,8 @@ class AtBeta:
         return getattr(self.problem, "start", None)
 
     @property
-    def needs_x64(self) -> bool:
-        return self.problem.needs_x64
+    def wants_x64(self) -> bool:
+        return self.problem.wants_x64
 
     def __repr__(self) -> str:
         return f"{self.problem!r} at beta {self.beta:g}"

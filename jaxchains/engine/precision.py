@@ -1,15 +1,12 @@
 """How wide the numbers of a call are."""
 
 import enum
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 import jax
 import numpy as np
 
 from jaxchains.backend.fingerprints import is_key
-from jaxchains.backend.hardware import setting
 from jaxchains.engine.protocols import PyTree
 
 
@@ -20,20 +17,6 @@ class Precision(enum.Enum):
 
 
 current: ContextVar[Precision] = ContextVar("precision", default=Precision.USERS)
-
-
-@contextmanager
-def in_64_bits() -> Iterator[None]:
-    """For a call that runs a user's functions."""
-    if setting("enable_x64") or current.get() is Precision.AS_WRITTEN:
-        yield
-        return
-    token = current.set(Precision.RAISED)
-    try:
-        with jax.enable_x64(True):
-            yield
-    finally:
-        current.reset(token)
 
 
 def as_arrays(tree: PyTree, name: str) -> PyTree:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.backend import hardware
 from jaxchains.checks import Times
-from jaxchains.engine import blocks, identity, journal, memory, processes, random
+from jaxchains.engine import blocks, identity, journal, memory, precision, processes, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import UNSTARTED
 from jaxchains.engine.program import compiled, size_in_bytes
@@ -250,5 +250,6 @@ def environment() -> dict[str, Any]:
     """What a seed's result depends on, besides the call itself."""
     device = hardware.default_device().device_kind
     chosen = {"block": block_limit.get(), "extended_from": journal.extended_from()}
-    usual = {"jax": jax.__version__, "x64": bool(hardware.setting("enable_x64")), "device": device}
+    x64 = bool(hardware.setting("enable_x64")) and precision.current.get() is not precision.Precision.RAISED
+    usual = {"jax": jax.__version__, "x64": x64, "device": device}
     return usual | {name: value for name, value in chosen.items() if value}

@@ -38,7 +38,7 @@ class Chain:
     extremes: tuple[PyTree, PyTree] | None = None
     stopping: tuple[Callable[..., tuple[PyTree, Any]], PyTree] | None = None
 
-    needs_x64 = True
+    wants_x64 = True
 
     def __post_init__(self) -> None:
         if not callable(self.step):

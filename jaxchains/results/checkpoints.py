@@ -14,7 +14,8 @@ from jaxchains.engine.run import environment
 from jaxchains.results import archive, locks, writing
 from jaxchains.version import __version__
 
-VERSION = 1  # of the contents; every earlier one must stay readable
+# Of the contents; every earlier one must stay readable. In 1, users' functions ran as they were written.
+VERSION = 2
 _FREE = ("checkpoint", "progress", "workers")  # no result depends on them
 
 
@@ -46,6 +47,7 @@ class Checkpoint:
         self._name, self._path = os.fspath(path), Path(path).expanduser().resolve()
         saved = self._read()
         self._release = saved["release"] if saved else __version__
+        self.version = saved["version"] if saved else VERSION
         self._was_finished = bool(saved and saved["journal"]["finished"])
         self._held_result = bool(saved and saved.get("holds_result"))
         self._result: Any = None
@@ -112,7 +114,7 @@ class Checkpoint:
     def _write(self, journal: dict[str, Any]) -> None:
         cause = ""
         if not processes.index():
-            contents = {"version": VERSION, "release": __version__, "settings": self._settings, "journal": journal}
+            contents = {"version": self.version, "release": __version__, "settings": self._settings, "journal": journal}
             contents |= {"extended_from": self.journal.extended_from, "holds_result": self._result is not None}
             try:
                 archive.write(self._path, contents, archive.CHECKPOINT, self._result)

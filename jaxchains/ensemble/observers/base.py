@@ -37,7 +37,7 @@ class Measurement(ABC):
     """A request for something to be observed, not yet tied to a model."""
 
     @property
-    def needs_x64(self) -> bool:
+    def wants_x64(self) -> bool:
         """Whether it brings a function or numbers of the user's."""
         return getattr(self, "statistic", None) is not None
 

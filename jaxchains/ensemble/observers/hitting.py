@@ -43,7 +43,7 @@ class Hitting(Measurement):
     per_chain: bool = False
 
     @property
-    def needs_x64(self) -> bool:
+    def wants_x64(self) -> bool:
         return callable(self.target)
 
     def bind(self, model: Prepared) -> Bound:

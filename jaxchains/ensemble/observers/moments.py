@@ -45,7 +45,7 @@ class Moments(Measurement):
 
     statistic: Any = None
 
-    needs_x64 = True  # the labels of a finite chain may be large numbers
+    wants_x64 = True  # the labels of a finite chain may be large numbers
 
     def bind(self, model: Prepared) -> Bound:
         statistic = self.statistic
