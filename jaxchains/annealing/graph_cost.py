@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -107,13 +107,16 @@ class GraphCost(Problem):
         `schedule` is a function from the step, from 0, to its temperature, or a sequence of temperatures. By
         default it is the theorem's.
         """
-        if schedule is None or callable(schedule):
-            return _Cooled(self, schedule or self.schedule, steps)
+        if schedule is None or (callable(schedule) and schedule == self.schedule):
+            return _Cooled(self, lambda times: schedules.inverted(self.schedule(times), times), steps)
+        if callable(schedule):
+            return _Cooled(self, partial(schedules.from_temperatures, schedule), steps)
         temperatures = np.array(schedule)
         if temperatures.ndim != 1 or not len(temperatures) or temperatures.dtype.kind not in "iuf":
             raise TypeError(f"schedule must be a function of the step or a sequence of temperatures, not {schedule!r}.")
         most = len(temperatures)
-        return _Cooled(self, temperatures.__getitem__, checks.whole("steps", most if steps is None else steps, 1, most))
+        steps = checks.whole("steps", most if steps is None else steps, 1, most)
+        return _Cooled(self, lambda times: schedules.inverted(temperatures[times].astype(float), times), steps)
 
     def matrices(self, betas: np.ndarray) -> Iterator[Matrix]:
         """The transition matrix at each of `betas`."""
@@ -156,8 +159,8 @@ class GraphCost(Problem):
 class _Cooled(InhomogeneousChain):
     """Builds many matrices at once, as a logarithmic schedule needs millions."""
 
-    def __init__(self, problem: GraphCost, schedule: Callable[[Any], Any], steps: int | None) -> None:
-        self._problem, self._schedule = problem, schedule
+    def __init__(self, problem: GraphCost, betas_at: Callable[[np.ndarray], np.ndarray], steps: int | None) -> None:
+        self._problem, self._betas_at = problem, betas_at
         super().__init__(lambda t: next(self._matrices(range(t, t + 1))), problem.nodes, steps=steps)
 
     @property
@@ -168,7 +171,7 @@ class _Cooled(InhomogeneousChain):
         size = max(1, _BATCH // max(int(self._problem.degrees.sum()), min(len(self._problem.nodes), _DENSE) ** 2))
         for begin in range(0, len(times), size):
             steps = checks.listed(times[begin : begin + size])
-            yield from self._problem.matrices(schedules.from_temperatures(self._schedule, steps))
+            yield from self._problem.matrices(self._betas_at(steps))
 
 
 def _beta(value: Any) -> float:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxchains import checks
 from jaxchains.annealing.problem import Temperatures
+from jaxchains.backend.hardware import setting
 
 # (fractions of the run from 0 to 1, the numbers of those sweeps, the run's length) -> betas
 Schedule = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
@@ -45,12 +47,50 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
 
 
 def from_temperatures(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray:
-    try:
-        # At a fixed size, or a JAX function would be compiled again for each length of stage.
-        padded = np.pad(sweeps, (0, -len(sweeps) % 1024), mode="edge")
-        temperatures = np.broadcast_to(np.asarray(schedule(padded), float), padded.shape)[: len(sweeps)]
-    except (TypeError, ValueError):  # written for one sweep at a time
-        temperatures = np.array([schedule(sweep) for sweep in sweeps.tolist()], float)
-    if (wrong := ~(temperatures >= 0)).any():
+    """The betas of a function that gives the temperature of one sweep. It is never handed a vector."""
+    temperatures = _mapped(schedule, sweeps)
+    if temperatures is None:
+        temperatures = _one_by_one(schedule, sweeps)
+    return inverted(temperatures, sweeps)
+
+
+def inverted(temperatures: np.ndarray, sweeps: np.ndarray) -> np.ndarray:
+    """The betas of the temperatures at these sweeps."""
+    wrong = ~(temperatures >= 0)
+    if wrong.any():
         raise ValueError(f"The schedule gives the temperature {temperatures[wrong][0]} at sweep {sweeps[wrong][0]}.")
     return 1 / np.maximum(temperatures, 1e-30)
+
+
+def _temperature(schedule: Callable[[Any], Any], sweep: int) -> Any:
+    try:
+        return schedule(sweep)
+    except (ArithmeticError, AttributeError):  # written for NumPy's numbers, among which 1 / 0 is infinite
+        return schedule(np.int64(sweep))
+
+
+def _one_by_one(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray:
+    temperatures = np.array([_temperature(schedule, sweep) for sweep in sweeps.tolist()], float)
+    if temperatures.size != len(sweeps):
+        raise TypeError(f"The schedule must give one temperature for a sweep, not the shape {temperatures.shape[1:]}.")
+    return temperatures.ravel()
+
+
+def _mapped(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray | None:
+    """The temperatures of a JAX function, which is too slow to call for each sweep; None for any other."""
+    if not isinstance(_temperature(schedule, int(sweeps[-1])), jax.Array):
+        return None
+    # At a fixed size, or it would be compiled again for each length of stage.
+    padded = np.pad(sweeps, (0, -len(sweeps) % 1024), mode="edge")
+    checked = np.linspace(0, len(sweeps) - 1, 2 + len(sweeps) // 512).astype(int)
+    expected = _one_by_one(schedule, sweeps[checked])
+    # In a plain call, Python's own arithmetic on the sweep has 64 bits. If that matters, it takes x64 to agree.
+    for x64 in (setting("enable_x64"), True):
+        try:
+            with jax.enable_x64(x64):
+                temperatures = np.asarray(jax.vmap(schedule)(padded), float).ravel()
+        except Exception:  # it cannot be traced; a true fault is raised again by the calls for each sweep
+            continue
+        if np.allclose(temperatures[checked], expected, rtol=1e-6, atol=0):
+            return temperatures[: len(sweeps)]
+    return None

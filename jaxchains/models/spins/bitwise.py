@@ -118,6 +118,9 @@ class BitKernel(SpinKernel):
                 at_least[1:] = [more | (fewer & broken[:, bond]) for fewer, more in pairwise(at_least)]
             exactly = [some & ~more for some, more in pairwise(at_least)]
             masks = stored([exactly[u] | (0 if self.rough else exactly[degree - u]) for u in range(len(levels))])
+            # Flips of no cost must sometimes be refused, as in `metropolis.accepts`. Their threshold is the least digit
+            # of each round, which makes 1 / 15, and they are taken unless the uniform is below it.
+            free = stored(exactly[degree // 2]) if self.rough and degree % 2 == 0 else None
             sites = (first + jnp.arange(width, dtype=jnp.int32)).astype(jnp.uint32)
             # As in `ByteKernel.flips`, the uniform is turned over where the rarer outcome is down.
             turned = np.uint32(0) if self.rough else stored(own ^ at_least[degree // 2 + 1])
@@ -127,14 +130,16 @@ class BitKernel(SpinKernel):
                 number, digit_planes = round_
                 site = (sites * len(planes) + number) * (_DIGITS_AT_ONCE // 2)
                 uniform = [word ^ turned for pair in range(_DIGITS_AT_ONCE // 2) for word in keys.words(site + pair)]
-                for random, plane in zip(uniform, digit_planes, strict=True):
+                for digit, (random, plane) in enumerate(zip(uniform, digit_planes, strict=True)):
                     threshold = reduce(or_, [mask & bits for mask, bits in zip(masks, plane, strict=True)])
+                    if digit == 0 and free is not None:
+                        threshold |= free
                     below = (~random & threshold) | (~(random ^ threshold) & below)
                 return below, None
 
             rounds = jnp.arange(len(planes), dtype=jnp.uint32), planes
             below = lax.scan(compare, jnp.zeros_like(own), rounds, unroll=1 if on_cpu() else 4)[0]
-            flips = below | at_least[len(levels)] if self.rough else below ^ at_least[degree // 2 + 1]
+            flips = below ^ at_least[len(levels) if self.rough else degree // 2 + 1]
             flipped = stored(jnp.where(jnp.arange(width) < size, own ^ flips, own))
             return lax.dynamic_update_slice_in_dim(words, flipped, first, 1, allow_negative_indices=False), None
 

@@ -129,7 +129,7 @@ class ByteKernel(SpinKernel):
             falls = [((up >> SHIFTS[k]) & 1) ^ (ratios[k] > 0) for k in range(4)]
             words = *keys.words(2 * site), *keys.words(2 * site + 1)
             noise = tuple(word ^ -turned for word, turned in zip(words, falls, strict=True))
-        rule = {"rough": self.rough, "heat_bath": not self.rough}
+        rule = {"rough": self.rough, "hesitant": self.rough, "heat_bath": not self.rough}
         return packed([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
 
     def accepted(self, block: Spins) -> jax.Array:
