@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Annealing(Result):
-    """`state` is the best that was seen, and `cost` is computed afresh from it.
+    """`state` is the best that was seen, and `cost` is computed afresh from it. In the latest cooling that
+    reached that cost, it was `found_by` so many chains.
 
     The rest describes the last cooling. `states` and `costs` are each chain's best. At each of `times`, up to
     1,024 chains give `cost_quantiles` (5, 25, 50, 75 and 95%), `best_by_time` and the `acceptance` rate.
@@ -28,6 +29,7 @@ class Annealing(Result):
 
     state: PyTree
     cost: float
+    found_by: int | None = None
     labels: list[Any] | None
     states: PyTree
     costs: np.ndarray
@@ -48,8 +50,10 @@ class Annealing(Result):
         return {"beta": self.betas, "acceptance": self.acceptance, **quantiles, "best": self.best_by_time}
 
     def summary(self) -> Summary:
-        equal = int(np.isclose(self.costs, self.cost, rtol=1e-9, atol=0).sum())
-        lines = [f"Best cost {self.cost:.10g}, found by {equal:,} of the chains (.state, .cost)."]
+        found_by = self.found_by or int((self.costs == self.cost).sum())  # older files do not hold it
+        when = "" if self.cost in self.costs else " of an earlier cooling"
+        finders = f"{found_by:,} of the chains" if found_by else "the chains"
+        lines = [f"Best cost {self.cost:.10g}, found by {finders}{when} (.state, .cost)."]
         if self.success_bounds:
             low, high = self.success_bounds
             lines.append(

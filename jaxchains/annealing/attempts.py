@@ -23,6 +23,7 @@ class Attempts:
     setup: Setup
     sign: int
     target: float | None
+    float32_costs: bool  # if so, the target is met by the float32 nearest to it
     _made: list[tuple[int, Search]] = field(default_factory=list)
     _seconds: float = 0.0
 
@@ -47,21 +48,30 @@ class Attempts:
         if self.target is None:
             return np.zeros(len(costs), bool)
         goal = self.sign * self.target
-        with np.errstate(over="ignore"):
-            return (costs <= goal + 1e-12 * abs(goal)) | (costs == np.float32(goal))
+        if self.float32_costs:
+            with np.errstate(over="ignore"):
+                goal = max(goal, float(np.float32(goal)))
+        return self._no_worse(costs, goal)
+
+    def _no_worse(self, costs: np.ndarray, level: float) -> np.ndarray:
+        """Which costs are at most `level`, but for the rounding of a long sum and of adding the offset to it."""
+        rounding = 1e-14 * abs(level - self.setup.offset) + 2 * np.spacing(abs(level))
+        # Whole numbers are not rounded, however large they are.
+        return costs <= level + min(rounding, 0.25)
 
     def result(self, plan: dict[str, Any], complete: bool, **described: Any) -> Annealing | None:
         made = [(length, search) for length, search in self._made if search.stages]
         if not made:
             return None
         found, last = [search.best() for _, search in made], made[-1][1]
-        states, costs = min(found, key=lambda best: best[1].min())
+        states, costs = min(reversed(found), key=lambda best: best[1].min())
         if costs.min() == math.inf:
             raise ValueError("Every state that the chains met is forbidden. Give a start of finite cost.")
         trace, sign, offset = Trace(*map(np.concatenate, zip(*last.traces, strict=True))), self.sign, self.setup.offset
         result = Annealing(
             state=jax.tree.map(lambda leaf: leaf[costs.argmin()].copy(), states),
             cost=sign * float(costs.min()),
+            found_by=int(self._no_worse(costs, costs.min()).sum()),
             states=found[-1][0],
             costs=sign * found[-1][1],
             sweeps=last.sweeps,

@@ -11,6 +11,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing import pacing, schedules, tuning
 from jaxchains.annealing.attempts import Attempts
+from jaxchains.annealing.landscape import Landscape
+from jaxchains.annealing.precision import precise
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
 from jaxchains.backend import hardware
@@ -26,6 +28,7 @@ _PLANNED = ("seed", "chains", "target", "maximize", "method", "betas")
 
 
 @verb
+@precise
 def anneal(
     problem: Problem,
     *,
@@ -106,7 +109,7 @@ def anneal(
     planned |= {"schedule": schedule if isinstance(schedule, str) else None, "functions": functions}
     planned["start"] = None if start is None or callable(start) else setup.start
     settings = {"model": repr(problem), "chains": chains, "sweeps": sweeps, "seconds": seconds, **environment()}
-    attempts = Attempts(setup, -1 if maximize else 1, target)
+    attempts = Attempts(setup, -1 if maximize else 1, target, _has_float32_costs(problem, setup))
     result = partial(attempts.result, planned, labels=problem.labels, seed=seed, settings=settings)
 
     with (
@@ -114,11 +117,18 @@ def anneal(
         Progress(None if seconds or plan else chains * (sweeps or 0), progress) as report,
     ):
         first = new_search(stream=1)  # compiled before any attempt reads the clock
-        deadline = None if seconds is None else began + 0.98 * seconds - 0.02
+        deadline = None if seconds is None else pacing.deadline(began, seconds)
         for attempt in pacing.attempts(plan, sweeps, deadline, target is not None, first.longest_stage):
             if attempts.make(attempt, new_search(stream=1 + len(attempts)) if attempts else first, report):
                 break
         return result(True)
+
+
+def _has_float32_costs(problem: Problem, setup: Setup) -> bool:
+    """Whether even a cost that is computed afresh has no more digits than that."""
+    if not isinstance(problem, Landscape):
+        return False
+    return setup.mover.costing.output.dtype == np.float32  # type: ignore[attr-defined]
 
 
 def _searches(setup: Setup, method: str, schedule: Any, betas: Any, **options: Any) -> Callable[..., Search]:

@@ -19,6 +19,11 @@ class Attempt(NamedTuple):
     stages: Iterable[Stage]
 
 
+def deadline(began: float, seconds: float) -> float:
+    """When the last sweep must end, so that the result is ready in time."""
+    return began + 0.98 * seconds - 0.02
+
+
 def attempts(
     plan: Mapping[str, Any] | None, sweeps: int | None, deadline: float | None, aimed: bool, longest: int
 ) -> Iterable[Attempt]:

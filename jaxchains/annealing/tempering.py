@@ -12,6 +12,7 @@ from jaxchains import checks
 from jaxchains.annealing import tuning
 from jaxchains.annealing.climb import Climb, stages
 from jaxchains.annealing.measurement import Measurement
+from jaxchains.annealing.precision import precise
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.engine.journal import resumable
@@ -29,6 +30,7 @@ _MOST_DRAWS, _SAMPLE_BYTES = 1000, 2**26
 
 
 @verb
+@precise
 def temper(
     problem: Problem | Sequence[Problem],
     *,

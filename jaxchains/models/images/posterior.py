@@ -81,6 +81,10 @@ class NoisyImage(Ising):
         kernel = self._kernel(spins, sign, rough=True)
         return self._setup(kernel, spins, sign, effort=(4, 400), present=self._restoration)
 
+    def needs_x64(self, negated: bool = False) -> bool:
+        """Never: its two numbers are of like size, and it has no offset."""
+        return False
+
     @cached_property
     def _temperatures(self) -> Temperatures:
         scale = math.hypot(2 * self.smoothness, self._field)  # of a pixel's field among random neighbours

@@ -65,7 +65,10 @@ def _count_bits(words: jax.Array) -> jax.Array:
 
 @pytree
 class BitKernel(SpinKernel):
-    """Words have the shape (chains / 32, sites), since the sites are the longer axis."""
+    """Words have the shape (chains / 32, sites), since the sites are the longer axis.
+
+    Its moves are either rough, or by heat bath.
+    """
 
     spans: Any
     neighbours: Any  # (tiles, degree, width)

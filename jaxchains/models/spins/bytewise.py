@@ -106,9 +106,13 @@ class ByteKernel(SpinKernel):
         exact = jnp.issubdtype(energy.dtype, jnp.integer)
         return Spins(words, words, energy, None if exact else jnp.zeros(energy.shape, jnp.int32))
 
-    def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
+    def swept(self, words: jax.Array, noise: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """As `pass_over`, at each chain's beta."""
         slope = stored(_by_lane(self.slope(beta)))
-        words, aligned = _in_vectors(self.pass_over, block.words, stored(noise), slope)
+        return _in_vectors(self.pass_over, words, stored(noise), slope)
+
+    def sweep(self, block: Spins, noise: Keys, beta: jax.Array) -> Spins:
+        words, aligned = self.swept(block.words, noise, beta)
         tracked = block.energy + 2 * _by_chain(aligned)
         if block.age is None:
             return Spins(words, block.words, tracked, None)
@@ -123,13 +127,15 @@ class ByteKernel(SpinKernel):
         if self.rough:
             first, second = keys.words(site)
             noise: Any = first, first >> 16, second, second >> 16
-        else:
+        elif self.heat_bath:
             # A small draw gives the rarer outcome. Turned over where that is down, it always means up, and so
             # copies of a ferromagnet that share their noise stay in order.
             falls = [((up >> SHIFTS[k]) & 1) ^ (ratios[k] > 0) for k in range(4)]
             words = *keys.words(2 * site), *keys.words(2 * site + 1)
             noise = tuple(word ^ -turned for word, turned in zip(words, falls, strict=True))
-        rule = {"rough": self.rough, "hesitant": self.rough, "heat_bath": not self.rough}
+        else:
+            noise = *keys.words(2 * site), *keys.words(2 * site + 1)
+        rule = {"rough": self.rough, "hesitant": self.rough, "heat_bath": self.heat_bath}
         return packed([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
 
     def accepted(self, block: Spins) -> jax.Array:
@@ -147,4 +153,13 @@ class ByteKernel(SpinKernel):
         return best._replace(words=words, energy=jnp.minimum(block.energy, best.energy))
 
     def show(self, block: Spins) -> jax.Array:
-        return _by_chain((2 * unpacked(gather(block.words, self.number)) - 1).astype(jnp.int8))
+        return self.spins_of(block.words)
+
+    def spins_of(self, words: jax.Array) -> jax.Array:
+        """Of shape (chains, sites)."""
+        return _by_chain((2 * unpacked(gather(words, self.number)) - 1).astype(jnp.int8))
+
+    def words_of(self, spins: jax.Array) -> jax.Array:
+        """The inverse of `spins_of`."""
+        by_site = packed((spins > 0).reshape(-1, 4, len(self.number)).transpose(1, 2, 0))
+        return jnp.zeros((len(self.fields), by_site.shape[1]), jnp.uint32).at[self.number].set(by_site)

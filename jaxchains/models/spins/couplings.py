@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
+from jaxchains.models import frames
 
 
 def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tuple[Matrix, list[Any] | None]:
-    """A matrix, a NetworkX graph, or a dict by pairs of names, with each entry as it was given; and the labels.
+    """A matrix, DataFrame, NetworkX graph or dict by pairs of names, with each entry as it was given; and the labels.
 
     `labels` that include the table's own names set their order. Any others replace them.
     """
@@ -22,9 +23,8 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
             raise TypeError(f"The keys of {name} must be pairs of variables.")
         listed = [(*pair, value) for pair, value in table.items()]
-    elif hasattr(table, "columns") and table.index.is_unique and set(table.columns) == set(table.index):
-        names = labels if labels and set(labels) == set(table.index) else list(table.index)
-        table, labels = table.loc[names, names], labels or names
+    elif hasattr(table, "columns"):
+        table, labels = _from_frame(table, name, labels)
     try:
         if listed is None:
             if np.iscomplexobj(table):
@@ -48,6 +48,24 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
         at = int(np.isfinite(entries.data).argmin())
         raise ValueError(f"{name}[{entries.row[at]}, {entries.col[at]}] is {entries.data[at]}. It must be finite.")
     return matrix, labels
+
+
+def _from_frame(frame: Any, name: str, labels: list[Any] | None) -> tuple[np.ndarray, list[Any] | None]:
+    values, names, given = frames.by_name(frame, name)
+    if frames.is_one_sided(given):
+        values = np.where(given, values, 0)
+    elif np.isnan(values).any():
+        row, column = np.argwhere(np.isnan(values))[0]
+        raise ValueError(f"{name}[{row}, {column}] is nan. If an empty cell means 0, give {name}.fillna(0).")
+    if not labels:
+        return values, names
+    position = {label: index for index, label in enumerate(labels)}
+    if values.shape != values.T.shape or len(set(names)) < len(names) or not position.keys() >= set(names):
+        return values, labels
+    places = [position[one] for one in names]
+    ordered = np.zeros((len(labels), len(labels)))
+    ordered[np.ix_(places, places)] = values
+    return ordered, labels
 
 
 def in_order(names: list[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import stored
@@ -26,6 +27,11 @@ class DenseKernel(ByteKernel):
     def footprint(self) -> int:
         return 4 * min(len(self.fields), 4 * PANEL)
 
+    @property
+    def _float(self) -> np.dtype:
+        """The dtype of fields. Whole ones are exact in float32, with x64 too."""
+        return np.dtype(np.float32) if jnp.issubdtype(self.fields.dtype, jnp.integer) else self.fields.dtype
+
     def _signs(self, words: jax.Array) -> jax.Array:
         """Of shape (sites, 4, words)."""
         return (2 * unpacked(words) - 1).astype(self.couplings.dtype).swapaxes(0, 1)
@@ -33,15 +39,15 @@ class DenseKernel(ByteKernel):
     def _fields(self, couplings: jax.Array, external: jax.Array, signs: jax.Array) -> jax.Array:
         wide = jnp.promote_types(signs.dtype, jnp.int32)
         sums = jnp.tensordot(couplings, signs, 1, precision="highest", preferred_element_type=wide)
-        return sums.astype(float) + external.astype(float)[:, None, None]
+        return sums.astype(self._float) + external.astype(self._float)[:, None, None]
 
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         width = min(PANEL, len(words))
 
         def panel(carry: Any, rows: Any) -> Any:
             (signs, total), (sites, couplings, external) = carry, rows
-            own = stored(_slice(signs, sites[0], width, 0).astype(float))
-            within = _slice(couplings, sites[0], width, 1).astype(float)
+            own = stored(_slice(signs, sites[0], width, 0).astype(self._float))
+            within = _slice(couplings, sites[0], width, 1).astype(self._float)
 
             def flip(changes: jax.Array, row: Any) -> Any:
                 site, sign, field, coupling = row

@@ -1,7 +1,8 @@
 """The Ising problem."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +15,11 @@ from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.backend.hardware import cores, on_cpu, setting
 from jaxchains.engine import workers
-from jaxchains.ensemble.labels import Labels
+from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite.matrices import Matrix
+from jaxchains.models import frames
 from jaxchains.models.spins import couplings as pairs
-from jaxchains.models.spins import layout
+from jaxchains.models.spins import layout, precision
 from jaxchains.models.spins.kernel import SpinKernel
 
 MOST_ENUMERATED = 20  # spins
@@ -28,16 +30,18 @@ class Ising(Problem):
 
     Args:
         J: Symmetric or triangular, dense or sparse; or a DataFrame, a NetworkX graph, or a dict by pairs of names.
-            Each pair counts once.
-        h: One number, one for each spin, or a dict by name.
+            Each pair counts once. A DataFrame's rows and columns are matched by name.
+        h: One number, one for each spin, or a dict or Series by name.
         labels: A name for each spin. Those of a graph or dict are sorted, unless listed here in another order.
     """
 
     def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
-        matrix, labels = pairs.square(J, "J", labels, h.keys() if hasattr(h, "keys") else ())
+        matrix, labels = pairs.square(J, "J", labels, _names_in(h))
         known = Labels(labels, matrix.shape[0])
         self.labels = None if labels is None else known.names
         self._couplings = pairs.each_pair_once(matrix)
+        if hasattr(h, "axes") and frames.is_default(h.axes[0]) and known.numbers is None:
+            raise ValueError("The spins have names, and h has none. Give it an index, or give h.to_numpy().")
         h = 0.0 if h is None else h
         fields = h if hasattr(h, "items") else np.ravel(h) if np.ndim(h) else np.full(known.count, h)
         self._fields = known.vector(fields, "h", missing=0.0).astype(float)
@@ -45,6 +49,7 @@ class Ising(Problem):
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
         self._layouts: dict[bool, layout.Layout] = {}
+        self._needs_x64: dict[int, bool] = {}
         self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
@@ -67,13 +72,15 @@ class Ising(Problem):
         return problem
 
     @classmethod
-    def from_bqm(cls, bqm: Any) -> "Ising":
-        """The energy of a dimod `BinaryQuadraticModel`, of either variable type."""
+    def from_bqm(cls, bqm: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
+        """The energy of a dimod `BinaryQuadraticModel` of either type, with its variables sorted or as in `labels`."""
         from scipy.sparse import coo_array
 
         if not hasattr(bqm, "to_numpy_vectors"):
             raise TypeError(f"from_bqm takes a dimod BinaryQuadraticModel, not {type(bqm).__name__}.")
-        names = pairs.in_order(list(bqm.variables))
+        names = pairs.in_order(list(bqm.variables)) if labels is None else list(labels)
+        if len(names) != bqm.num_variables or not all(name in bqm.variables for name in names):
+            raise ValueError(f"labels must list the variables {listing(list(bqm.variables))}, not {listing(names)}.")
         linear, (rows, columns, values), offset = bqm.change_vartype("SPIN", inplace=False).to_numpy_vectors(names)
         return cls(coo_array((-values, (rows, columns)), shape=(len(names),) * 2), -linear, offset=offset, labels=names)
 
@@ -106,6 +113,7 @@ class Ising(Problem):
 
     def cost(self, spins: Any) -> Any:
         """The cost of a state, or of states on the leading axes: in float64, or in JAX inside a statistic."""
+        spins = self._in_own_order(spins)
         if np.shape(spins)[-1:] != (len(self),):
             raise ValueError(f"A state has {len(self):,} spins on its last axis; this has the shape {np.shape(spins)}.")
         if isinstance(spins, jax.core.Tracer):
@@ -130,10 +138,10 @@ class Ising(Problem):
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
         if on_cpu() not in self._layouts:
-            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields)
+            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields, self._scale)
         laid = self._layouts[on_cpu()]
         if (key := (sign, rough, setting("enable_x64"), on_cpu())) not in self._kernels:
-            self._kernels[key] = laid.kernel(sign, rough)
+            self._kernels[key] = laid.kernel(sign, rough, heat_bath=not rough)
         kernel = self._kernels[key] if spins is None else self._kernels[key].starting_at(spins)
         return self._setup(kernel, spins, sign, exact=laid.whole)
 
@@ -149,6 +157,14 @@ class Ising(Problem):
             len(self) * math.log(2),
             **more,
         )
+
+    def needs_x64(self, negated: bool = False) -> bool:
+        """Whether float32 would lose what tells the best states apart, or what is left of a cost beside its offset."""
+        sign = -1 if negated else 1
+        if sign not in self._needs_x64:
+            numbers = sign * self._couplings, sign * self._fields, sign * self.offset
+            self._needs_x64[sign] = precision.needs_x64(*numbers, self._scale)
+        return self._needs_x64[sign]
 
     def barrier(self, beta: float) -> float:
         # The integral of the energy's spread over root pi: exact at beta 0, and fading as the spins freeze.
@@ -169,10 +185,26 @@ class Ising(Problem):
         """The spins that a user's `start` stands for, or None for random ones."""
         if start is None or (isinstance(start, str) and start == "random"):
             return None
+        start = self._in_own_order(start)
         spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
         if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
             raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
         return spins
+
+    def _in_own_order(self, spins: Any) -> Any:
+        """A dict or Series of spins, or a DataFrame with a column for each, is read by name if it has names."""
+        if not hasattr(spins, "keys") or frames.is_default(spins.keys()):
+            return spins
+        names = self.labels or range(len(self))
+        if len(spins.keys()) == len(self) and set(spins.keys()) == set(names):
+            return np.stack([spins[name] for name in names], axis=-1)
+        if self.labels is None and not isinstance(spins, Mapping):
+            return spins
+        raise ValueError(f"The spins must be named {listing(list(names))}, not {listing(list(spins.keys()))}.")
+
+    @cached_property
+    def _scale(self) -> precision.Scale:
+        return precision.scale_of(self._couplings, self._fields)
 
     @cached_property
     def _upper(self) -> Matrix:
@@ -182,8 +214,8 @@ class Ising(Problem):
 
     @cached_property
     def _local_scales(self) -> np.ndarray:
-        """The root mean square of each site's field among random spins, for the sites that have one."""
-        scales = np.sqrt((self._couplings**2).sum(axis=1) + self._fields**2)
+        """Of the sites that have a field or a coupling."""
+        scales = precision.local_scales(self._couplings, self._fields)
         return scales[scales > 0] if scales.any() else np.ones(1)
 
     @cached_property
@@ -193,3 +225,13 @@ class Ising(Problem):
         low, high = np.quantile(self._local_scales, [0.1, 0.75])
         melted = max(2 * high, (abs(self._couplings).sum(axis=1) + abs(self._fields)).max())
         return Temperatures(melted, 0.8 * high, 0.2 * low, min(0.1 * low, max(sizes.min(), 1e-9 * high) / 8))
+
+
+def _names_in(h: Any) -> list[Any]:
+    """Those of fields that are given by name, which may add spins to a graph or dict."""
+    if not hasattr(h, "keys"):
+        return []
+    names = list(h.keys())
+    if len(set(names)) < len(names):
+        raise ValueError(f"h names {Counter(names).most_common(1)[0][0]!r} more than once. Give each spin one field.")
+    return names

@@ -21,7 +21,8 @@ class SpinKernel(Mover):
     unit: Any
     number: Any  # each site's new number
     given: Any  # the start, by new number: 0 or 1, or RANDOM
-    rough: bool = static()  # whether it optimises by Metropolis moves, or samples exactly by heat bath
+    rough: bool = static()  # whether it only optimises, or samples exactly
+    heat_bath: bool = static()  # or else Metropolis moves
 
     def starting_at(self, spins: np.ndarray) -> "SpinKernel":
         given = np.zeros_like(self.given)

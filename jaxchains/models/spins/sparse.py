@@ -27,7 +27,7 @@ class GraphKernel(ByteKernel):
     couplings: Any  # like `neighbours`
     lift: Any  # per site, the sum of its negative couplings' sizes; None unless a site's sum fits in a byte
     rest: Any  # per site, its field less twice its sum over neighbours that are up
-    groups: tuple[tuple[int, int], ...] = static()  # a number of layers, and how many tiles in a row have it
+    groups: tuple[tuple[int | None, int], ...] = static()  # a number of layers or None, and so many tiles in a row
 
     def _rows(self, array: jax.Array, tile: jax.Array) -> jax.Array:
         width = self.neighbours.shape[-1]
@@ -92,11 +92,9 @@ class GraphKernel(ByteKernel):
             words, terms = body(tile, sums, words)
             return (words, layer, sum(jnp.split(terms, parts, axis=1), total)), None
 
-        # One loop compiles sooner, but on a GPU the number of layers must be fixed.
-        groups = ((None, len(self.spans)),) if on_cpu() and self.groups[-1][0] > 1 else self.groups
         total = jnp.zeros((4, width // parts, words.shape[1]), self.fields.dtype)
         carry, first = (words, jnp.int32(0), total), 0
-        for layers, count in groups:
+        for layers, count in self.groups:
             tiles, first = jnp.arange(first, first + count, dtype=jnp.int32), first + count
             carry = lax.scan(partial(visit, layers), carry, tiles)[0]
         return carry[0], carry[2].sum(axis=1, dtype=total.dtype)

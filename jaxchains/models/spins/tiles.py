@@ -27,18 +27,19 @@ class Tiling(NamedTuple):
     """Sites are renumbered so that a tile's are consecutive. Its neighbours come in layers of equal depth."""
 
     order: np.ndarray  # the site at each new number
-    spans: np.ndarray  # (tiles, 4): the first site, the number of sites, the first layer, and how many, which rises
+    spans: np.ndarray  # (tiles, 4): the first site, the number of sites, the first layer, and how many
     neighbours: np.ndarray  # (layers, depth, width), by new number
     edges: np.ndarray  # likewise: each one's position among the matrix's entries, or -1 for padding
 
 
-def tile(graph: Matrix, look_ups: int | None) -> Tiling:
+def tile(graph: Matrix, look_ups: int | None, in_order: bool = False) -> Tiling:
     """For a kernel that makes so many `look_ups` of each neighbour.
 
-    With None, a tile is a whole colour, or a few thousand sites of it, and has one layer.
+    With None, a tile is a whole colour, or a few thousand sites of it, and has one layer. With `in_order`,
+    a pass over the tiles has the same effect as one over the sites from first to last.
     """
     degrees = np.diff(graph.indptr)
-    colours = _colour(graph, np.argsort(-degrees, kind="stable"))
+    colours = _levels(graph) if in_order else _colour(graph, np.argsort(-degrees, kind="stable"))
     order, sizes = np.lexsort((-degrees, colours)), np.bincount(colours)
     if look_ups is None:
         parts = -(-sizes.max() // 4096)
@@ -46,7 +47,9 @@ def tile(graph: Matrix, look_ups: int | None) -> Tiling:
     else:
         width, depth = _quickest(sizes, degrees[order], look_ups)
     spans = _cut(sizes, degrees[order], width, depth)
-    visits = np.argsort(spans[:, 3], kind="stable")
+    if in_order and not on_cpu() and spans[:, 3].max() <= 4 * spans[:, 3].mean():
+        spans[:, 3] = spans[:, 3].max()  # a GPU's loops are far quicker at a fixed length
+    visits = np.arange(len(spans)) if in_order else np.argsort(spans[:, 3], kind="stable")
     spans[visits, 2] = spans[visits, 3].cumsum() - spans[visits, 3]
 
     number = np.argsort(order).astype(np.int32)
@@ -71,6 +74,15 @@ def _colour(graph: Matrix, order: np.ndarray) -> np.ndarray:
             colour += 1
         colours[site] = colour
     return np.array(colours)
+
+
+def _levels(graph: Matrix) -> np.ndarray:
+    """Colours that rise along every edge, from its earlier site to its later one."""
+    starts, neighbours = graph.indptr.tolist(), graph.indices.tolist()
+    levels = [-1] * graph.shape[0]
+    for site in range(len(levels)):
+        levels[site] = 1 + max((levels[other] for other in neighbours[starts[site] : starts[site + 1]]), default=-1)
+    return np.array(levels)
 
 
 def _cut(sizes: np.ndarray, degrees: np.ndarray, width: int, depth: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The travelling salesman problem."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sized
 from dataclasses import replace
 from functools import cache, cached_property
@@ -14,6 +15,7 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
 from jaxchains.engine.tracing import as_arrays
+from jaxchains.models import frames
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
     LARGEST,
@@ -43,7 +45,8 @@ class Tour(Problem):
 
     Args:
         distances: A square array or DataFrame, whose rows are "from". It need not be symmetric. A zero is a
-            distance like any other, and the diagonal is ignored.
+            distance like any other, and the diagonal is ignored. A DataFrame's rows and columns are matched by
+            name, and it may give each pair just once.
         labels: A name for each city; by default a DataFrame's index.
         points: Where to draw the cities, of shape (cities, 2).
     """
@@ -52,8 +55,8 @@ class Tour(Problem):
     metric: str | None = None
 
     def __init__(self, distances: Any, *, labels: Iterable[Any] | None = None, points: Any = None) -> None:
-        if hasattr(distances, "columns") and set(distances.columns) == set(distances.index):
-            distances = distances[list(distances.index)] if distances.index.is_unique else distances
+        if hasattr(distances, "columns"):
+            distances, labels, points = _from_frame(distances, labels, points)
         matrix = _numbers(distances, "distances", MOST_IN_A_MATRIX)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"distances must be square, not {matrix.shape}. For coordinates use Tour.from_points.")
@@ -179,6 +182,35 @@ def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | Non
         common = table.matrix.min(where=~np.eye(n, dtype=bool), initial=np.inf) if n > 1 else 0.0
         return replace(table, matrix=table.matrix - common).for_kernel(), float(n * common)
     return replace(table, matrix=table.matrix - np.add.outer(*tolls)).for_kernel(), float(np.sum(tolls))
+
+
+def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[np.ndarray, list[Any], Any]:
+    """The distances, their labels and the points, in one order: that of `labels`, if they are the frame's own."""
+    if len(frame) > MOST_IN_A_MATRIX:
+        raise ValueError(f"distances has {len(frame):,} rows, and the limit is {MOST_IN_A_MATRIX:,} cities.")
+    matrix, names, given = frames.by_name(frame, "distances")
+    labels = names if labels is None else list(labels)
+    if matrix.shape != matrix.T.shape:
+        return matrix, labels, points
+    if frames.is_one_sided(given):
+        matrix = np.where(given, matrix, matrix.T)
+        given = given | given.T
+    np.fill_diagonal(given, True)
+    if not given.all():
+        origin, end = np.argwhere(~given)[0]
+        raise ValueError(
+            f"distances has none from {names[origin]!r} to {names[end]!r}. Give every pair both ways, or every pair "
+            "once with the other cells empty. To forbid an edge, give it a length that no good tour reaches."
+        )
+    position = {name: index for index, name in enumerate(names)}
+    if len(position) < len(names):  # two cities share a name
+        return matrix, labels, points
+    if labels != names and Counter(labels) == Counter(names):
+        order = [position[label] for label in labels]
+        matrix, names = matrix[np.ix_(order, order)], labels
+    if hasattr(points, "loc") and Counter(points.index) == Counter(names):
+        points = points.loc[names]
+    return matrix, labels, points
 
 
 def _numbers(values: Any, name: str, most: int) -> np.ndarray:
