@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jaxchains as jc
-from jaxchains.annealing import edits, pacing
+from jaxchains.annealing import edits, pacing, schedules
 from jaxchains.annealing.search import Search
 from tests.support import compilations, fits, public, same
 
@@ -72,6 +72,43 @@ def test_the_best_state_ever_seen_is_kept():
 def test_schedules(options, first, middle, last):
     betas = jc.anneal(GLASS, sweeps=25, seed=0, **options).betas
     assert betas[[0, 12, 24]] == pytest.approx([first, middle, last], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        optax.piecewise_interpolate_schedule("linear", 2.0, {500: 0.05}),
+        optax.piecewise_interpolate_schedule("cosine", 2.0, {500: 0.5, 60_000: 0.1}),
+        optax.piecewise_constant_schedule(2.0, {500: 0.05}),
+        optax.cosine_onecycle_schedule(10**5, 2.0),
+        optax.linear_onecycle_schedule(10**5, 2.0),
+        optax.exponential_decay(2.0, 1, 0.99999),
+        optax.warmup_cosine_decay_schedule(1.0, 2.0, 100, 10**5, 0.1),
+        optax.constant_schedule(2.0),
+        lambda t: jnp.exp(-(t**2) / 1e10),
+        lambda t: jnp.maximum(0.1, 2 * 0.99999**t),
+        lambda t: jnp.float32(2) if t < 500 else jnp.float32(1),
+        lambda t: 2 / (1 + np.sum(t >= np.array([500]))),
+        lambda t: 5.0 if np.any(t == 700) else 1.0,
+        lambda t: 1 / (1 + t**5 / 1e24),
+    ],
+)
+def test_a_schedule_gives_what_it_does_sweep_by_sweep(schedule):
+    for first in (0, 50_000):
+        sweeps = first + np.arange(1024)
+        expected = [float(schedule(sweep)) for sweep in sweeps[::20].tolist()]
+        assert 1 / schedules.from_temperatures(schedule, sweeps)[::20] == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_jax_schedule_is_not_called_for_each_sweep():
+    calls, schedule = [], optax.piecewise_interpolate_schedule("linear", 2.0, {500: 0.05})
+    best = jc.anneal(jc.Ising.lattice((8, 8)), sweeps=5000, schedule=lambda t: calls.append(0) or schedule(t), seed=0)
+    assert best.cost == -128 and 1 / best.betas[[0, -1]] == pytest.approx([1.6238, 0.1]) and len(calls) < 50
+
+
+def test_a_schedule_may_start_infinitely_hot():
+    with np.errstate(divide="ignore"):
+        assert schedules.from_temperatures(lambda t: 4 / t, np.arange(3)).tolist() == [0, 0.25, 0.5]
 
 
 def test_a_target_gives_a_success_rate_that_is_true():

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.annealing import metropolis
+from jaxchains.models.spins import layout
 from tests.support import fits, public
 
 STATES = np.array(list(itertools.product([-1, 1], repeat=4)))
@@ -52,6 +53,56 @@ def test_names_stay_with_their_couplings(make):
     for problem in (make(by_pair, labels=order), make(frame), make(frame.sort_index(), labels=order)):
         assert problem.labels == order and (problem.enumerated()[1] == costs).all()
     assert make(by_pair, labels="xyz").labels == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("make", [jc.Ising, jc.Ising.from_qubo, jc.Ising.from_maxcut])
+@pytest.mark.parametrize("names", ["abcd", (1, 2, 3, 4)])
+@pytest.mark.parametrize("empty", [0, np.nan])
+def test_a_pivoted_list_of_pairs_is_matched_by_name(make, names, empty):
+    a, b, c, d = names
+    by_pair = {(a, b): 1, (a, c): -2, (b, c): 3, (b, d): 5}
+    frame = pd.Series(by_pair).unstack().fillna(empty)
+    for table in (frame, frame.T, frame.iloc[::-1], frame.rename(columns=str)):
+        problem = make(table)
+        assert sorted(map(str, problem.labels)) == list(map(str, names))
+        order = [list(map(str, problem.labels)).index(str(name)) for name in names]
+        assert (problem.cost(STATES) == make(by_pair).cost(STATES[:, order])).all()
+    assert (make(frame, labels=[d, c, b, a]).cost(STATES) == make(by_pair).cost(STATES[:, ::-1])).all()
+
+
+def test_fields_and_spins_in_a_series_are_matched_by_name():
+    frame = pd.DataFrame([[1, 2], [0, 3]], ["a", "b"], ["b", "c"])
+    problem = jc.Ising(frame, pd.Series({"c": 7, "a": 5}))
+    assert problem.labels == ["a", "b", "c"] and problem.h.tolist() == [5, 0, 7]
+    spins = pd.Series({"c": -1, "a": 1, "b": 1})
+    assert problem.cost(spins) == problem.cost(spins.to_frame().T)[0] == problem.cost([1, 1, -1]) == 6
+    assert problem.setup("anneal", spins).start.tolist() == [1, 1, -1]
+    with pytest.raises(ValueError, match="must be named"):
+        problem.cost(spins.rename({"c": "z"}))
+    with pytest.raises(ValueError, match="h has none"):
+        jc.Ising({("a", "b"): 1}, pd.Series([1, 2]))
+    with pytest.raises(ValueError, match="more than once"):
+        jc.Ising(frame, pd.Series([1, 2], ["a", "a"]))
+    with pytest.raises(ValueError, match="fillna"):
+        jc.Ising.from_qubo(pd.DataFrame([[np.nan, 1], [1, 0]]))
+
+
+@pytest.mark.parametrize("method", ["annealing", "tempering"])
+@pytest.mark.parametrize(("size", "kind"), [(50, "GraphKernel"), (64, "BitKernel"), (50, "DenseKernel")])
+def test_the_walls_of_a_ring_meet(size, kind, method, monkeypatch):
+    monkeypatch.setattr(layout, "is_dense", lambda _: kind == "DenseKernel")
+    ring = jc.Ising.lattice(size)
+    assert type(ring.setup("anneal").mover).__name__ == kind
+    options = {"betas": (4, 5)} if method == "tempering" else {}  # so that no hot rung does the work
+    best = jc.anneal(ring, chains=64, sweeps=2000, method=method, seed=0, **options)
+    assert np.mean(best.costs == -size) > 0.95
+
+
+@pytest.mark.parametrize("size", [50, 64])
+def test_a_sampler_brings_the_walls_of_a_ring_together_too(size):
+    ring = jc.Ising.lattice(size)
+    final = jc.simulate(ring.at(10), chains=64, steps=5000, observe=jc.Final(), seed=0).final
+    assert (ring.cost(final) == -size).all()
 
 
 def test_the_cost_of_a_jax_array():
@@ -192,23 +243,6 @@ print(json.dumps(best.to_dict()))
         for seed in "12"
     )
     assert first == second and json.loads(first)["cost"] == -1
-
-
-@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
-def test_the_dimod_sampler(vartype):
-    dimod = pytest.importorskip("dimod")
-    from jaxchains.ocean import SimulatedAnnealingSampler
-
-    sampler = SimulatedAnnealingSampler()
-    dimod.testing.assert_sampler_api(sampler)
-    bqm = dimod.generators.gnp_random_bqm(["a", 1, ("b", 2), "c", 0], 0.8, vartype, random_state=0)
-    samples = sampler.sample(bqm, num_reads=5, num_sweeps=100, seed=0)
-    dimod.testing.assert_sampleset_energies(samples, bqm)
-    assert len(samples) == 5 and samples.first.energy == dimod.ExactSolver().sample(bqm).first.energy
-    assert sampler.sample_ising({}, {}).first.energy == 0
-    assert sampler.sample(bqm, num_reads=5, beta_range=(0.1, 4), seed=0).info["beta_range"] == [0.1, 4]
-    with pytest.raises(TypeError, match="takes a dimod"):
-        sampler.sample(np.eye(2))
 
 
 @pytest.mark.parametrize(

@@ -253,6 +253,25 @@ def test_a_frame_is_read_by_its_labels_and_rows_are_from():
     assert problem.labels == ["a", "b", "c"] and problem.cost([[0, 1, 2], [0, 2, 1]]).tolist() == [7, 70]
 
 
+def test_a_frame_is_matched_however_its_names_are_written():
+    matrix = np.array([[0, 1, 10], [20, 0, 2], [4, 40, 0]])
+    for rows, columns in (([1, 2, 3], ["1", "2", "3"]), (["a", "b", "c"], ["A ", "B ", "C "])):
+        frame = pd.DataFrame(matrix, rows, columns).iloc[:, [2, 0, 1]]
+        assert jc.Tour(frame).labels == rows and jc.Tour(frame).cost([0, 1, 2]) == 7
+        places = pd.DataFrame(matrix[:, :2], rows).iloc[[1, 0, 2]]
+        backwards = jc.Tour(frame, labels=rows[::-1], points=places)
+        assert backwards.cost([2, 1, 0]) == 7 and (backwards.points == matrix[::-1, :2]).all()
+
+
+def test_a_frame_may_give_each_pair_once():
+    pairs = pd.Series({("a", "b"): 1, ("a", "c"): 2, ("a", "d"): 4, ("b", "c"): 8, ("b", "d"): 16, ("c", "d"): 32})
+    problem = jc.Tour(pairs.unstack())
+    assert problem.labels == list("abcd") and problem.symmetric and problem.cost([0, 1, 2, 3]) == 45
+    for frame in (pairs.unstack(fill_value=0), pairs.drop(("a", "c")).unstack()):
+        with pytest.raises(ValueError, match="has none from"):
+            jc.Tour(frame)
+
+
 def test_many_points_need_no_matrix_and_start_from_a_rough_tour():
     problem = jc.Tour.from_points(np.random.default_rng(0).random((20_000, 2)))
     tracemalloc.start()

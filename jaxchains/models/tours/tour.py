@@ -25,6 +25,7 @@ from jaxchains.models.tours.distances import (
     Points,
     Table,
     degrees,
+    edges,
     legs,
     lengths,
     tabulated,
@@ -37,6 +38,7 @@ from jaxchains.results.archive import fields_of
 
 MOST_CITIES = 200_000
 MOST_IN_A_MATRIX = 10_000
+_MOST_SCALES = 1e5  # how many times the spread of the short edges a long one may be, in float32
 _MOST_TABULATED = 256  # points, whose distances a kernel then looks up and does not compute
 
 
@@ -138,6 +140,21 @@ class Tour(Problem):
             present=self._route,
         )
 
+    def needs_x64(self, negated: bool = False) -> bool:
+        """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
+        from scipy.sparse.csgraph import connected_components
+
+        if negated:
+            return False
+        reach = _MOST_SCALES * np.median(self._neighbourhood.scales)
+        if reach == 0:
+            return False
+        if isinstance(self._distances, Points):
+            return bool(edges(self._distances, np.zeros(1, int), np.arange(len(self))).max() > reach)
+        matrix = self._distances.matrix
+        near = matrix < _shortest_edge(matrix) + reach
+        return not near.all() and connected_components(near, connection="strong")[0] > 1
+
     def barrier(self, beta: float) -> float:
         # While a tour is melted, the barrier grows with the logarithm of beta.
         melted, _, cool, _ = neighbours.temperatures(self._distances, self._neighbourhood._replace(ceiling=None), True)
@@ -179,9 +196,13 @@ def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | Non
         return distances.for_kernel(), 0.0
     table, n = tabulated(distances), len(distances)
     if tolls is None:
-        common = table.matrix.min(where=~np.eye(n, dtype=bool), initial=np.inf) if n > 1 else 0.0
+        common = _shortest_edge(table.matrix)
         return replace(table, matrix=table.matrix - common).for_kernel(), float(n * common)
     return replace(table, matrix=table.matrix - np.add.outer(*tolls)).for_kernel(), float(np.sum(tolls))
+
+
+def _shortest_edge(matrix: np.ndarray) -> float:
+    return matrix.min(where=~np.eye(len(matrix), dtype=bool), initial=np.inf) if len(matrix) > 1 else 0.0
 
 
 def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[np.ndarray, list[Any], Any]:
