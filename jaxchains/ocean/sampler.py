@@ -94,15 +94,9 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         starts, variables = self._starts(bqm, initial_states, initial_states_generator, num_reads, seed)
         problem = Ising.from_bqm(bqm, labels=variables) if variables else None
 
-        if beta_schedule_type not in schedules.TYPES:
-            raise ValueError(f"beta_schedule_type must be one of {schedules.TYPES}, not {beta_schedule_type!r}.")
-        if beta_schedule_type == "custom":
-            schedule = schedules.custom(beta_schedule, beta_range, num_sweeps, num_sweeps_per_beta)
-        elif beta_schedule is not None:
-            raise ValueError('beta_schedule is followed only with beta_schedule_type="custom".')
-        else:
-            beta_range = schedules.usual_range(problem) if beta_range is None else beta_range
-            schedule = schedules.interpolated(beta_schedule_type, beta_range, num_sweeps, num_sweeps_per_beta)
+        if beta_range is None and beta_schedule_type != "custom":
+            beta_range = schedules.usual_range(problem)
+        schedule = schedules.build(beta_schedule_type, beta_range, beta_schedule, num_sweeps, num_sweeps_per_beta)
 
         prepared_ns = time.perf_counter_ns()
         if problem is None:

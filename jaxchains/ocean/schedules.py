@@ -41,8 +41,19 @@ def usual_range(problem: Ising | None) -> list[float]:
     return [math.log(2) / (2 * float(strongest)), math.log(len(easily_excited) / _LAST_FLIPS) / (2 * float(weakest))]
 
 
-def interpolated(kind: str, beta_range: Any, sweeps: Any, repeats: Any) -> Schedule:
+def build(kind: str, beta_range: Any, beta_schedule: Any, sweeps: int | None, repeats: int) -> Schedule:
+    """From the sampler's arguments, as the user gave them."""
     repeats = integer("num_sweeps_per_beta", repeats, 1, MAX_STEPS)
+    if kind not in TYPES:
+        raise ValueError(f"beta_schedule_type must be one of {', '.join(TYPES)}, not {kind!r}.")
+    if kind == "custom":
+        return _custom(beta_schedule, beta_range, sweeps, repeats)
+    if beta_schedule is not None:
+        raise ValueError('beta_schedule is followed only with beta_schedule_type="custom".')
+    return _interpolated(kind, beta_range, sweeps, repeats)
+
+
+def _interpolated(kind: str, beta_range: Any, sweeps: int | None, repeats: int) -> Schedule:
     sweeps = _USUAL_SWEEPS if sweeps is None else whole("num_sweeps", sweeps, 0, MAX_STEPS)
     if sweeps % repeats:
         raise ValueError(f"num_sweeps, {sweeps}, must be a multiple of num_sweeps_per_beta, {repeats}.")
@@ -58,9 +69,8 @@ def interpolated(kind: str, beta_range: Any, sweeps: Any, repeats: Any) -> Sched
     return Schedule(np.geomspace(first, last, sweeps // repeats), repeats)
 
 
-def custom(beta_schedule: Any, beta_range: Any, sweeps: Any, repeats: Any) -> Schedule:
+def _custom(beta_schedule: Any, beta_range: Any, sweeps: int | None, repeats: int) -> Schedule:
     """`beta_range` and `sweeps` add nothing, and must agree with the rest if they are given."""
-    repeats = integer("num_sweeps_per_beta", repeats, 1, MAX_STEPS)
     try:
         betas = np.array(beta_schedule, float)
     except (TypeError, ValueError):

@@ -80,7 +80,7 @@ class AtRandom(Sweeper):
     """A sweep is as many updates as there are sites, each at a site that every chain draws for itself."""
 
     bounds: Any  # where each site's entries begin, and the last one's end
-    neighbours: Any
+    neighbours: Any  # with one more entry, for padding
     couplings: Any
     fields: Any
     unit: Any
@@ -92,9 +92,9 @@ class AtRandom(Sweeper):
         degrees = np.diff(couplings.indptr)
         depth = max(1, min(int(degrees.max()), math.ceil(2 * degrees.mean())))
         unit = scale_of(couplings, fields).unit
-        neighbours = np.pad(couplings.indices.astype(np.int32), (0, 1))  # never empty
-        numbers = as_arrays((np.pad(couplings.data, (0, 1)) / unit, fields / unit, unit), "bqm")
-        return cls(couplings.indptr.astype(np.int32), neighbours, *numbers, depth, heat_bath)  # type: ignore[call-arg]
+        neighbours = np.pad(couplings.indices.astype(np.int32), (0, 1))
+        scaled = as_arrays(np.pad(couplings.data, (0, 1)) / unit, "J"), as_arrays(fields / unit, "h")
+        return cls(couplings.indptr.astype(np.int32), neighbours, *scaled, as_arrays(unit, "J"), depth, heat_bath)
 
     @property
     def chain_axis(self) -> int:
@@ -135,7 +135,7 @@ class AtRandom(Sweeper):
         def add(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             first, total = carry
             entries = first + jnp.arange(self.depth, dtype=jnp.int32)[:, None]
-            entries = jnp.where(entries < end, entries, len(self.neighbours) - 1)  # the last is padding, of size 0
+            entries = jnp.where(entries < end, entries, len(self.neighbours) - 1)
             terms = gather(self.couplings, entries) * gather(spins, rows + gather(self.neighbours, entries))
             return first + self.depth, total + stored(terms).sum(axis=0)
 

@@ -146,14 +146,14 @@ class Tour(Problem):
 
         if negated:
             return False
-        reach = _MOST_SCALES * np.median(self._neighbourhood.scales)
-        if reach == 0:
-            return False
+        near, cities = self._neighbourhood, np.arange(len(self))
         if isinstance(self._distances, Points):
-            return bool(edges(self._distances, np.zeros(1, int), np.arange(len(self))).max() > reach)
-        matrix = self._distances.matrix
-        near = matrix < _shortest_edge(matrix) + reach
-        return not near.all() and connected_components(near, connection="strong")[0] > 1
+            nearest = edges(self._distances, near.origins[:, 0], cities)
+            reach = _MOST_SCALES * (np.median(nearest) or np.median(near.scales))
+            return bool(0 < reach < edges(self._distances, cities[:1], cities).max())
+        matrix, reach = self._distances.matrix, _MOST_SCALES * np.median(near.scales)
+        short = matrix <= _shortest_edge(matrix) + reach
+        return bool(reach > 0 and not short.all() and connected_components(short, connection="strong")[0] > 1)
 
     def barrier(self, beta: float) -> float:
         # While a tour is melted, the barrier grows with the logarithm of beta.
