@@ -94,10 +94,12 @@ def test_schedules(options, first, middle, last):
     ],
 )
 def test_a_schedule_gives_what_it_does_sweep_by_sweep(schedule):
-    for first in (0, 50_000):
+    built = schedules.build(schedule, None, None)
+    for first in (0, 49_000, 50_000):
         sweeps = first + np.arange(1024)
         expected = [float(schedule(sweep)) for sweep in sweeps[::20].tolist()]
-        assert 1 / schedules.from_temperatures(schedule, sweeps)[::20] == pytest.approx(expected, rel=1e-6)
+        for betas in (schedules.from_temperatures(schedule, sweeps), built(None, sweeps, 10**5)):
+            assert 1 / betas[::20] == pytest.approx(expected, rel=1e-6)
 
 
 def test_a_jax_schedule_is_not_called_for_each_sweep():

@@ -1,6 +1,7 @@
 """Cooling schedules: beta as a function of how far a run has come."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ _SHAPES: dict[str, Callable[[float, float, np.ndarray, int], np.ndarray]] = {
     "logarithmic": lambda first, last, f, length: first + (last - first) * np.log1p(f * length) / np.log1p(length),
 }
 NAMES = tuple(_SHAPES)
+_WINDOW = 2**14  # sweeps for which a JAX function is evaluated at once
 
 
 def checked_betas(betas: Any, zero_allowed: bool) -> tuple[float, float]:
@@ -35,7 +37,7 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
     if callable(schedule):
         if betas is not None:
             raise TypeError("A schedule given as a function sets its own temperatures, so it takes no betas=.")
-        return lambda fractions, sweeps, length: from_temperatures(schedule, sweeps)
+        return _reading_ahead(schedule)
     if schedule is None and betas is None:
         # Geometric, with a short melt before and a short freeze after, which serve problems of many scales.
         knots = -np.log(scale())
@@ -44,6 +46,21 @@ def build(schedule: Any, betas: Any, scale: Callable[[], Temperatures]) -> Sched
         raise ValueError(f"schedule must be one of {', '.join(NAMES)}, or a function of the sweep, not {schedule!r}.")
     first, last = scale().betas if betas is None else checked_betas(betas, name in ("linear", "logarithmic"))
     return lambda fractions, sweeps, length: _SHAPES[name](first, last, fractions, length)
+
+
+def _reading_ahead(schedule: Callable[[Any], Any]) -> Schedule:
+    """As `from_temperatures`, but a JAX function is evaluated only once for the many stages in a window."""
+
+    @lru_cache(maxsize=1)
+    def window(number: int) -> np.ndarray | None:
+        return _mapped(schedule, number * _WINDOW + np.arange(_WINDOW))
+
+    def betas(fractions: np.ndarray, sweeps: np.ndarray, length: int) -> np.ndarray:
+        numbers, places = np.divmod(sweeps, _WINDOW)
+        known = window(int(numbers[0])) if numbers[0] == numbers[-1] else None
+        return from_temperatures(schedule, sweeps) if known is None else inverted(known[places], sweeps)
+
+    return betas
 
 
 def from_temperatures(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray:
@@ -78,19 +95,19 @@ def _one_by_one(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarra
 
 def _mapped(schedule: Callable[[Any], Any], sweeps: np.ndarray) -> np.ndarray | None:
     """The temperatures of a JAX function, which is too slow to call for each sweep; None for any other."""
-    if not isinstance(_temperature(schedule, int(sweeps[-1])), jax.Array):
+    if not isinstance(_temperature(schedule, int(sweeps[0])), jax.Array):
         return None
     # At a fixed size, or it would be compiled again for each length of stage.
-    padded = np.pad(sweeps, (0, -len(sweeps) % 1024), mode="edge")
-    checked = np.linspace(0, len(sweeps) - 1, 2 + len(sweeps) // 512).astype(int)
-    expected = _one_by_one(schedule, sweeps[checked])
+    padded = np.pad(sweeps, (0, -len(sweeps) % _WINDOW), mode="edge")
+    checked = np.linspace(0, len(sweeps) - 1, 8).astype(int)
     # In a plain call, Python's own arithmetic on the sweep has 64 bits. If that matters, it takes x64 to agree.
     for x64 in (setting("enable_x64"), True):
         try:
             with jax.enable_x64(x64):
                 temperatures = np.asarray(jax.vmap(schedule)(padded), float).ravel()
+            expected = _one_by_one(schedule, sweeps[checked])
         except Exception:  # it cannot be traced; a true fault is raised again by the calls for each sweep
             continue
-        if np.allclose(temperatures[checked], expected, rtol=1e-6, atol=0):
+        if np.allclose(temperatures[checked], expected, rtol=1e-6, atol=0, equal_nan=True):
             return temperatures[: len(sweeps)]
     return None
