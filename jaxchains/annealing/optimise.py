@@ -12,13 +12,14 @@ from jaxchains import checks
 from jaxchains.annealing import pacing, schedules, tuning
 from jaxchains.annealing.attempts import Attempts
 from jaxchains.annealing.landscape import Landscape
-from jaxchains.annealing.precision import precise
+from jaxchains.annealing.precision import precise_at_the_top
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
 from jaxchains.backend import hardware
 from jaxchains.engine import journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
+from jaxchains.ensemble.stepping import refuse_a_start_for_each
 from jaxchains.results.interruption import keeping
 from jaxchains.results.verbs import verb
 
@@ -28,7 +29,7 @@ _PLANNED = ("seed", "chains", "target", "maximize", "method", "betas")
 
 
 @verb
-@precise
+@precise_at_the_top
 def anneal(
     problem: Problem,
     *,
@@ -90,6 +91,8 @@ def anneal(
     target = None if target is None else checks.real("target", target)
     if target is not None and sweeps is None and seconds is None:
         seconds = _SECONDS_FOR_A_TARGET
+    if chains is not None:
+        refuse_a_start_for_each(problem, start, chains)
     seed, setup = checks.seed_or_fresh(seed), problem.setup("anneal", start, negated=bool(maximize))
     if chains is None and setup.effort and seconds is None:
         chains = setup.effort[0]

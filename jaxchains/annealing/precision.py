@@ -1,27 +1,26 @@
-"""Running a verb in 64 bits when its problem needs them."""
+"""64 bits for a problem that needs them only near its greatest cost."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
-import jax
+from jaxchains.engine.precision import in_64_bits
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 
-def precise(verb: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
-    """`verb`, with x64 on if its problem, or any in its list of them, has a `needs_x64` that says so."""
+def precise_at_the_top(anneal: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """`anneal`, in 64 bits when it maximises a problem whose `needs_x64_to_maximize` says so."""
 
-    @wraps(verb)
+    @wraps(anneal)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
         problem = arguments[0] if arguments else options.get("problem")
         plan = options.get("plan")
-        negated = bool((plan if isinstance(plan, Mapping) else options).get("maximize"))
-        problems: Sequence[Any] = problem if isinstance(problem, Sequence) else [problem]
-        if not any(one.needs_x64(negated) for one in problems if hasattr(one, "needs_x64")):
-            return verb(*arguments, **options)
-        with jax.enable_x64(True):
-            return verb(*arguments, **options)
+        maximize = (plan if isinstance(plan, Mapping) else options).get("maximize")
+        if not (maximize and getattr(problem, "needs_x64_to_maximize", False)):
+            return anneal(*arguments, **options)
+        with in_64_bits():
+            return anneal(*arguments, **options)
 
     return call

@@ -11,10 +11,10 @@ import numpy as np
 from jaxchains.annealing import pacing
 from jaxchains.backend.hardware import gather, on_cpu
 from jaxchains.engine import random
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import Wrapper, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Run
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.models.spins.textbook import Sweeper
 from jaxchains.ocean.schedules import Schedule

@@ -11,10 +11,10 @@ from jaxchains import checks, intervals
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.problem import Setup, Temperatures
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.protocols import Arrays, Observer, Slots, pytree, static
 from jaxchains.engine.run import Run, environment
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.models.images import pixels
 from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration
@@ -53,6 +53,8 @@ class NoisyImage(Ising):
             where flips are so rare that a lone pixel would otherwise be believed.
     """
 
+    needs_x64 = needs_x64_to_maximize = False  # its two numbers are of like size, and it has no offset
+
     def __init__(self, image: Any, flip: float | None = None, smoothness: float | None = None) -> None:
         self.noisy = pixels.black_and_white(image)
         spins = np.where(self.noisy, 1.0, -1.0)
@@ -80,10 +82,6 @@ class NoisyImage(Ising):
         sign, spins = -1 if negated else 1, self._start(start)
         kernel = self._kernel(spins, sign, rough=True)
         return self._setup(kernel, spins, sign, effort=(4, 400), present=self._restoration)
-
-    def needs_x64(self, negated: bool = False) -> bool:
-        """Never: its two numbers are of like size, and it has no offset."""
-        return False
 
     @cached_property
     def _temperatures(self) -> Temperatures:

@@ -49,7 +49,6 @@ class Ising(Problem):
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
         self._layouts: dict[bool, layout.Layout] = {}
-        self._needs_x64: dict[int, bool] = {}
         self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
@@ -158,13 +157,15 @@ class Ising(Problem):
             **more,
         )
 
-    def needs_x64(self, negated: bool = False) -> bool:
+    @cached_property
+    def needs_x64(self) -> bool:  # type: ignore[override]
         """Whether float32 would lose what tells the best states apart, or what is left of a cost beside its offset."""
-        sign = -1 if negated else 1
-        if sign not in self._needs_x64:
-            numbers = sign * self._couplings, sign * self._fields, sign * self.offset
-            self._needs_x64[sign] = precision.needs_x64(*numbers, self._scale)
-        return self._needs_x64[sign]
+        return precision.needs_x64(self._couplings, self._fields, self.offset, self._scale)
+
+    @cached_property
+    def needs_x64_to_maximize(self) -> bool:
+        """The same, for the states of greatest cost."""
+        return precision.needs_x64(-self._couplings, -self._fields, -self.offset, self._scale)
 
     def barrier(self, beta: float) -> float:
         # The integral of the energy's spread over root pi: exact at beta 0, and fading as the spins freeze.

@@ -14,9 +14,9 @@ from jax import lax
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.protocols import Kernel, pytree, static
 from jaxchains.engine.random import Keys
-from jaxchains.engine.tracing import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bytewise import ByteKernel
 from jaxchains.models.spins.layout import Layout

@@ -14,7 +14,7 @@ from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
-from jaxchains.engine.tracing import as_arrays
+from jaxchains.engine.precision import as_arrays
 from jaxchains.models import frames
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
@@ -140,12 +140,11 @@ class Tour(Problem):
             present=self._route,
         )
 
-    def needs_x64(self, negated: bool = False) -> bool:
+    @cached_property
+    def needs_x64(self) -> bool:  # type: ignore[override]
         """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
         from scipy.sparse.csgraph import connected_components
 
-        if negated:
-            return False
         near, cities = self._neighbourhood, np.arange(len(self))
         if isinstance(self._distances, Points):
             nearest = edges(self._distances, near.origins[:, 0], cities)
