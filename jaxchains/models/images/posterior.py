@@ -53,6 +53,8 @@ class NoisyImage(Ising):
             where flips are so rare that a lone pixel would otherwise be believed.
     """
 
+    needs_x64 = needs_x64_to_maximize = False  # its two numbers are of like size, and it has no offset
+
     def __init__(self, image: Any, flip: float | None = None, smoothness: float | None = None) -> None:
         self.noisy = pixels.black_and_white(image)
         spins = np.where(self.noisy, 1.0, -1.0)

@@ -1,6 +1,7 @@
 """The travelling salesman problem."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sized
 from dataclasses import replace
 from functools import cache, cached_property
@@ -14,6 +15,7 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
 from jaxchains.engine.precision import as_arrays
+from jaxchains.models import frames
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
     LARGEST,
@@ -23,6 +25,7 @@ from jaxchains.models.tours.distances import (
     Points,
     Table,
     degrees,
+    edges,
     legs,
     lengths,
     tabulated,
@@ -35,6 +38,7 @@ from jaxchains.results.archive import fields_of
 
 MOST_CITIES = 200_000
 MOST_IN_A_MATRIX = 10_000
+_MOST_SCALES = 1e5  # how many times the spread of the short edges a long one may be, in float32
 _MOST_TABULATED = 256  # points, whose distances a kernel then looks up and does not compute
 
 
@@ -43,7 +47,8 @@ class Tour(Problem):
 
     Args:
         distances: A square array or DataFrame, whose rows are "from". It need not be symmetric. A zero is a
-            distance like any other, and the diagonal is ignored.
+            distance like any other, and the diagonal is ignored. A DataFrame's rows and columns are matched by
+            name, and it may give each pair just once.
         labels: A name for each city; by default a DataFrame's index.
         points: Where to draw the cities, of shape (cities, 2).
     """
@@ -52,8 +57,8 @@ class Tour(Problem):
     metric: str | None = None
 
     def __init__(self, distances: Any, *, labels: Iterable[Any] | None = None, points: Any = None) -> None:
-        if hasattr(distances, "columns") and set(distances.columns) == set(distances.index):
-            distances = distances[list(distances.index)] if distances.index.is_unique else distances
+        if hasattr(distances, "columns"):
+            distances, labels, points = _from_frame(distances, labels, points)
         matrix = _numbers(distances, "distances", MOST_IN_A_MATRIX)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"distances must be square, not {matrix.shape}. For coordinates use Tour.from_points.")
@@ -135,6 +140,20 @@ class Tour(Problem):
             present=self._route,
         )
 
+    @cached_property
+    def needs_x64(self) -> bool:  # type: ignore[override]
+        """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
+        from scipy.sparse.csgraph import connected_components
+
+        near, cities = self._neighbourhood, np.arange(len(self))
+        if isinstance(self._distances, Points):
+            nearest = edges(self._distances, near.origins[:, 0], cities)
+            reach = _MOST_SCALES * (np.median(nearest) or np.median(near.scales))
+            return bool(0 < reach < edges(self._distances, cities[:1], cities).max())
+        matrix, reach = self._distances.matrix, _MOST_SCALES * np.median(near.scales)
+        short = matrix <= _shortest_edge(matrix) + reach
+        return bool(reach > 0 and not short.all() and connected_components(short, connection="strong")[0] > 1)
+
     def barrier(self, beta: float) -> float:
         # While a tour is melted, the barrier grows with the logarithm of beta.
         melted, _, cool, _ = neighbours.temperatures(self._distances, self._neighbourhood._replace(ceiling=None), True)
@@ -176,9 +195,42 @@ def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | Non
         return distances.for_kernel(), 0.0
     table, n = tabulated(distances), len(distances)
     if tolls is None:
-        common = table.matrix.min(where=~np.eye(n, dtype=bool), initial=np.inf) if n > 1 else 0.0
+        common = _shortest_edge(table.matrix)
         return replace(table, matrix=table.matrix - common).for_kernel(), float(n * common)
     return replace(table, matrix=table.matrix - np.add.outer(*tolls)).for_kernel(), float(np.sum(tolls))
+
+
+def _shortest_edge(matrix: np.ndarray) -> float:
+    return matrix.min(where=~np.eye(len(matrix), dtype=bool), initial=np.inf) if len(matrix) > 1 else 0.0
+
+
+def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[np.ndarray, list[Any], Any]:
+    """The distances, their labels and the points, in one order: that of `labels`, if they are the frame's own."""
+    if len(frame) > MOST_IN_A_MATRIX:
+        raise ValueError(f"distances has {len(frame):,} rows, and the limit is {MOST_IN_A_MATRIX:,} cities.")
+    matrix, names, given = frames.by_name(frame, "distances")
+    labels = names if labels is None else list(labels)
+    if matrix.shape != matrix.T.shape:
+        return matrix, labels, points
+    if frames.is_one_sided(given):
+        matrix = np.where(given, matrix, matrix.T)
+        given = given | given.T
+    np.fill_diagonal(given, True)
+    if not given.all():
+        origin, end = np.argwhere(~given)[0]
+        raise ValueError(
+            f"distances has none from {names[origin]!r} to {names[end]!r}. Give every pair both ways, or every pair "
+            "once with the other cells empty. To forbid an edge, give it a length that no good tour reaches."
+        )
+    position = {name: index for index, name in enumerate(names)}
+    if len(position) < len(names):  # two cities share a name
+        return matrix, labels, points
+    if labels != names and Counter(labels) == Counter(names):
+        order = [position[label] for label in labels]
+        matrix, names = matrix[np.ix_(order, order)], labels
+    if hasattr(points, "loc") and Counter(points.index) == Counter(names):
+        points = points.loc[names]
+    return matrix, labels, points
 
 
 def _numbers(values: Any, name: str, most: int) -> np.ndarray:
