@@ -44,7 +44,7 @@ def test_dense_couplings_keep_their_digits_too(largest, monkeypatch):
     monkeypatch.setattr(layout, "is_dense", lambda _: True)
     problem = partition(np.random.default_rng(0).integers(1, largest, 150))
     best = jc.anneal(problem, chains=8, sweeps=100, seed=0)
-    assert problem.needs_x64 and best.best_by_time[-1] == best.cost
+    assert problem.wants_x64 and best.best_by_time[-1] == best.cost
 
 
 @pytest.mark.parametrize("kind", ["partition", "max-cut", "penalty"])
@@ -64,14 +64,14 @@ def test_the_best_state_seen_is_the_one_kept(kind):
 def test_ordinary_problems_stay_in_32_bits():
     numbers = np.random.default_rng(0).normal(size=(2, 60, 60))
     problems = jc.Ising(np.triu(numbers[0], 1)), jc.Ising.from_qubo(numbers[0]), jc.Ising.lattice((60, 60), numbers)
-    assert not any(problem.needs_x64 for problem in (*problems, GLASS, jc.Ising.from_qubo(np.rint(50 * numbers[0]))))
+    assert not any(problem.wants_x64 for problem in (*problems, GLASS, jc.Ising.from_qubo(np.rint(50 * numbers[0]))))
 
 
 def test_costs_that_cancel_only_at_the_top():
     weights = np.triu(np.random.default_rng(0).random((20, 20)), 1)
     problem = jc.Ising.from_maxcut(weights)  # whose greatest cost is 0, with no edge cut
     top = jc.anneal(problem, maximize=True, chains=16, sweeps=100, seed=0)
-    assert not problem.needs_x64 and abs(top.best_by_time[-1]) < 1e-12
+    assert not problem.wants_x64 and abs(top.best_by_time[-1]) < 1e-12
 
 
 @pytest.mark.parametrize("offset", [2.0**25 + 4, 1e13, 1e15])
@@ -111,4 +111,4 @@ def test_a_tour_of_far_clusters_keeps_its_short_edges(tabulated):
 
 def test_edges_that_no_tour_needs_may_be_of_any_length():
     matrix = np.random.default_rng(0).random((30, 30))
-    assert not jc.Tour(np.where(matrix > 0.5, 1e12, matrix)).needs_x64 and not jc.Tour(matrix + 1e9).needs_x64
+    assert not jc.Tour(np.where(matrix > 0.5, 1e12, matrix)).wants_x64 and not jc.Tour(matrix + 1e9).wants_x64

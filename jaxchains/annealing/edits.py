@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxchains.backend.code import Outputs
+from jaxchains.backend.fingerprints import type_of
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.rewriting import writes_behind
 from jaxchains.engine.protocols import PyTree
@@ -29,7 +30,7 @@ def writes_of(propose: Traced, leaves: int) -> Writes:
     jaxpr, found = propose.code.jaxpr, Writes()
     pairs = zip(jaxpr.invars[-leaves:], writes_behind(jaxpr, _can_be_dropped), strict=False)
     for position, (old, (source, writes)) in enumerate(pairs):
-        if old.aval.size > _LARGE:
+        if type_of(old).size > _LARGE:
             if source is not old:
                 return {}
             found[position] = writes

@@ -12,11 +12,10 @@ from jaxchains import checks
 from jaxchains.annealing import pacing, schedules, tuning
 from jaxchains.annealing.attempts import Attempts
 from jaxchains.annealing.landscape import Landscape
-from jaxchains.annealing.precision import precise_at_the_top
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
 from jaxchains.backend import hardware
-from jaxchains.engine import journal
+from jaxchains.engine import identity, journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.stepping import refuse_a_start_for_each
@@ -29,7 +28,6 @@ _PLANNED = ("seed", "chains", "target", "maximize", "method", "betas")
 
 
 @verb
-@precise_at_the_top
 def anneal(
     problem: Problem,
     *,
@@ -104,7 +102,9 @@ def anneal(
     if seconds is None:
         sweeps = sweeps or (setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000)))
     if callable(schedule) and sweeps:
-        journal.identify("the schedule", lambda: schedules.from_temperatures(schedule, np.arange(4096) * sweeps >> 12))
+        journal.identify(
+            identity.SCHEDULE, lambda: schedules.from_temperatures(schedule, np.arange(4096) * sweeps >> 12)
+        )
     new_search = _searches(setup, method, schedule, betas, chains=chains, seed=seed, workers=workers)
 
     betas = None if betas is None else tuple(map(float, betas))

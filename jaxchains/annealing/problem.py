@@ -53,7 +53,6 @@ class Problem(ABC):
     """A cost to be minimised, or to be sampled with weight exp(-beta x cost)."""
 
     labels: list[Any] | None = None  # of the entries of a state
-    wants_x64 = False  # whether it runs a user's functions
 
     @abstractmethod
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
@@ -76,14 +75,6 @@ class Problem(ABC):
 class AtBeta:
     problem: Problem
     beta: float
-
-    @property
-    def start(self) -> Any:
-        return getattr(self.problem, "start", None)
-
-    @property
-    def wants_x64(self) -> bool:
-        return self.problem.wants_x64
 
     def __repr__(self) -> str:
         return f"{self.problem!r} at beta {self.beta:g}"

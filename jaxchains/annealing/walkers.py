@@ -181,4 +181,6 @@ def _choose(mask: jax.Array, chosen: Walkers, other: Walkers) -> Walkers:
 
 
 def _noting(fault: jax.Array | None, walkers: Walkers) -> Walkers:
-    return walkers if fault is None else walkers._replace(fault=jnp.maximum(walkers.fault, fault))
+    if fault is None or walkers.fault is None:
+        return walkers
+    return walkers._replace(fault=jnp.maximum(walkers.fault, fault))

@@ -13,11 +13,11 @@ import jax
 
 from jaxchains.backend import hardware
 from jaxchains.backend.faults import Checked, Checker, nan_written
-from jaxchains.backend.fingerprints import equations, outline
+from jaxchains.backend.fingerprints import equations, outline, type_of
 from jaxchains.backend.widening import FLOATS, INTEGERS, Widener, converted
 
 if TYPE_CHECKING:
-    from jax.extend.core import Jaxpr, Var
+    from jax.extend.core import Jaxpr, Literal, Var
     from jax.tree_util import PyTreeDef
 
 PyTree = Any
@@ -57,7 +57,7 @@ class Code:
 
     def run(self, *inputs: PyTree) -> Outputs:
         leaves = zip(jax.tree.leaves(inputs), self.jaxpr.invars, strict=True)
-        arrays = [converted(leaf, var.aval.dtype) for leaf, var in leaves]
+        arrays = [converted(leaf, type_of(var).dtype) for leaf, var in leaves]
         return self.output_tree.unflatten(jax.core.eval_jaxpr(self.jaxpr, self.own_constants, *arrays))
 
     def run_widened(self, *inputs: PyTree) -> Outputs:
@@ -93,7 +93,7 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
 
     def as_drafted(constants: list[jax.Array], inputs: Sequence[jax.Array]) -> list[jax.Array]:
         widener = Widener(_WIDER.get(form, {}))
-        declared = [widener.dtype_for(var.aval.dtype) for var in draft.jaxpr.invars]
+        declared = [widener.dtype_for(type_of(var).dtype) for var in draft.jaxpr.invars]
         arrays = [converted(array, dtype) for array, dtype in zip(inputs, declared, strict=True)]
         if form in _WIDER:
             return widener.evaluate(draft.jaxpr, [widener.constant(array) for array in constants], arrays)
@@ -115,8 +115,8 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
     return Code(draft.fingerprint, jax.tree.structure(outputs), closed.jaxpr, list(closed.consts))
 
 
-def _shape_of(var: Var) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
+def _shape_of(var: Var | Literal) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(type_of(var).shape, type_of(var).dtype)
 
 
 @lru_cache(maxsize=256)

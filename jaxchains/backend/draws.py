@@ -7,22 +7,24 @@ from __future__ import annotations
 
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxchains.backend import hardware, stand_ins
-from jaxchains.backend.fingerprints import inner_programs
+from jaxchains.backend.fingerprints import inner_programs, type_of
 
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, JaxprEqn
 
-Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 Sampler = Callable[..., jax.Array]  # (key, shape, dtype, *parameters)
 
@@ -42,15 +44,15 @@ _LAWS = {
 }
 
 
-def routine(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
-    """Makes it one equation of a jaxpr, which is traced once and has 64-bit numbers. Keywords are static."""
+def routine(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Makes it one equation of a jaxpr, traced once and with x64 on. Its arguments become arrays, but for keywords."""
     parameters = inspect.signature(function).parameters.values()
     named = wraps(function)(lambda *arguments, **options: function(*arguments, **options))
     named.__name__ = _PREFIX + function.__name__.strip("_")
     jitted = jax.jit(named, static_argnames=[one.name for one in parameters if one.kind is one.KEYWORD_ONLY])
 
     @wraps(function)
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+    def call(*arguments: object, **options: object) -> Value:
         with (
             stand_ins.cached_under(hardware.platform()),
             jax.enable_x64(True),
@@ -85,44 +87,41 @@ def replaced(samplers: Mapping[str, Sampler]) -> Iterator[None]:
 
 @contextmanager
 def _replaced(samplers: Mapping[str, Sampler]) -> Iterator[None]:
-    module = sys.modules[jax.random.uniform.__module__]
-    check_key = stand_ins.private(module, "_check_prng_key")
+    signatures = {law: _signature(law) for law in _LAWS}
+    check_key = stand_ins.private(_samplers_module(), "_check_prng_key")
     rates = []
 
     def note_rate(name: str, *arguments: object, **options: object) -> object:
-        # JAX 0.10 rounds the rate to float32 before it draws. This is the last moment at which it is whole.
+        # JAX 0.10 rounds a rate to float32 before it draws. When it checks the key, the rate is still whole.
         if name == "poisson":
-            rates.append(_caller(jax.random.poisson).f_locals["lam"])
+            frame = next(
+                frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "poisson"
+            )
+            rates.append(frame.f_locals["lam"])
         return check_key(name, *arguments, **options)
 
     def draw(law: str, *arguments: object, **options: object) -> jax.Array:
-        given = _signature(law).bind(*arguments, **options).arguments
-        values = [rates.pop()] if law == "poisson" else [given[name] for name in _LAWS[law][1]]
-        return samplers[law](
-            given["key"], _shape(law, given["shape"], values), np.dtype(given.get("dtype", bool)), *values
-        )
+        given = signatures[law].bind(*arguments, **options).arguments
+        parameters = [rates.pop()] if law == "poisson" else [given[name] for name in _LAWS[law][1]]
+        shape = _shape(law, given["shape"], parameters)
+        return samplers[law](given["key"], shape, np.dtype(given.get("dtype", bool)), *parameters)
 
     replacements = {name: partial(draw, law) for law, (name, _) in _LAWS.items()}
-    for law in _LAWS:
-        _signature(law)
-    with stand_ins.standing_in(module, {**replacements, "_check_prng_key": note_rate}):
+    with stand_ins.standing_in(_samplers_module(), {**replacements, "_check_prng_key": note_rate}):
         yield
+
+
+def _samplers_module() -> ModuleType:
+    return sys.modules[jax.random.uniform.__module__]
 
 
 @cache
 def _signature(law: str) -> inspect.Signature:
-    return inspect.signature(stand_ins.private(sys.modules[jax.random.uniform.__module__], _LAWS[law][0]))
+    return inspect.signature(stand_ins.private(_samplers_module(), _LAWS[law][0]))
 
 
-def _caller(function: Callable[..., object]):
-    frame = inspect.currentframe()
-    while frame.f_code is not function.__code__:
-        frame = frame.f_back
-    return frame
-
-
-def _shape(law: str, asked: Sequence[int] | None, parameters: Sequence[object]) -> tuple[int, ...]:
-    own = np.broadcast_shapes(*map(np.shape, parameters))
+def _shape(law: str, asked: Sequence[int] | None, parameters: Sequence[ArrayLike]) -> tuple[int, ...]:
+    own = np.broadcast_shapes(*(np.shape(parameter) for parameter in parameters))
     if asked is None:
         return own
     if np.broadcast_shapes(own, tuple(asked)) != tuple(asked):
@@ -148,7 +147,7 @@ def _check_draws_are_replaced() -> None:
     try:
         with stand_ins.afresh(), _replaced({law: partial(note, law) for law in _LAWS}):
             jax.make_jaxpr(draw_all)(np.zeros(2, np.uint32))
-    except (AttributeError, LookupError, TypeError) as error:
+    except (AttributeError, LookupError, StopIteration, TypeError) as error:
         raise stand_ins.unsupported("the samplers of jax.random take other arguments") from error
     if seen.keys() != _LAWS.keys() or any(seen[law] != arguments[law] for law in ("poisson", "binomial")):
         raise stand_ins.unsupported("the samplers of jax.random could not be replaced")
@@ -170,7 +169,7 @@ def draws_without(jaxpr: Jaxpr, keyed: Sequence[bool]) -> bool:
 
 
 def _is_draw(equation: JaxprEqn) -> bool:
-    if not equation.invars or not jax.dtypes.issubdtype(equation.invars[0].aval.dtype, jax.dtypes.prng_key):
+    if not equation.invars or not jax.dtypes.issubdtype(type_of(equation.invars[0]).dtype, jax.dtypes.prng_key):
         return False
     return equation.primitive.name in ("random_bits", "random_gamma") or routine_of(equation) is not None
 

@@ -1,10 +1,16 @@
-"""Recognising a traced program by what it computes."""
+"""Reading a traced program, and recognising it by what it computes."""
+
+from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
+
+if TYPE_CHECKING:
+    from jax.core import ShapedArray
+    from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 
 def fingerprint(part: Any) -> Hashable:
@@ -43,10 +49,14 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def inner_programs(equation: Any) -> Iterator[Any]:
+def inner_programs(equation: JaxprEqn) -> Iterator[Jaxpr]:
     from jax.extend.core import jaxprs_in_params
 
     return jaxprs_in_params(equation.params)
+
+
+def type_of(atom: Var | Literal) -> ShapedArray:
+    return cast("ShapedArray", atom.aval)
 
 
 def contents(array: Any) -> bytes:
@@ -57,13 +67,13 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def numbers_in(jaxpr: Any, constants: list[jax.Array]) -> list[bytes]:
+def numbers_in(jaxpr: Jaxpr, constants: list[jax.Array]) -> list[bytes]:
     """Every number that was fixed when a function was traced."""
     used = [*jaxpr.outvars, *(var for equation in equations(jaxpr) for var in equation.invars)]
     return [contents(array) for array in [*constants, *(var.val for var in used if hasattr(var, "val"))]]
 
 
-def files_not_traced_again(first: Any, second: Any) -> set[str]:
+def files_not_traced_again(first: Jaxpr, second: Jaxpr) -> set[str]:
     """The source files of the inner programs that a second trace of a function took from JAX's caches."""
     earlier = {id(inner) for equation in equations(first) for inner in inner_programs(equation)}
     later = [inner for equation in equations(second) for inner in inner_programs(equation)]

@@ -11,6 +11,7 @@ import jax
 from jax import lax
 
 from jaxchains.backend.draws import routine_of
+from jaxchains.backend.fingerprints import type_of
 
 if TYPE_CHECKING:
     from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
@@ -61,7 +62,7 @@ class Interpreter(ABC, Generic[Value]):
 
     def run(self, program: ClosedJaxpr | Jaxpr, inputs: Sequence[Value]) -> list[Value]:
         constants = [self.constant(array) for array in getattr(program, "consts", ())]
-        return self.evaluate(getattr(program, "jaxpr", program), constants, inputs)
+        return self.evaluate(program.jaxpr if hasattr(program, "jaxpr") else program, constants, inputs)
 
     def evaluate(self, jaxpr: Jaxpr, constants: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
@@ -116,10 +117,9 @@ class Interpreter(ABC, Generic[Value]):
         params = equation.params
         body = params["jaxpr"]
         # What is scanned over, or stacked, has one more axis than the body sees.
-        sliced = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, body.in_avals, strict=True))
-        carried = sum(
-            outer.aval.ndim == inner.ndim for outer, inner in zip(equation.outvars, body.out_avals, strict=True)
-        )
+        sliced = sum(type_of(var).ndim > seen.ndim for var, seen in zip(equation.invars, body.in_avals, strict=True))
+        stacks = sum(type_of(var).ndim > seen.ndim for var, seen in zip(equation.outvars, body.out_avals, strict=True))
+        carried = len(equation.outvars) - stacks
         fixed = len(inputs) - sliced - carried
         carry = [self.pack(value) for value in inputs[fixed : fixed + carried]]
         sequences = [self.pack(value) for value in inputs[fixed + carried :]]

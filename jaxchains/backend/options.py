@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
@@ -10,7 +10,7 @@ from jaxchains.backend import hardware
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
-Options = dict[str, str | int]
+Options = dict[str, Any]  # JAX takes integers too, though its own types say not
 
 # XLA spreads a small loop body over cores badly, and both passes make its code depend on their number.
 SPREADING = "cpu-parallel-task-assigner"
@@ -62,7 +62,7 @@ def _is_accepted(name: str, value: str | int) -> bool:
     with hardware.usual_rules(), jax.default_device(hardware.host_device()):
         nothing = jax.jit(lambda: None).lower()
     try:
-        nothing.compile({name: value})
+        nothing.compile(Options({name: value}))
     except jax.errors.JaxRuntimeError:
         return False
     return True

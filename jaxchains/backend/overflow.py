@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxchains.backend.fingerprints import type_of
 from jaxchains.backend.interpreter import bind
 from jaxchains.backend.widening import scatter
 
@@ -43,9 +44,9 @@ def size_limit(equation: JaxprEqn, limits: Sequence[int | None]) -> int | None:
     if not _is_signed(equation.outvars[0]):
         return None
     if name == "iota":
-        return max(equation.outvars[0].aval.shape)
+        return max(type_of(equation.outvars[0]).shape)
     if name in ("argmax", "argmin"):
-        return equation.invars[0].aval.size
+        return type_of(equation.invars[0]).size
     sizes = [_largest(var) if limit is None else limit for var, limit in zip(equation.invars, limits, strict=True)]
     if name in _NO_LARGER:
         return max(sizes)
@@ -58,7 +59,7 @@ def size_limit(equation: JaxprEqn, limits: Sequence[int | None]) -> int | None:
     if name in ("dynamic_slice", "gather"):
         return sizes[0]
     if name in ("reduce_sum", "cumsum"):
-        return sizes[0] * equation.invars[0].aval.size
+        return sizes[0] * type_of(equation.invars[0]).size
     return None
 
 
@@ -70,16 +71,16 @@ def may_wrap(equation: JaxprEqn, limit: int | None) -> bool:
     name, output = equation.primitive.name, equation.outvars[0]
     if name not in _ARITHMETIC or not (_is_signed(output) and _is_signed(equation.invars[0])):
         return False
-    if name.startswith("scatter") and output.aval.size > _MOST_SCATTERED:
+    if name.startswith("scatter") and type_of(output).size > _MOST_SCATTERED:
         return False
-    return limit is None or limit > jnp.iinfo(output.aval.dtype).max
+    return limit is None or limit > jnp.iinfo(type_of(output).dtype).max
 
 
 def wrapped(equation: JaxprEqn, operands: Sequence[jax.Array], result: jax.Array) -> jax.Array:
     """Which entries of the result are not the true ones."""
     name = equation.primitive.name
     if name == "convert_element_type":
-        return result.astype(equation.invars[0].aval.dtype) != operands[0]
+        return result.astype(type_of(equation.invars[0]).dtype) != operands[0]
     if name == "add":  # the sum has a sign that neither term has
         return (result ^ operands[0]) & (result ^ operands[1]) < 0
     if name == "sub":
@@ -97,7 +98,7 @@ def wrapped(equation: JaxprEqn, operands: Sequence[jax.Array], result: jax.Array
 
 def truncates(equation: JaxprEqn) -> bool:
     """Whether a conversion makes integers of floats."""
-    before, after = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
+    before, after = type_of(equation.invars[0]).dtype, type_of(equation.outvars[0]).dtype
     return jnp.issubdtype(before, jnp.floating) and jnp.issubdtype(after, jnp.integer)
 
 
@@ -108,11 +109,11 @@ def too_large(floats: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 
 def _is_signed(var: Var | Literal) -> bool:
-    return jnp.issubdtype(var.aval.dtype, jnp.signedinteger)
+    return jnp.issubdtype(type_of(var).dtype, jnp.signedinteger)
 
 
 def _largest(var: Var | Literal) -> int:
-    dtype = var.aval.dtype
+    dtype = type_of(var).dtype
     if dtype == np.bool_:
         return 1
     return min(_USUAL, jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 2**64

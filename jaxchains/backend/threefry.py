@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,12 +16,11 @@ from jaxchains.backend.hardware import stored
 from jaxchains.backend.interpreter import bind
 
 if TYPE_CHECKING:
-    from jax._src.random.core import PRNGSpec
     from jax.extend.core import JaxprEqn
 
 Words = TypeVar("Words", jax.Array, np.ndarray, np.uint32)
 
-NATIVE = "threefry2x32"
+_NATIVE = "threefry2x32"
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -49,12 +48,17 @@ def counters(shape: Sequence[int]) -> jax.Array:
 
 
 def is_native(key: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and jax.random.key_impl(key) == NATIVE
+    return jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and jax.random.key_impl(key) == _NATIVE
+
+
+def as_keys(words: jax.Array, native: bool) -> jax.Array:
+    """Keys for `jax.random`, of JAX's `native` type or with the rounds written out. Both give the same bits."""
+    return jax.random.wrap_key_data(words, impl=_NATIVE if native else _fast_keys())
 
 
 @cache
-def fast_keys() -> PRNGSpec:
-    """A type of key that gives the bits of JAX's default one."""
+def _fast_keys() -> Hashable:
+    # The digests in checkpoints of format 1 depend on the names of these functions.
     from jax.extend.random import define_prng_impl, threefry_prng_impl
 
     return define_prng_impl(
@@ -69,18 +73,14 @@ def fast_keys() -> PRNGSpec:
 
 
 def written_out(equation: JaxprEqn, operands: Sequence[jax.Array]) -> list[jax.Array] | None:
-    """The outputs of an equation that hashes a key of JAX's default type, by way of `fast_keys`. None for others."""
+    """The outputs of an equation that hashes a key of JAX's default type, with the rounds written out; else None."""
     name = equation.primitive.name
     if name not in ("random_bits", "random_split", "random_fold_in") or not is_native(operands[0]):
         return None
     if equation.params.get("num_streams", 1) != 1:
         return None
-    outputs = bind(equation, [_as_type(operands[0], fast_keys()), *operands[1:]])
-    return outputs if name == "random_bits" else [_as_type(key, NATIVE) for key in outputs]
-
-
-def _as_type(key: jax.Array, impl: PRNGSpec | str) -> jax.Array:
-    return jax.random.wrap_key_data(jax.random.key_data(key), impl=impl)
+    outputs = bind(equation, [as_keys(jax.random.key_data(operands[0]), native=False), *operands[1:]])
+    return outputs if name == "random_bits" else [as_keys(jax.random.key_data(key), native=True) for key in outputs]
 
 
 def _fold_in(key: jax.Array, data: ArrayLike) -> jax.Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxchains.backend.fingerprints import equations, inner_programs
+from jaxchains.backend.fingerprints import equations, inner_programs, type_of
 from jaxchains.backend.interpreter import Interpreter, Packed, bind
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def changed_by_x64(jaxpr: Jaxpr) -> bool:
         if name == "random_bits" and equation.params["bit_width"] == 64:
             return True
         if name == "bitcast_convert_type":
-            before, after = (var.aval.dtype.itemsize for var in (equation.invars[0], equation.outvars[0]))
+            before, after = (type_of(var).dtype.itemsize for var in (equation.invars[0], equation.outvars[0]))
             if before == 8 and after < 8:
                 return True
     return False
@@ -82,7 +82,9 @@ class Widener(Interpreter[jax.Array]):
         if name in SCATTERS:
             return [scatter(equation, inputs)]
         if any(inner_programs(equation)) or any(part in name for part in _OF_FIXED_WIDTH):
-            declared = [converted(array, var.aval.dtype) for array, var in zip(inputs, equation.invars, strict=True)]
+            declared = [
+                converted(array, type_of(var).dtype) for array, var in zip(inputs, equation.invars, strict=True)
+            ]
             outputs = bind(equation, declared)
         else:
             dtypes = {

@@ -87,4 +87,4 @@ def watching() -> Iterator[Watch]:
     try:
         yield watch
     finally:
-        set_hook(previous if callable(previous) else None)
+        set_hook(previous if callable(previous) else None)  # type: ignore[arg-type]

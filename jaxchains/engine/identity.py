@@ -16,6 +16,7 @@ from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
 from jaxchains.engine.random import Keys
 
 DIGEST = "sha256:"
+PROGRAM, SCHEDULE = "the model's program", "the schedule"
 _programs: WeakKeyDictionary[Program, tuple[str, str]] = WeakKeyDictionary()
 
 
@@ -25,7 +26,7 @@ def of_job(kernel: Kernel, observer: Observer, program: Program) -> dict[str, st
         _programs[program] = _traced(_moves, kernel, None), _traced(_watches, kernel, observer)
     moves, watches = _programs[program]
     return {
-        "the model's program": moves,
+        PROGRAM: moves,
         "the model's numbers (its tables, start, params or constants)": of_numbers(kernel),
         "what is observed": watches + of_numbers(observer),
     }

@@ -48,7 +48,10 @@ class Entry:
 
 
 class Journal:
-    """`write` stores the `contents`, and `refuse` raises an error that names the given differences."""
+    """`write` stores the `contents`, and `refuse` raises an error that names the given differences.
+
+    The `waived` parts of an entry's identity may differ.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,9 @@ class Journal:
         write: Callable[[dict[str, Any]], None],
         refuse: Callable[[dict[str, Any], dict[str, Any]], NoReturn],
         extended_from: list[int],
+        waived: set[str],
     ) -> None:
+        self._waived = waived
         contents = contents or {"entries": [], "readings": np.zeros(0), "seconds": 0.0, "steps": 0}
         self.extended_from, self._write, self._refuse = extended_from, write, refuse
         self._entries, self._cursor = [Entry(*entry) for entry in contents["entries"]], 0
@@ -72,6 +77,7 @@ class Journal:
         if self._cursor == len(self._entries) or self._entries[self._cursor].kind != kind:
             self._entries.insert(self._cursor, Entry(kind, identity))
         entry = self._entries[self._cursor]
+        identity = identity | {name: entry.identity[name] for name in self._waived & entry.identity.keys()}
         if entry.identity != identity:
             self._refuse(entry.identity, identity)
         self._cursor += 1

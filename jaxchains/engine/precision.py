@@ -1,12 +1,15 @@
 """How wide the numbers of a call are."""
 
 import enum
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 import jax
 import numpy as np
 
 from jaxchains.backend.fingerprints import is_key
+from jaxchains.backend.hardware import setting
 from jaxchains.engine.protocols import PyTree
 
 
@@ -17,6 +20,46 @@ class Precision(enum.Enum):
 
 
 current: ContextVar[Precision] = ContextVar("precision", default=Precision.USERS)
+
+
+@contextmanager
+def for_call(arguments: Mapping[str, object], as_written: bool) -> Iterator[None]:
+    """The precision of a verb with these arguments, of which the first is its model."""
+    needs_x64 = getattr(next(iter(arguments.values())), "needs_x64", False)  # it cannot run otherwise
+    if as_written:
+        chosen = Precision.AS_WRITTEN
+    elif not setting("enable_x64") and (needs_x64 or wants_x64(arguments)):
+        chosen = Precision.RAISED
+    else:
+        chosen = Precision.USERS
+    token = current.set(chosen)
+    try:
+        with jax.enable_x64(True) if needs_x64 or chosen is Precision.RAISED else nullcontext():
+            yield
+    finally:
+        current.reset(token)
+
+
+def wants_x64(arguments: Mapping[str, object]) -> bool:
+    """Whether the chains meet a function of the user's, or numbers that 32 bits would spoil."""
+    if any(callable(arguments.get(name)) for name in ("start", "statistic", "observe")):
+        return True
+    plan = arguments.get("plan")
+    maximize = (plan if isinstance(plan, Mapping) else arguments).get("maximize")
+    if maximize and any(getattr(model, "wants_x64_to_maximize", False) for model in models_in(arguments)):
+        return True
+    return any(getattr(one, "wants_x64", False) for one in [*models_in(arguments), *_listed(arguments.get("observe"))])
+
+
+def models_in(arguments: Mapping[str, object]) -> list[object]:
+    """A problem at some beta counts as that problem."""
+    return [getattr(model, "problem", model) for model in _listed(next(iter(arguments.values())))]
+
+
+def _listed(one_or_more: object) -> list[object]:
+    if isinstance(one_or_more, Mapping):
+        return list(one_or_more.values())
+    return list(one_or_more) if isinstance(one_or_more, list | tuple) else [one_or_more]
 
 
 def as_arrays(tree: PyTree, name: str) -> PyTree:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.hardware import stored
-from jaxchains.backend.threefry import NATIVE, fast_keys, hashed, threefry
+from jaxchains.backend.threefry import as_keys, hashed, threefry
 
 
 def origin(seed: int, stream: int, first_chain: int) -> np.ndarray:
@@ -62,6 +62,4 @@ class Keys(NamedTuple):
         return Keys(jnp.broadcast_to(self.high, self.low.shape), self.low)
 
     def as_jax(self, native: bool = True) -> jax.Array:
-        """Keys for `jax.random`, of JAX's `native` type or with the rounds written out."""
-        impl = NATIVE if native else fast_keys()
-        return jax.random.wrap_key_data(jnp.stack(self, axis=-1), impl=impl)
+        return as_keys(jnp.stack(self, axis=-1), native)

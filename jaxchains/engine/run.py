@@ -116,7 +116,7 @@ class Run:
         """What tells one advance from another."""
         numbers = zip(jax.tree.leaves(self.job.kernel), self._first_numbers, strict=True)
         return {
-            "the schedule": identity.of_numbers([new for new, old in numbers if new is not old]),
+            identity.SCHEDULE: identity.of_numbers([new for new, old in numbers if new is not old]),
             "the observed times": identity.of_numbers(times),
             "the end of a stage": until,
         }

@@ -129,6 +129,7 @@ def chain_kernel(
 def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
     """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
     leaves = jax.tree.leaves(start)
+    model = getattr(model, "problem", model)
     own = getattr(model, "start", None)
     if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):
         return

@@ -19,7 +19,7 @@ BY_POSITION = "The columns are not named as the rows are, and are taken to be in
 def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, Labels]:
     """A private copy of a square table of finite, non-negative numbers, and its labels."""
     if hasattr(table, "columns") and hasattr(table, "index"):
-        table, own = _from_frame(_without_margins(table))
+        table, own = from_frame(_without_margins(table))
         labels = own if labels is None else labels
     if hasattr(table, "dtype") and np.iscomplexobj(table):
         raise TypeError("The matrix must hold real numbers, not complex ones.")
@@ -126,7 +126,7 @@ def _without_margins(frame: Any) -> Any:
     return frame.iloc[found.others(values.shape)] if found.any() else frame
 
 
-def _from_frame(frame: Any) -> tuple[Any, list[Any]]:
+def from_frame(frame: Any) -> tuple[Any, list[Any]]:
     """A DataFrame's values, with rows and columns matched by name wherever they share any."""
     rows, columns, values = list(frame.index), list(frame.columns), frame.to_numpy()
     named = [type(axis).__name__ != "RangeIndex" or axis.name is not None for axis in frame.axes]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxchains.finite.inputs import _from_frame, spelling
+from jaxchains.finite.inputs import from_frame, spelling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ def by_name(frame: "pd.DataFrame", name: str) -> tuple[np.ndarray, list[Any], np
     if list(frame.index) == list(frame.columns):
         values, names = numbers.to_numpy(), list(frame.index)
     else:
-        values, names = _from_frame(numbers)
+        values, names = from_frame(numbers)
     given = ~np.isnan(values)
     if values.shape[0] > frame.shape[0] or values.shape[1] > frame.shape[1]:
         keys = [spelling(one) for one in names]

@@ -102,7 +102,7 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         if problem is None:
             states, energies = starts, np.full(len(starts), bqm.offset)
         else:
-            with jax.enable_x64(setting("enable_x64") or problem.needs_x64):
+            with jax.enable_x64(setting("enable_x64") or problem.wants_x64):
                 sweeper = (AtRandom if randomize_order else InOrder).of(problem.J, problem.h, heat_bath)
                 if deadline is not None and schedule.sweeps:
                     stages = reads.timed(schedule, deadline, schedule.sweeps if num_sweeps else checks.MAX_STEPS)

@@ -11,7 +11,7 @@ from jaxchains import checks
 from jaxchains.engine import identity, processes
 from jaxchains.engine.journal import Journal
 from jaxchains.engine.run import environment
-from jaxchains.results import archive, locks, writing
+from jaxchains.results import archive, locks, migration, writing
 from jaxchains.version import __version__
 
 # Of the contents; every earlier one must stay readable. In 1, users' functions ran as they were written.
@@ -56,7 +56,8 @@ class Checkpoint:
         given = {name: identity.of_argument(value) for name, value in arguments.items() if name not in _FREE}
         self._settings = {"the verb": verb, **environment(), **given, "seed": self.seed}
         earlier = self._matched(saved, extensible) if saved else []
-        self.journal = Journal(saved and saved["journal"], self._write, self._refuse, earlier)
+        waived = migration.waived(arguments) if self.version == 1 else set()
+        self.journal = Journal(saved and saved["journal"], self._write, self._refuse, earlier, waived)
 
     def finish(self, result: Any) -> None:
         """Keep the result too, since a later release or JAX may be unable to repeat the call."""

@@ -14,6 +14,8 @@ import jaxchains as jc
 STRIDES = np.array([0.5, 0.25])
 GLASS = jc.Ising.lattice((8, 8), np.random.default_rng(0).choice([-1, 1], (2, 8, 8)))
 GRAPH = jc.Ising(np.triu(np.random.default_rng(0).integers(-2, 3, (9, 9)), 1))
+NUMBERS = np.random.default_rng(0).integers(1, 10**5, 6)
+PARTITION = jc.Ising(-np.triu(np.outer(NUMBERS, NUMBERS), 1))
 BOWL = jc.Landscape(lambda x: (x**2).sum(), lambda key, x: x + STRIDES * jax.random.normal(key, (2,)), np.ones(2))
 QUEUE = jc.Chain(lambda key, n: n // 2 + jax.random.poisson(key, 1.5), 0)
 WALK = jc.Chain(
@@ -33,6 +35,7 @@ CALLS = {
     "anneal-landscape": partial(jc.anneal, BOWL, chains=4, sweeps=3000),
     "anneal-lattice": partial(jc.anneal, GLASS, chains=32, sweeps=3000),
     "anneal-graph": partial(jc.anneal, GRAPH, chains=8, sweeps=3000),
+    "anneal-large": partial(jc.anneal, PARTITION, chains=8, sweeps=3000, schedule=lambda t: 1e10 * 0.99**t),
     "temper-landscape": partial(jc.temper, BOWL, chains=4, sweeps=200, warmup=32, rungs=3, draws=4),
     "temper-lattice": partial(jc.temper, GLASS, chains=4, sweeps=200, warmup=32, rungs=4, draws=4, observe=jnp.mean),
 }

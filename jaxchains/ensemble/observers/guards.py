@@ -21,7 +21,9 @@ class RowGuard(Observer):
         return not self.statistic.takes_time
 
     def row(self, memory: None, states: PyTree, slots: Slots, t: jax.Array) -> jax.Array:
-        return fold(jnp.maximum, jnp.where(slots.live, self.statistic.checked(states, t=t).fault, np.uint8(0)))
+        faults = self.statistic.checked(states, t=t).fault
+        assert faults is not None
+        return fold(jnp.maximum, jnp.where(slots.live, faults, np.uint8(0)))
 
     def add(self, totals: Arrays, rows: np.ndarray) -> int | None:
         return int(np.flatnonzero(rows)[0]) if rows.any() else None

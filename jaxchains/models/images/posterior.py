@@ -53,7 +53,7 @@ class NoisyImage(Ising):
             where flips are so rare that a lone pixel would otherwise be believed.
     """
 
-    needs_x64 = needs_x64_to_maximize = False  # its two numbers are of like size, and it has no offset
+    wants_x64 = wants_x64_to_maximize = False  # its two numbers are of like size, and it has no offset
 
     def __init__(self, image: Any, flip: float | None = None, smoothness: float | None = None) -> None:
         self.noisy = pixels.black_and_white(image)

@@ -35,6 +35,8 @@ class Ising(Problem):
         labels: A name for each spin. Those of a graph or dict are sorted, unless listed here in another order.
     """
 
+    kernels_changed_since_format_1 = True
+
     def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
         matrix, labels = pairs.square(J, "J", labels, _names_in(h))
         known = Labels(labels, matrix.shape[0])
@@ -48,7 +50,7 @@ class Ising(Problem):
         if not np.isfinite(self._fields).all():
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
-        self._layouts: dict[bool, layout.Layout] = {}
+        self._layouts: dict[tuple[bool, precision.Scale], layout.Layout] = {}
         self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
@@ -136,10 +138,11 @@ class Ising(Problem):
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
-        if on_cpu() not in self._layouts:
-            self._layouts[on_cpu()] = layout.Layout(self._couplings, self._fields, self._scale)
-        laid = self._layouts[on_cpu()]
-        if (key := (sign, rough, setting("enable_x64"), on_cpu())) not in self._kernels:
+        scale = precision.in_this_call(self._scale)
+        if (on_cpu(), scale) not in self._layouts:
+            self._layouts[on_cpu(), scale] = layout.Layout(self._couplings, self._fields, scale)
+        laid = self._layouts[on_cpu(), scale]
+        if (key := (sign, rough, setting("enable_x64"), laid)) not in self._kernels:
             self._kernels[key] = laid.kernel(sign, rough, heat_bath=not rough)
         kernel = self._kernels[key] if spins is None else self._kernels[key].starting_at(spins)
         return self._setup(kernel, spins, sign, exact=laid.whole)
@@ -158,14 +161,14 @@ class Ising(Problem):
         )
 
     @cached_property
-    def needs_x64(self) -> bool:  # type: ignore[override]
+    def wants_x64(self) -> bool:
         """Whether float32 would lose what tells the best states apart, or what is left of a cost beside its offset."""
-        return precision.needs_x64(self._couplings, self._fields, self.offset, self._scale)
+        return precision.wants_x64(self._couplings, self._fields, self.offset, self._scale)
 
     @cached_property
-    def needs_x64_to_maximize(self) -> bool:
+    def wants_x64_to_maximize(self) -> bool:
         """The same, for the states of greatest cost."""
-        return precision.needs_x64(-self._couplings, -self._fields, -self.offset, self._scale)
+        return precision.wants_x64(-self._couplings, -self._fields, -self.offset, self._scale)
 
     def barrier(self, beta: float) -> float:
         # The integral of the energy's spread over root pi: exact at beta 0, and fading as the spins freeze.

@@ -53,8 +53,7 @@ class Layout:
         if tiling is None:
             square = np.pad(self._numbers(couplings.toarray()), (0, self._padding))
             small = on_cpu() and self.whole and abs(square).max() < 128
-            if self.whole:
-                square = square.astype(np.int8 if small else np.float32)
+            square = as_arrays(square.astype(np.int8 if small else float), "J")
             return DenseKernel(**common, fields=self._numbers(self._by_number(fields)), couplings=square)
         common |= {"spans": tiling.spans, "neighbours": tiling.neighbours}
         tiled = self._numbers(np.append(couplings.data, 0)[tiling.edges])

@@ -141,7 +141,7 @@ class Tour(Problem):
         )
 
     @cached_property
-    def needs_x64(self) -> bool:  # type: ignore[override]
+    def wants_x64(self) -> bool:
         """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
         from scipy.sparse.csgraph import connected_components
 
