@@ -82,13 +82,13 @@ def numba_loop(step, start, first_bin):
 
 def users_steps() -> Iterator[Row]:
     models = [
-        ("User's step: a queue", queue_step, numba_queue, 0, None, 0),
-        ("User's step: AR(1)", ar_step, numba_ar, 0.0, ar_bin, 32),
+        ("User's step: a queue", queue_step, numba_queue, 0, None, 0, "4x"),
+        ("User's step: AR(1)", ar_step, numba_ar, 0.0, ar_bin, 32, "3x"),
     ]
-    for work, step, compiled_step, start, statistic, first_bin in models:
+    for work, step, compiled_step, start, statistic, first_bin, aim in models:
         chain, histogram = jc.Chain(step, start), jc.Histogram(statistic, bins=64)
         peers = {
-            "`vmap` + `scan`": (plain_jax(step, start, statistic or jnp.asarray, CHAINS, STEPS), "4x"),
+            "`vmap` + `scan`": (plain_jax(step, start, statistic or jnp.asarray, CHAINS, STEPS), aim),
             "Numba `prange`": (numba_loop(compiled_step, start, first_bin), "2x"),
         }
 
@@ -96,6 +96,52 @@ def users_steps() -> Iterator[Row]:
             return jc.simulate(chain, chains=CHAINS, steps=STEPS, observe=histogram).counts
 
         yield from race(work, ours, peers, same_law, CHAINS * STEPS)
+
+
+def samplers() -> Iterator[Row]:
+    """Stock BlackJAX steps in float32, on a logistic regression of 200 points in 25 dimensions."""
+    import blackjax
+
+    chains, steps = 2048, 200
+    design = np.random.default_rng(0).normal(size=(200, 25)) + np.eye(25)[0]
+
+    def log_density(weights: jax.Array) -> jax.Array:
+        return -jnp.logaddexp(0, -(design @ weights)).sum() - weights @ weights / 2
+
+    def same_mean(ours: np.ndarray, theirs: np.ndarray) -> bool:
+        return bool((abs(ours.mean(axis=0) - theirs.mean(axis=0)) < 7 * ours.std(axis=0) / chains**0.5).all())
+
+    kinds = {"MALA": blackjax.mala(log_density, 0.01), "HMC": blackjax.hmc(log_density, 0.1, jnp.ones(25), 5)}
+    for name, sampler in kinds.items():
+        chain = jc.Chain(lambda key, state, step=sampler.step: step(key, state)[0], sampler.init(jnp.zeros(25)))
+
+        def ours(chain: jc.Chain = chain) -> np.ndarray:
+            return jc.simulate(chain, chains=chains, steps=steps, observe=jc.Final()).final.position
+
+        @jax.jit
+        def scanned(key: jax.Array, chain: jc.Chain = chain) -> jax.Array:
+            def body(states, key):
+                return jax.vmap(chain.step)(jax.random.split(key, chains), states), None
+
+            states = jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, [chains]), chain.start)
+            return jax.lax.scan(body, states, jax.random.split(key, steps))[0].position
+
+        peers = {"`vmap` + `scan`": (lambda scanned=scanned: np.asarray(scanned(jax.random.key(0))), "1x")}
+        yield from race(f"BlackJAX {name}, float32", ours, peers, same_mean, chains * steps)
+
+
+def counts() -> Iterator[Row]:
+    """A step whose cost is its Poisson and binomial draws."""
+
+    def step(key: jax.Array, queue: jax.Array) -> jax.Array:
+        arrivals, services = jax.random.split(key)
+        return jax.random.poisson(arrivals, 4.0) + jax.random.binomial(services, queue, 0.75).astype(int)
+
+    def ours() -> np.ndarray:
+        return jc.simulate(jc.Chain(step, 0), chains=50_000, steps=STEPS, observe=jc.Histogram(bins=64)).counts
+
+    peers = {"`vmap` + `scan`": (plain_jax(step, 0, jnp.asarray, 50_000, STEPS), "3x")}
+    yield from race("User's step: Poisson and binomial", ours, peers, same_law, 50_000 * STEPS)
 
 
 def floors() -> Iterator[Row]:
@@ -114,4 +160,4 @@ def floors() -> Iterator[Row]:
         yield Row(f"Floor: {part}", "", f"{CHAINS * STEPS / warm / 1e6:,.0f} M/s", "", cold, warm)
 
 
-SUITES = [matrices, graph, users_steps, floors]
+SUITES = [matrices, graph, users_steps, counts, samplers, floors]

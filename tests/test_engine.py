@@ -16,7 +16,7 @@ from scipy import stats
 
 import jaxchains as jc
 from benchmarks.harness import compilations
-from jaxchains.backend import hardware
+from jaxchains.backend import hardware, options
 from jaxchains.engine import chunk, progress, series, wave
 from jaxchains.engine.protocols import Several
 from jaxchains.engine.run import Run
@@ -309,7 +309,7 @@ def test_a_long_tail_of_hitting_times_is_right_and_moves_few_chains(monkeypatch)
 
 @pytest.mark.parametrize(("size", "chains"), [(3, 512), (8, 4096), (9, 1536), (48, 2048), (49, 2048), (5, 1000)])
 def test_counts_are_exact_when_spread_and_when_all_in_one_cell(size, chains):
-    count = jax.jit(hardware.count, static_argnums=1, compiler_options=hardware.compiler_options(4 * chains))
+    count = jax.jit(hardware.count, static_argnums=1, compiler_options=options.for_chunk(4 * chains))
     for cells in (np.random.default_rng(0).integers(0, size, chains), np.full(chains, size - 1), np.zeros(chains, int)):
         assert same(count(cells.astype(np.uint32), size), np.bincount(cells, minlength=size))
 

@@ -10,6 +10,7 @@ from jaxchains.backend import hardware
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
+Option = tuple[str, str | int]
 Options = dict[str, Any]  # JAX takes integers too, though its own types say not
 
 # XLA spreads a small loop body over cores badly, and both passes make its code depend on their number.
@@ -30,7 +31,7 @@ def for_chunk(block_bytes: int) -> Options:
         skipped.append(BARRIER_REMOVAL)
         if jax.__version_info__ < (0, 12):
             skipped.append(HOISTING)  # there it fails on a loop that holds a barrier
-    return supported(LIBRARY_FOR_PRODUCTS_ONLY, WIDE_VECTORS, without(*skipped))
+    return _supported(LIBRARY_FOR_PRODUCTS_ONLY, WIDE_VECTORS, without(*skipped))
 
 
 def jit(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
@@ -38,7 +39,7 @@ def jit(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
 
     @cache
     def jitted() -> Callable[Arguments, Value]:
-        options = supported(LIBRARY_FOR_PRODUCTS_ONLY, without(SPREADING, HOISTING))
+        options = _supported(LIBRARY_FOR_PRODUCTS_ONLY, without(SPREADING, HOISTING))
         return jax.jit(function, compiler_options=options)
 
     @wraps(function)
@@ -48,21 +49,20 @@ def jit(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     return call
 
 
-def without(*passes: str) -> tuple[str, str]:
-    """XLA ignores the name of a pass that it does not have."""
+def without(*passes: str) -> Option:
     return "xla_disable_hlo_passes", ",".join(passes)
 
 
-def supported(*options: tuple[str, str | int]) -> Options:
-    return {name: value for name, value in options if _is_accepted(name, value)}
+def _supported(*options: Option) -> Options:
+    return dict(options if _compiles(*options) else filter(_compiles, options))
 
 
 @cache
-def _is_accepted(name: str, value: str | int) -> bool:
+def _compiles(*options: Option) -> bool:
     with hardware.usual_rules(), jax.default_device(hardware.host_device()):
         nothing = jax.jit(lambda: None).lower()
     try:
-        nothing.compile(Options({name: value}))
+        nothing.compile(Options(options))
     except jax.errors.JaxRuntimeError:
         return False
     return True
