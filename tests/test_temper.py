@@ -1,6 +1,7 @@
 """`temper` against exact answers, and whether its errors are true."""
 
 import itertools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import jaxchains as jc
+from jaxchains.annealing import diagnostics
 from jaxchains.annealing.climb import Climb
 from tests.support import compilations, known
 
@@ -152,6 +154,85 @@ def test_arviz_agrees_about_the_samples():
     data = ladder.to_arviz()
     assert data.posterior["state"].shape == (64, 400, 16)
     assert float(arviz.rhat(data, method="split")["state"].max()) == pytest.approx(ladder.r_hat, abs=0.01)
+
+
+def diagnosis(states):
+    """Beside a cost that shows nothing. `states` has the shape (ladders, draws, ...)."""
+    return diagnostics.of_draws(np.zeros(jax.tree.leaves(states)[-1].shape[:2]), states)
+
+
+def test_a_stuck_number_in_a_large_state_is_seen():
+    def propose(key, x):
+        return x.at[0].add(jax.random.normal(key)).at[2:].set(jax.random.uniform(key, (256,)))
+
+    def start(key):
+        return jnp.zeros(258).at[1].set(5 * jax.random.rademacher(key, ()))
+
+    problem = jc.Landscape(lambda x: x[0] ** 2 + (abs(x[1]) - 5) ** 2, propose, start, moves=2)
+    ladder = jc.temper(problem, betas=[0.5, 1], sweeps=200, seed=0)
+    assert not ladder.mixed and "keep their differences" in ladder.notes[0]
+
+
+@pytest.mark.parametrize("column", [1, 517, 1030])
+@pytest.mark.parametrize("kind", ["spins", "colours", "reals", "far from 0", "imaginary"])
+def test_every_number_counts(kind, column):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 2 if kind == "spins" else 5, (8, 100, 1031), np.int8)
+    scale, shift = {"spins": (2, -1), "colours": (1, 0), "reals": (0.3, 0), "far from 0": (1.0, 1e9)}.get(kind, (1j, 0))
+    assert not diagnosis(scale * values + shift).symptoms
+    values[..., column] = np.arange(8)[:, None] % 2
+    assert diagnosis(scale * values + shift).r_hat > 2
+
+
+@pytest.mark.parametrize("kind", ["wider", "heavy tails", "ties", "spins", "one of many"])
+def test_r_hat_is_that_of_arviz(kind):
+    import arviz
+
+    rng, odd = np.random.default_rng(0), np.arange(16)[:, None, None] % 2
+    shape = 16, 501, 1
+    wider = rng.normal(size=shape) * (1 + 9 * odd)
+    draws = {
+        "wider": wider,
+        "heavy tails": rng.standard_cauchy(shape) + 3 * odd,
+        "ties": rng.poisson(1 + 2 * odd, shape),
+        "spins": np.where(rng.random(shape) < 0.2 + 0.5 * odd, 1, -1),
+        "one of many": np.concatenate([rng.normal(size=(16, 501, 20)), wider, rng.normal(size=(16, 501, 9))], axis=2),
+    }[kind]
+    found = diagnosis(draws)
+    expected = max(float(arviz.rhat(column)) for column in np.moveaxis(draws, 2, 0))
+    assert found.r_hat == pytest.approx(expected, rel=1e-9) and found.symptoms[0].startswith("R-hat is")
+    assert kind != "wider" or 1.35 < found.r_hat < 1.45
+
+
+def test_ranks_do_not_hide_one_ladder_that_strays_far():
+    draws = np.random.default_rng(0).normal(size=(64, 200))
+    draws[5, 100:] += 100
+    assert diagnosis(draws).symptoms == ["a few ladders are far from the rest"]
+
+
+@pytest.mark.parametrize(("ladders", "draws"), [(64, 100), (64, 8), (8, 20), (4, 200)])
+def test_independent_draws_raise_no_alarm(ladders, draws):
+    rng, shape = np.random.default_rng(0), (ladders, draws, 1000)
+    states = {
+        "empty": np.zeros((ladders, draws, 0)),
+        "constant": np.full(shape, 0.1, np.float32),
+        "rounded": np.float32(1)
+        + np.float32(1e-7) * (np.arange(ladders)[:, None] % 2 * np.ones(draws, np.float32) > 0),
+        "infinite": np.where(rng.random(shape[:2]) < 0.1, np.inf, 0),
+        "rare": rng.random(shape) < 2 / (ladders * draws),
+        "colours": rng.integers(0, 3, shape),
+        "wild": rng.standard_cauchy(shape),
+    }
+    assert not diagnosis(states).symptoms
+
+
+def test_arviz_keeps_every_field():
+    ladder = jc.temper(TORUS, sweeps=8, warmup=0, chains=2, seed=0)
+    fields = [np.full((2, 8, 3), number) for number in range(7)]
+    samples = dict(zip(["chain", "draw", "chain_", "a.b", "x", "x_dim_0"], fields, strict=False), a={"b": fields[6]})
+    posterior = replace(ladder, samples=samples).to_arviz().posterior
+    found = {name: int(values.max()) for name, values in posterior.data_vars.items()}
+    assert found == {"chain__": 0, "draw_": 1, "chain_": 2, "a.b_": 3, "x": 4, "x_dim_0_": 5, "a.b": 6}
 
 
 def test_workers_x64_and_one_ladder():

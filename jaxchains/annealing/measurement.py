@@ -14,8 +14,6 @@ from jaxchains.annealing.tempered import Tempering
 from jaxchains.engine.protocols import PyTree
 from jaxchains.intervals import standard_error
 
-_R_HAT_LIMIT = 1.1
-
 
 class Measurement:
     """Gathers the stages of one problem's measured rounds, in two halves."""
@@ -56,14 +54,11 @@ class Measurement:
         # All ladders round their costs alike, so their spread does not show it.
         rounding = float(np.finfo(draws.costs.dtype).epsneg) * abs(whole.mean).mean(axis=0)
         absolute = setup.log_reference_mass is not None and betas[0] == 0
-        r_hat, persists = diagnostics.of_draws(draws.costs, draws.states)
-        symptoms = {
-            f"R-hat is {r_hat:.2f}": r_hat > _R_HAT_LIMIT,
-            "the ladders keep their differences": persists,
-            f"the ladders made {whole.trips.mean():.2g} round trips each": whole.trips.mean() < 1,
-            "the mean cost is still drifting": len(self._halves) == 2 and diagnostics.drifts(*self._halves),
-        }
-        doubts = [symptom for symptom, present in symptoms.items() if present]
+        r_hat, doubts = diagnostics.of_draws(draws.costs, draws.states)
+        if whole.trips.mean() < 1:
+            doubts.append(f"the ladders made {whole.trips.mean():.2g} round trips each")
+        if len(self._halves) == 2 and diagnostics.drifts(*self._halves):
+            doubts.append("the mean cost is still drifting")
         notes = []
         if doubts:
             notes.append(f"NOT MIXED: {', and '.join(doubts)}. Do not trust the errors; run more sweeps.")

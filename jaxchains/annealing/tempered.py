@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ from jaxchains.results.summary import Summary, counted, spread, with_error
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+_DIMENSION = re.compile(r"chain|draw|.*_dim_\d+")  # as ArviZ names them
 
 
 class _ByRung:
@@ -52,7 +55,8 @@ class Tempering(_ByRung, Result):
     `samples`, of shape (ladders, draws, ...), and `sample_energies` are at the target. `log_z` is None unless
     the ladder starts from a proper law at beta 0; `log_z_difference` is measured from the hottest rung, and
     `log_z_error` serves both. Every error is a standard error over the independent ladders, and is true only if
-    they have `mixed`. `round_trips` is their total.
+    they have `mixed`. `round_trips` is their total. `r_hat` is the worst over the cost and the numbers of the state,
+    split, rank-normalised and folded.
     """
 
     betas: np.ndarray
@@ -84,12 +88,13 @@ class Tempering(_ByRung, Result):
         return products.reshape(*products.shape[:2], -1).mean(axis=-1)
 
     def to_arviz(self) -> Any:
-        """The samples and their energies in ArviZ's form. Each ladder is a chain."""
+        """The samples and their energies in ArviZ's form. Each ladder is a chain.
+
+        A field whose name is taken, by another field or by a dimension such as `chain`, gains a trailing "_".
+        """
         import arviz
 
-        leaves = jax.tree.leaves_with_path(self.samples)
-        posterior = {jax.tree_util.keystr(path, simple=True, separator=".") or "state": leaf for path, leaf in leaves}
-        groups = {"posterior": posterior, "sample_stats": {"cost": self.sample_energies}}
+        groups = {"posterior": _variables(self.samples), "sample_stats": {"cost": self.sample_energies}}
         return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
 
     def summary(self) -> Summary:
@@ -112,6 +117,22 @@ class Tempering(_ByRung, Result):
             names, values = columns(getattr(self, field), 1)
             more |= {f"{field} {name}".strip(): column for name, column in zip(names, values.T, strict=True)}
         return super().to_frame().assign(**more)
+
+
+def _variables(samples: PyTree) -> dict[str, np.ndarray]:
+    """The arrays of a state, under names that differ from each other and from those of ArviZ's dimensions."""
+    fields = [
+        (jax.tree_util.keystr(path, simple=True, separator=".") or "state", leaf)
+        for path, leaf in jax.tree.leaves_with_path(samples)
+    ]
+    own_names = {name for name, _ in fields}
+    variables: dict[str, np.ndarray] = {}
+    for own_name, leaf in fields:
+        name = own_name
+        while _DIMENSION.fullmatch(name) or name in variables or (name != own_name and name in own_names):
+            name += "_"
+        variables[name] = leaf
+    return variables
 
 
 class Disorder(_ByRung, Result):

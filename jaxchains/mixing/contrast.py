@@ -10,35 +10,18 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.checks import Times
-from jaxchains.engine.program import size_in_bytes
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.run import Run, answer_bytes
-from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.mixing import samples, schedule
 from jaxchains.mixing.kernels import Either, Waiting
 from jaxchains.mixing.method import Found, Method, Question
+from jaxchains.mixing.movement import Movement
+from jaxchains.mixing.pilot import Pilot
 from jaxchains.mixing.waiting import Wait
 from jaxchains.mixing.witness import Critic
 
-_PILOT_BYTES = 2**24  # of one snapshot
 _FOR_EDGES = 2048  # chains of each snapshot
 _LONGEST_PERIOD = 12
-
-
-class Pilot:
-    """The states of a few chains, which run on as later ones are asked for."""
-
-    def __init__(self, question: Question, kernel: Kernel, state: PyTree) -> None:
-        chains = max(512, min(max(question.chains // 4, 2048), 2**15, _PILOT_BYTES // size_in_bytes(state)))
-        self._run = question.run(kernel, LastStates(None, 0), chains, resident=True)
-        self._report, self._tree = question.report, jax.tree.structure(state)
-        self.seen: dict[int, PyTree] = {}
-
-    def at(self, t: int) -> PyTree:
-        """At a time that it has seen, or a later one than all those."""
-        if t not in self.seen:
-            self.seen[t] = jax.tree.unflatten(self._tree, self._run.advance(range(0), t, self._report).digests[0])
-        return self.seen[t]
 
 
 @pytree
@@ -62,6 +45,9 @@ class Contrast(Method):
 
     A `host` that couples the two starts runs them for it.
     """
+
+    movement: Movement | None = None  # of its pilot
+    cut_short = False  # whether the later chains were taken at the limit, before their law was seen to settle
 
     def __init__(
         self,
@@ -87,8 +73,9 @@ class Contrast(Method):
         theirs = Pilot(question, self._reference, self._state) if self._reference else ours
         self._later = 0
         if theirs is ours:
-            fixed = question.times is not None
-            limit = self._later = self._settling_time(ours, min(4 * limit, checks.MAX_STEPS) if fixed else limit)
+            settled = self._settling_time(ours, limit)
+            self.cut_short = settled is None
+            limit = self._later = limit if settled is None else settled
         for t in schedule.landmarks(limit):
             reference = theirs.at(t if self._two_starts else self._later)
             self._distances[t] = critic.distance(ours.at(t), reference)
@@ -101,6 +88,7 @@ class Contrast(Method):
                     "Give steps= to run on."
                 )
                 break
+        self.movement = Movement.of(ours.seen)
         self._tally = self._tally_for(critic, ours, reference)
         if self._host:
             self._host.guests = [replace(self._tally, statistic=OfCopy(critic.statistic, copy)) for copy in (1, 0)]
@@ -124,16 +112,16 @@ class Contrast(Method):
             return None
         return next((gap for gap in range(2, _LONGEST_PERIOD + 1) if self._apart(pilot, t, t + gap) < 0.1), None)
 
-    def _settling_time(self, pilot: Pilot, limit: int) -> int:
-        """A time T at which the law has stopped changing, as far as the statistic can tell."""
+    def _settling_time(self, pilot: Pilot, limit: int) -> int | None:
+        """A time T at which the law has stopped changing, as far as the statistic can tell, if one comes."""
         for t in schedule.landmarks(limit):
             pilot.at(t)
             if t >= 16 and math.log2(t).is_integer():
                 recent = self._apart(pilot, t // 4, t)
                 # A chain that rarely moves changes little at first, but keeps changing.
                 if recent < 0.1 and (self._apart(pilot, 0, t) > 3 * recent or t >= 256 > 1e4 * recent):
-                    break
-        return t
+                    return t
+        return None
 
     def run(self, times: Times) -> None:
         question, last = self._question, int(times[-1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +29,8 @@ class Curve(Result):
 
     `lower <= distance <= upper` holds at all times at once with probability `confidence`. `estimate` is
     a best guess between them. `exact` is computed apart from the run, and is None where that is costly.
-    `lower_method` and `upper_method` name what gave each bound, and `vouched` lists what they take on trust.
+    `lower_method` and `upper_method` name what gave each bound, and `vouched` lists the user's claims on which they
+    rest, of which those in `tested` passed a test. `warning` says so if the chains, or part of them, hardly moved.
     `upper_estimate` and `estimated_mixing_time` come from lagged pairs, if those ran, and are no bounds.
     """
 
@@ -48,6 +50,8 @@ class Curve(Result):
     confidence: float
     eps: float
     notes: list[str]
+    tested: list[str] = field(default_factory=list)
+    warning: str | None = None
 
     def mixing_time(self, eps: float | None = None) -> tuple[int, float]:
         """Bounds on the first step at which the distance is at most `eps`, by default the run's own.
@@ -72,9 +76,14 @@ class Curve(Result):
         sides = {"Lower": self.lower_method, "Upper": self.upper_method}
         used = {side: [name for name in dict.fromkeys(names) if name != NONE] for side, names in sides.items()}
         methods = " ".join(f"{side} bounds: {'; '.join(names) or NONE}." for side, names in used.items())
-        return [methods, *[f"Taken on trust: {'; '.join(self.vouched)}."] * bool(self.vouched)]
+        lines = [methods]
+        if self.tested:
+            lines.append(f"Vouched for, and tested: {'; '.join(self.tested)}.")
+        if untested := [claim for claim in self.vouched if claim not in self.tested]:
+            lines.append(f"Taken on trust: {'; '.join(untested)}.")
+        return lines
 
-    def summary(self) -> Summary:
+    def _answer(self) -> str:
         low, high = self.mixing_time()
         answer = f"{low:,}" if low == high else f"at least {low:,}" if high == math.inf else f"{low:,} to {high:,}"
         start = repr(self.start)
@@ -82,7 +91,9 @@ class Curve(Result):
             start = "the given start"
         elif self.start in (WORST, "random"):
             start = f"{'the' if self.start == WORST else 'a'} {self.start} start"
-        lines = [f"Mixing time (eps {self.eps:g}) from {start}: {answer}, with {100 * self.confidence:g}% confidence."]
+        return f"Mixing time (eps {self.eps:g}) from {start}: {answer}, with {100 * self.confidence:g}% confidence."
+
+    def summary(self) -> Summary:
         # The table stops where the curve has gone flat.
         sides = self.lower, self.upper if self.upper_estimate is None else self.upper_estimate
         short, long = sorted(
@@ -90,7 +101,7 @@ class Curve(Result):
         )
         parts = [spread(long, 16)] if 2 * short > long or short == 1 else [spread(short, 9), spread(long, 9)]
         rows = np.unique([*np.concatenate(parts), len(self.times) - 1]) if long > 1 else spread(len(self.times))
-        rows = np.union1d(rows, np.flatnonzero(np.isin(self.times, [low, high])))
+        rows = np.union1d(rows, np.flatnonzero(np.isin(self.times, self.mixing_time())))
         table = {name: [f"{value:.4f}" for value in column[rows]] for name, column in self._columns().items()}
         bars = [
             Drawing(("#" * round(_BAR * self.lower[row])).ljust(round(_BAR * self.upper[row]), "-").ljust(_BAR))
@@ -98,9 +109,10 @@ class Curve(Result):
         ]
         title = f"Distance from stationarity of {self.settings['model']}, {self.chains:,} chains"
         key = Drawing("# to the lower bound, - to the upper".ljust(_BAR))
-        return Summary(
-            self._title(title), [*lines, *self._sources(), *self.notes], {"step": self.times[rows], **table, key: bars}
-        )
+        lines = [self._title(title), self._answer(), *self._sources(), *self.notes]
+        if self.warning:
+            lines.insert(0, self.warning)
+        return Summary(lines[0], lines[1:], {"step": self.times[rows], **table, key: bars})
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -118,7 +130,9 @@ class Curve(Result):
         beside = {"exact": self.exact, "lagged estimate (no bound)": self.upper_estimate}
         lines = {name: line[rows] for name, line in beside.items() if line is not None}
         ax = curves.distance(ax, self.times[rows], bounds, lines, self.eps)
-        ax.set_title(textwrap.fill(self.summary().lines[0], 74, max_lines=3), fontsize="medium", parse_math=False)
+        ax.set_title(
+            textwrap.fill(self.warning or self._answer(), 74, max_lines=3), fontsize="medium", parse_math=False
+        )
         return ax
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Model, in_models_precision
 from jaxchains.ensemble.observers.base import bind_statistic
+from jaxchains.mixing.claims import Tests
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.kernels import Pair
@@ -20,8 +22,8 @@ from jaxchains.mixing.knowledge import LEARN, Knowledge
 from jaxchains.mixing.listed import Listed
 from jaxchains.mixing.method import Best, Method, Question, best_of
 from jaxchains.mixing.offers import knowledge_of
-from jaxchains.mixing.waiting import Lagged, Wait
-from jaxchains.mixing.witness import Given, Learner
+from jaxchains.mixing.waiting import Lagged, Wait, least_moving
+from jaxchains.mixing.witness import Critic, Given, Learner
 from jaxchains.results.interruption import keeping
 from jaxchains.results.verbs import verb
 
@@ -52,19 +54,20 @@ def tv_curve(
 ) -> Curve:
     """Bound the total-variation distance from stationarity at each step, and so the mixing time.
 
-    It uses all that the chain offers, and takes the best bound at each step.
+    It uses all that the chain offers, and takes the best bound at each step. What a `Chain` vouches for is tested,
+    and a claim that fails raises a ValueError.
 
     Args:
         chain: A `FiniteChain`, a `Chain`, a built-in model, or `problem.at(beta)`.
         chains: How many copies each method runs. The bounds narrow as 1 / sqrt(chains).
-        steps: How long to run. With neither this nor `times`, the run goes on until the mixing time is
-            settled, cannot be, or exceeds `max_steps`.
+        steps: How long to run. No chain of any method goes further. With neither this nor `times`, the run goes
+            on until the mixing time is settled, cannot be, or exceeds `max_steps`.
         start: As for `simulate`, or "worst". A `Chain` has a start of its own; for others the default is the worst.
         start_law: For a `FiniteChain`, probabilities in state order or by label.
         starts: Two states far apart. The curve is then for the worst start, and they give its lower bound.
         statistic: A JAX function of one state, for a lower bound; or "learn", to train one. That is the
             default where nothing better is known.
-        times: The steps at which to bound the distance; by default every one, from 0.
+        times: The steps at which to bound the distance; by default every one, from 0. The last ends the run.
         eps: The distance that counts as mixed, for choosing the start and when to stop.
         max_steps: By default 100,000, or fewer for many chains with large states.
         confidence: The probability that all the bounds hold together.
@@ -76,16 +79,19 @@ def tv_curve(
     if chosen is not None:
         checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
     known = knowledge_of(chain, start, start_law, starts, eps)
-    most = _step_limit(max_steps, known, chains)
-    limit = most if chosen is None else int(chosen[-1])
+    limit = _step_limit(max_steps, chosen, known, chains)
     settings = {"model": repr(chain), "start": known.start, "chains": chains, **environment()}
     settings["max_steps" if chosen is None else "steps"] = limit
     alone = chosen is not None and statistic is None and len(known.statistics) == 1 and not known.waits
     report = Progress(chains * limit if alone else None, progress)
     question = Question(chains, chosen, eps, known.homogeneous, seed, itertools.count(), workers, report)
-    methods = _methods(question, known, known.witness if statistic is None else statistic)
+    statistic = known.witness if statistic is None else statistic
+    critic = None if statistic is None else _critic(statistic, known)
+    methods = _methods(question, known, critic)
     for method in methods:
         method.risk = risk / len(methods)
+    given = critic().values if critic and not isinstance(statistic, str) else None
+    tests = Tests(known.claims, question, known.model.state, limit, given)
     lagged: Lagged | None = None
 
     def curve(complete: bool) -> Curve | None:
@@ -95,33 +101,49 @@ def tv_curve(
         used, last = min(found.chains for _, found in findings), max(found.times[-1] for _, found in findings)
         observed = np.arange(last + 1) if chosen is None else checks.listed(chosen[: np.searchsorted(chosen, last) + 1])
         best = _uncrossed(best_of(findings, observed, known.homogeneous), observed, known, used)
-        notes = _advice(known, methods, question, int(last)) if complete and best.upper.min() > eps else []
+        frozen, frozen_part = _frozen(known, methods, chains)
+        vetted = _vetted(lagged, best, observed, bool(frozen or frozen_part), eps) if lagged else None
+        notes, warning = list(known.notes), None
+        if complete and best.upper.min() > eps:
+            # Beside a stationary sample, a number that rarely moves is no worry unless the lower bound says so.
+            warning = frozen or (frozen_part if known.stationary is None or best.lower[-1] > eps else None)
+            notes += _advice(known, methods, question, int(last))
+            notes += [] if warning else _cut_short(methods, question, int(last))
+            if frozen and known.stationary is None:  # the later chains look the same only because they are stuck
+                best = best._replace(estimate=best.upper)
+        if vetted:
+            notes.append(vetted.note(eps, question.limit_name))
         return Curve(
             times=observed,
             **best._asdict(),
             exact=known.exact(observed, used),
-            upper_estimate=lagged.curve(observed) if lagged else None,
-            estimated_mixing_time=lagged.mixing_time(eps) if lagged else None,
+            upper_estimate=vetted.curve(observed) if vetted else None,
+            estimated_mixing_time=vetted.mixing_time(eps) if vetted else None,
             start=known.start,
             chains=used,
             confidence=float(confidence),
             eps=eps,
             homogeneous=known.homogeneous,
             vouched=known.vouched,
-            notes=[*known.notes, *notes, *([lagged.note(eps)] if lagged else [])],
+            tested=tests.passed,
+            warning=warning,
+            notes=notes,
             seed=seed,
             settings=settings,
             complete=complete,
         )
 
     with keeping(partial(curve, False)), report:
-        reach = 0
+        # First, since a false claim can keep a pilot running to the limit.
+        tests.cover(0 if chosen is None else limit)
+        reach, worthwhile = 0, limit
         for method in methods:
-            reach = max(reach, method.explore(limit, reach))
-            limit = reach if method.settled else limit
-        if known.lagged:
-            lagged = Lagged.run(question, known.lagged, max(16, reach // 2), most)
-            reach = reach if lagged.unmet else max(reach, min(limit, math.ceil(1.5 * lagged.mixing_time(eps))))
+            reach = max(reach, method.explore(worthwhile, reach))
+            worthwhile = reach if method.settled else worthwhile
+        if known.lagged and limit >= 2:
+            lagged = Lagged.run(question, known.lagged, max(16, reach // 2), limit)
+            reach = reach if lagged.unmet else max(reach, min(worthwhile, math.ceil(1.5 * lagged.mixing_time(eps))))
+        tests.cover(reach)
         for method in methods:
             method.run(range(reach + 1) if chosen is None else chosen)
         result = curve(True)
@@ -129,18 +151,25 @@ def tv_curve(
         return result
 
 
-def _step_limit(given: int | None, known: Knowledge, chains: int) -> int:
+def _step_limit(given: int | None, times: checks.Times | None, known: Knowledge, chains: int) -> int:
+    """The step past which no chain of the call goes."""
     if given is not None:
-        return checks.whole("max_steps", given, 0, checks.MAX_STEPS)
+        given = checks.whole("max_steps", given, 0, checks.MAX_STEPS)
+    if times is not None:
+        if given is not None and given < times[-1]:
+            raise ValueError(f"The curve goes to step {times[-1]:,}, and max_steps is {given:,}. Leave max_steps out.")
+        return int(times[-1])
+    if given is not None:
+        return given
     size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
     return _MAX_STEPS if known.statistics else min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
 
 
-def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Method]:
+def _methods(question: Question, known: Knowledge, critic: Callable[[], Critic] | None) -> list[Method]:
     methods: list[Method] = [Listed(question, one) for one in known.statistics]
     waits = [Wait(question, name, kernel) for name, kernel in known.waits.items()]
-    if statistic is not None:
-        model, critic = known.model, _critic(statistic, known)
+    if critic is not None:
+        model = known.model
         contrast = partial(Contrast, question, state=model.state, critic=critic)
         if known.stationary:
             stationary = known.stationary()
@@ -151,7 +180,7 @@ def _methods(question: Question, known: Knowledge, statistic: Any) -> list[Metho
     return [*methods, *waits]
 
 
-def _critic(statistic: Any, known: Knowledge) -> Any:
+def _critic(statistic: Any, known: Knowledge) -> Callable[[], Critic]:
     if isinstance(statistic, str):
         if statistic != LEARN:
             raise ValueError(f'statistic must be a function of the state, or "{LEARN}", not {statistic!r}.')
@@ -183,5 +212,32 @@ def _advice(known: Knowledge, methods: list[Method], question: Question, last: i
     if not known.waits and not any(one.sufficient for one in known.statistics):
         offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
         return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {offers}."]
-    end = "max_steps" if question.times is None else "steps" if isinstance(question.times, range) else "the last time"
-    return [method.advice for method in methods if method.advice] or [f"Not settled by step {last:,}. Raise {end}."]
+    advice = [method.advice for method in methods if method.advice]
+    return advice or [f"Not settled by step {last:,}. Raise {question.limit_name}."]
+
+
+def _cut_short(methods: list[Method], question: Question, last: int) -> list[str]:
+    if not any(isinstance(method, Contrast) and method.cut_short for method in methods):
+        return []
+    return [
+        f"Each step is compared with step {last:,}, by which the law was not seen to settle, so the lower bound and "
+        f"the estimate may fall too soon. Raise {question.limit_name}."
+    ]
+
+
+def _frozen(known: Knowledge, methods: list[Method], chains: int) -> tuple[str | None, str | None]:
+    """A warning if the chains hardly moved, and one if a part of their state hardly did."""
+    movement = next((method.movement for method in methods if isinstance(method, Contrast)), None)
+    if movement is None:
+        return None, None
+    least = least_moving(chains)
+    return movement.frozen(least), movement.frozen_part(least, known.should_move) if known.should_move else None
+
+
+def _vetted(lagged: Lagged, best: Best, times: np.ndarray, frozen: bool, eps: float) -> Lagged:
+    """With a doubt, if the run has evidence against its estimate."""
+    if frozen and best.upper[0] > eps:
+        return lagged._replace(doubt="copies that do not move meet without mixing")
+    if (best.lower[times >= lagged.mixing_time(eps)] > eps).any():
+        return lagged._replace(doubt="the lower bound shows that they met before the chain had mixed")
+    return lagged

@@ -9,6 +9,7 @@ import numpy as np
 from jaxchains.engine.protocols import Kernel
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
+from jaxchains.mixing.claims import Claim
 
 WORST = "worst"
 LEARN = "learn"
@@ -41,7 +42,13 @@ class Knowledge:
     # The exact curve at some times, given the number of chains, if it costs little or no more than the run.
     exact: Callable[[np.ndarray, int], np.ndarray | None] = lambda times, chains: None
     notes: list[str] = field(default_factory=list)
-    vouched: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)  # of the user's
+    # For each array of the state, whether all its numbers should move. None for a model that may pin some.
+    should_move: list[bool] | None = None
+
+    @property
+    def vouched(self) -> list[str]:
+        return [claim.text for claim in self.claims]
 
     @property
     def start(self) -> Any:

@@ -27,6 +27,13 @@ class Question:
     workers: int | None
     report: Callable[[int], None]
 
+    @property
+    def limit_name(self) -> str:
+        """What the user must raise to get a longer run."""
+        if self.times is None:
+            return "max_steps"
+        return "steps" if isinstance(self.times, range) else "the last time"
+
     def run(
         self, kernel: Kernel, observer: Observer, chains: int, *, resident: bool = False, every_step: bool = False
     ) -> Run:

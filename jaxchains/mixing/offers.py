@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import intervals
+from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.protocols import Kernel
@@ -16,10 +17,13 @@ from jaxchains.ensemble.chain import Chain, ChainKernel, check_same_shape
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
+from jaxchains.mixing.claims import Claim, Margins, Ordering, Stationary, Stopping, Target
 from jaxchains.mixing.kernels import Pair, Stopped
 from jaxchains.mixing.knowledge import LEARN, WORST, Knowing, Knowledge, Ordered, Sampled, Statistic
+from jaxchains.mixing.movement import rewritten
 
 _CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
+_MONOTONE = "monotone coupling"
 
 
 def knowledge_of(chain: Any, start: Any, start_law: Any, starts: Any, eps: float) -> Knowledge:
@@ -86,7 +90,7 @@ def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
     if extremes is not None:
         bottom, top = map(chain.prepare, extremes)
         check_same_shape(bottom.state, top.state, "The second of the extremes")
-        waits["monotone coupling"] = Pair(bottom.kernel, top.kernel, ordered=True)
+        waits[_MONOTONE] = Pair(bottom.kernel, top.kernel, ordered=True)
     if starts is not None or _is_worst(start):
         model, rival = (bottom, top) if starts is None else map(chain.prepare, starts)
         check_same_shape(model.state, rival.state, "The second of the starts")
@@ -118,6 +122,8 @@ def _of_problem(chain: AtBeta, start: Any, starts: Any) -> Knowledge:
             )
         start = WORST
     known = _of_any(chain, start, starts, extremes)
+    if isinstance(problem, Landscape | Ordered):
+        known = replace(known, should_move=[True] * len(jax.tree.leaves(known.model.state)))
     if listing := problem.enumerated():
         weights = np.exp(-chain.beta * (listing[1] - listing[1].min()))
         position = trace(listing[0], "position", {"state": known.model.state}, None)
@@ -138,7 +144,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     model, kernel = known.model, known.model.kernel
     assert isinstance(kernel, ChainKernel)
     stationary = _from_sampler(chain, model, kernel) if chain.stationary else None
-    vouched = ["stationary= draws from the stationary law"] if stationary else []
+    claims: list[Claim] = [Stationary(kernel, stationary)] if stationary else []
     if kernel.move.code.takes_time:
         if stationary is None:
             raise ValueError(
@@ -146,7 +152,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
                 "the law to compare it with."
             )
         note = "The step takes t, so the distance is from the law of stationary=, may rise, and has no upper bound."
-        known = replace(known, homogeneous=False, notes=[note], vouched=["stationary= draws from the target law"])
+        known = replace(known, homogeneous=False, notes=[note], claims=[Target()])
         return replace(known, stationary=lambda: stationary, waits={}, lagged=None)
 
     examples = {"key": KEY, "x": model.state, "y": model.state}
@@ -154,19 +160,30 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     if coupled:
         pair = tuple(coupled.output) if isinstance(coupled.output, list) else coupled.output
         check_same_shape((model.state, model.state), pair, "coupled_step")
-        vouched.append("coupled_step= moves each of its states as step does")
+        claims.append(Margins(Pair(kernel, stationary or known.rival or kernel, coupled=coupled)))
     waits = dict(known.waits)
-    if chain.extremes is not None:
-        vouched.append("step keeps states in order between the extremes=, given one key")
+    if isinstance(extremes := waits.get(_MONOTONE), Pair):
+        origins = [kernel, known.rival, stationary, _own_start(chain, model) if known.rival else None]
+        others = [origin for origin in origins if origin and origin not in (extremes.inner, extremes.other)]
+        claims.append(Ordering(extremes, others))
     if stationary and known.rival is None:
         waits["coupling"] = Pair(kernel, stationary, coupled=coupled)
     if chain.stopping is not None and known.rival is None:
-        waits["stopping time"] = Stopped.of(model, chain.stopping)
-        vouched.append("stopping= is a strong stationary time")
-    known = replace(known, waits=waits, vouched=vouched, lagged=None)
+        stopped = waits["stopping time"] = Stopped.of(model, chain.stopping)
+        claims.append(Stopping(stopped))
+    known = replace(known, waits=waits, claims=claims, should_move=rewritten(kernel.move), lagged=None)
     if stationary:
         return replace(known, stationary=lambda: stationary)
     return known if known.rival else replace(known, lagged=lambda lag: Pair(kernel, kernel, np.int32(lag), coupled))
+
+
+def _own_start(chain: Chain, model: Prepared) -> Kernel | None:
+    """The kernel that starts where the chain says, unless that start is only a stand-in for a state."""
+    try:
+        own = chain.prepare()
+    except (TypeError, ValueError, IndexError):
+        return None
+    return own.kernel if own.state == model.state else None
 
 
 def _from_sampler(chain: Chain, model: Prepared, kernel: ChainKernel) -> Kernel:

@@ -21,7 +21,7 @@ from jaxchains.mixing.method import Found, Method, Question
 
 _PILOT = 2048
 _LEAST_TRIAL = 64  # steps, before pairs are said not to approach each other
-_LAGGED_PAIRS = 2**14
+_LAGGED_PAIRS, _LEAST_MOVERS = 2**14, 64
 _MOST_GAPS = 2**14  # that are kept, to tell whether pairs draw closer
 # So few chains are their own pilot, since another would take longer to compile than they do to run.
 _FEW_CHAINS, _FEW_BYTES = 2**18, 2**23
@@ -153,20 +153,33 @@ class Wait(Method):
         return Found(outcome.chains, times, upper=upper[where])
 
 
+def least_moving(chains: int) -> float:
+    """The share of the chains in which a number must move, for enough lagged pairs to have felt it."""
+    return min(1 / 4, _LEAST_MOVERS / min(chains, _LAGGED_PAIRS))
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % factor for factor in range(2, math.isqrt(number) + 1))
+
+
 class Lagged(NamedTuple):
     """The estimate of Biswas, Jacob and Vanetti (2019): the mean of max(0, ceil((tau - lag - t) / lag))."""
 
     waits: Waits
     lag: int
     advice: str | None  # if the pairs stalled
+    doubt: str | None = None  # why their meeting says nothing
 
     @classmethod
     def run(cls, question: Question, pairs: Callable[[int], Kernel], lag: int, limit: int) -> "Lagged":
+        """With a lag near this one. No copy goes past step `limit`, which is at least 2."""
         # Copies of a periodic chain can meet only if its period divides the lag, and would then suggest that it mixes.
-        lag = next(n for n in itertools.count(lag) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+        lag = next(filter(_is_prime, itertools.count(lag)))
+        if 2 * lag > limit:
+            lag = next(filter(_is_prime, range(limit // 2, 2, -1)), 1)
         run = _exploring(question, pairs(lag), min(question.chains, _LAGGED_PAIRS), lag)
-        waits, advice = _wait(question, run, 0, min(limit, checks.MAX_STEPS - lag), lag, lag)
-        return cls(waits, lag, advice if limit >= _LEAST_TRIAL else None)
+        waits, advice = _wait(question, run, 0, limit - lag, lag, lag)
+        return cls(waits, lag, advice if limit - lag >= _LEAST_TRIAL else None)
 
     @property
     def unmet(self) -> int:
@@ -174,21 +187,23 @@ class Lagged(NamedTuple):
 
     def curve(self, times: Any) -> np.ndarray:
         """Pairs that never met could add any amount, so with one of them it says nothing."""
-        if self.unmet:
+        if self.unmet or self.doubt:
             return np.ones(np.shape(times))
         later = range(self.lag, int(self.waits.times[-1]) + 1, self.lag)
         return np.minimum(1, sum(self.waits.left(np.add(times, shift)) for shift in later) / self.waits.chains)
 
     def mixing_time(self, eps: float) -> float:
-        if self.unmet:
+        if self.unmet or self.doubt:
             return math.inf
         return bisect_left(range(int(self.waits.times[-1])), True, key=lambda t: bool(self.curve(t) <= eps))
 
-    def note(self, eps: float) -> str:
+    def note(self, eps: float, limit_name: str) -> str:
+        if self.doubt:
+            return f"Lagged pairs give no estimate, since {self.doubt}."
         if not self.unmet:
             return (
                 f"Pairs with a lag of {self.lag:,} suggest a mixing time of at most {self.mixing_time(eps):,}. That is "
                 "an estimate and no bound: it cannot see wells that no chain visited."
             )
-        cause = self.advice or "Raise max_steps."
+        cause = self.advice or f"Raise {limit_name}."
         return f"The lagged estimate is unresolved: {self.unmet:,} of {self.waits.chains:,} pairs never met. {cause}"

@@ -1,0 +1,287 @@
+"""What the user vouches for, and the tests that refuse a false claim."""
+
+import contextvars
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, NoReturn
+
+import jax
+import numpy as np
+
+from jaxchains.engine import journal
+from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.mixing import paired, probes
+from jaxchains.mixing.kernels import Either, Pair, Stopped
+from jaxchains.mixing.method import Question
+from jaxchains.mixing.paired import Numbers
+from jaxchains.mixing.pilot import Pilot, pilot_size
+from jaxchains.results.summary import counted
+
+_RISK = 1e-7  # that one test refuses a true claim. A call makes at most eight.
+_LEAST_STEPS = 16
+_CHEAP = 2**25  # bytes x steps that a test may always take
+_BATCH = 2048  # chains of a probe. A fixed number, so that a test of another length needs no compilation.
+_MOST_NUMBERS = 2**19  # in a sample of more than one batch
+_FIRST_STREAM, _STREAMS = 2**31, 2**16  # far from the methods' own, and how many each test may take
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The means of one test, which must cover `steps` and stay within `limit`."""
+
+    question: Question
+    state: PyTree
+    steps: int
+    limit: int
+    statistic: Callable[[PyTree], np.ndarray] | None  # the user's, of a pilot's states
+
+    @property
+    def batch(self) -> int:
+        return min(_BATCH, pilot_size(self.question, self.state))
+
+    @property
+    def numbers(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.state))
+
+    def size(self, kernel: Kernel, batch: int, most: int, cost: int) -> tuple[int, int]:
+        """Batches and steps, for up to `most` chains that each cost as much as `cost` plain ones.
+
+        The work is a quarter of a run, or more where that is cheap. What more chains cannot use goes to more steps.
+        """
+        run = self.question.chains * self.steps
+        work = max(run // 4, min(32 * run, _CHEAP // kernel.footprint)) // cost
+        chains = min(work // self.steps, most, _MOST_NUMBERS // self.numbers)
+        batches = max(1, round(chains / batch))
+        return batches, min(self.limit, max(self.steps, work // (batches * batch)))
+
+    def run(self, kernel: Kernel, shown: PyTree, batch: int, batches: int, times: list[int]) -> list[PyTree]:
+        """At each time, what the kernel shows of all the batches, which has the structure of `shown`."""
+        pilots = [Pilot(self.question, kernel, shown, batch) for _ in range(batches)]
+        return [jax.tree.map(lambda *parts: np.concatenate(parts), *(one.at(t) for one in pilots)) for t in times]
+
+
+class Claim(ABC):
+    text: ClassVar[str]
+    remedy: ClassVar[str]
+
+    @abstractmethod
+    def test(self, trial: Trial) -> int:
+        """Refuse it, or return the steps for which it has held."""
+
+    def refuse(self, evidence: str) -> NoReturn:
+        raise ValueError(f"The bounds need that {self.text}, and that is false: {evidence}. {self.remedy}")
+
+
+class Target(Claim):
+    """For a step that takes the time, whose target may be any law."""
+
+    text = "stationary= draws from the target law"
+
+    def test(self, trial: Trial) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Stationary(Claim):
+    """Steps must leave the law of the draws as it is."""
+
+    kernel: Kernel
+    sampled: Kernel  # which starts from the draws
+
+    text = "stationary= draws from the stationary law"
+    remedy = "Correct stationary= or the step, or leave stationary= out. A law that is only nearly kept will not do."
+
+    def test(self, trial: Trial) -> int:
+        # As the witness's pilot has them, so that its program serves.
+        kernel = Either(self.kernel, self.sampled, np.bool_(True))
+        batch = pilot_size(trial.question, trial.state)
+        batches, steps = trial.size(kernel, batch, max(2**16, trial.question.chains // 16), cost=1)
+        drawn, once, last = trial.run(kernel, trial.state, batch, batches, [0, 1, steps])
+        # A periodic chain may have come back by the last step. A small sample shows that after the first.
+        few = slice(_BATCH)
+        self._compare(Numbers.of(_rows(drawn, few)), Numbers.of(_rows(once, few)), 1)
+        self._compare(self._numbers(drawn, trial, batch), self._numbers(last, trial, batch), steps)
+        return steps
+
+    def _numbers(self, states: PyTree, trial: Trial, batch: int) -> Numbers:
+        numbers = Numbers.of(states)
+        if trial.statistic is None:
+            return numbers
+        firsts = range(0, len(numbers.values), batch)
+        values = [trial.statistic(_rows(states, slice(first, first + batch))) for first in firsts]
+        return paired.joined(numbers, Numbers.of(np.concatenate(values), "statistic"))
+
+    def _compare(self, drawn: Numbers, stepped: Numbers, steps: int) -> None:
+        if found := paired.compare(drawn, stepped, _RISK / 2):
+            self.refuse(
+                f"in {counted(steps, 'steps')}, {found.firsts:,} of its draws left the set where {found.event} and "
+                f"{found.seconds:,} entered it, where as many should enter as leave"
+            )
+
+
+@dataclass(frozen=True)
+class Ordering(Claim):
+    """Whatever the order, once the extremes have met under shared keys, every other chain must have met them too.
+
+    The bound needs no more than that. The other chains start at states that the chain was seen to reach.
+    """
+
+    extremes: Pair
+    origins: list[Kernel]  # with the other starts that are known
+
+    text = "step keeps states in order between the extremes=, given one key"
+    remedy = "The step does not keep the order, or these are not its least and greatest states. Leave extremes= out."
+
+    def test(self, trial: Trial) -> int:
+        bottom, top = self.extremes.inner, self.extremes.other
+        # The extremes need time to meet after a pause.
+        trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
+        batches, steps = trial.size(bottom, trial.batch, most=2 * _BATCH, cost=3)
+        kernel = probes.Sandwich(bottom, top, [top, *self.origins], np.uint32(max(1, steps.bit_length() - 1)))
+        [(met, free, typical)] = trial.run(kernel, (trial.state,) * 3, trial.batch, batches, [steps])
+        gaps = abs(Numbers.of(met).values - Numbers.of(free).values)
+        missed = np.flatnonzero((gaps > paired.tolerance(Numbers.of(typical))).any(axis=1))
+        if len(missed):
+            self.refuse(
+                f"with the same keys, the extremes had met at {_written(met, missed[0])} while a chain from another "
+                f"state was at {_written(free, missed[0])}. That happened to {len(missed):,} of {len(gaps):,} chains"
+            )
+        return steps
+
+
+@dataclass(frozen=True)
+class Margins(Claim):
+    """From any pair, each side must move as `step` would move it: in one step, and in many, where faults add up.
+
+    Pairs that have met need not stay together. With the right margins they could be made to, and the bound is theirs.
+    """
+
+    pair: Pair  # as it starts in the run
+
+    text = "coupled_step= moves each of its states as step does"
+    remedy = "Each side must have the law of step, whatever the other state is. Correct coupled_step=, or leave it out."
+
+    def test(self, trial: Trial) -> int:
+        batches, steps = trial.size(self.pair, trial.batch, most=4 * _BATCH, cost=8)
+        # Copies with one start need a lag to differ.
+        lag = steps // 4 if self.pair.other is self.pair.inner else 0
+        pair = replace(self.pair, lag=np.int32(lag))
+        shown = probes.Shadows(*[(trial.state, trial.state)] * 3)
+        spans = sorted({1, max(1, (steps - lag) // 4)})
+        most_times = int(np.clip(_MOST_NUMBERS // (4 * trial.batch * trial.numbers), 2, 8))
+        for span in spans:
+            turns = np.unique(np.geomspace(1, (steps - lag) // span, most_times).round())
+            times = [lag + span * int(turn) for turn in turns]
+            snapshots = trial.run(probes.Shadowed(pair, np.int32(span)), shown, trial.batch, batches, times)
+            self._compare(jax.tree.map(_interleaved, *snapshots), span, _RISK / len(spans))
+        return steps
+
+    def _compare(self, shadows: probes.Shadows, span: int, risk: float) -> None:
+        before = [Numbers.of(side) for side in shadows.before]
+        equal = (before[0].values == before[1].values).all(axis=1)
+        for side, side_name in enumerate(("first", "second")):
+            coupled, stepped = Numbers.of(shadows.coupled[side]), Numbers.of(shadows.stepped[side])
+            differ = (coupled.values != stepped.values).any(axis=1)
+            for kind, rows in (("equal", differ & equal), ("different", differ & ~equal)):
+                own, other = before[side].values[rows], before[1 - side].values[rows]
+                if found := _compare_moves(own, other, coupled.rows(rows), stepped.rows(rows), risk / 4):
+                    self.refuse(
+                        f"for its {side_name} state, {counted(span, 'steps')} after the two were {kind}, {found.event} "
+                        f"held {found.firsts:,} times under coupled_step alone and {found.seconds:,} times under step "
+                        "alone, where the two should be as common"
+                    )
+
+
+@dataclass(frozen=True)
+class Stopping(Claim):
+    """Whether it comes early or late, the state at the time must have a law that further steps do not change."""
+
+    stopped: Stopped
+
+    text = "stopping= is a strong stationary time"
+    remedy = "The state then must be stationary, and independent of the time. Correct stopping=, or leave it out."
+
+    def test(self, trial: Trial) -> int:
+        # The chains need time to move on after they stop.
+        trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
+        kernel = probes.AtStopping(self.stopped)
+        batches, steps = trial.size(kernel, trial.batch, most=2**15, cost=2)
+        [(times, then, now)] = trial.run(kernel, (0, trial.state, trial.state), trial.batch, batches, [steps])
+        stopped = (times > 0) & (times < steps)
+        if not stopped.any():
+            return 0
+        at_stop, later = Numbers.of(then), Numbers.of(now)
+        for last in np.unique(np.quantile(times[stopped], [0.1, 0.4, 1], method="lower")):
+            rows = stopped & (times <= last)
+            if found := paired.compare(at_stop.rows(rows), later.rows(rows), _RISK / 3):
+                self.refuse(
+                    f"of the chains that stopped by step {last:,}, {found.firsts:,} had left the set where "
+                    f"{found.event} by step {steps:,} and {found.seconds:,} had entered it, where as many should enter "
+                    "as leave"
+                )
+        return steps
+
+
+class Tests:
+    """The tests of a call's claims. They are outside its journal, which keeps only their verdicts."""
+
+    def __init__(
+        self,
+        claims: list[Claim],
+        question: Question,
+        state: PyTree,
+        limit: int,
+        statistic: Callable[[PyTree], np.ndarray] | None,
+    ) -> None:
+        self._claims, self._trial = claims, Trial(question, state, 0, limit, statistic)
+        self._held = dict.fromkeys((claim.text for claim in claims), 0)
+        self._streams = itertools.count(_FIRST_STREAM, _STREAMS)
+
+    @property
+    def passed(self) -> list[str]:
+        return [text for text, steps in self._held.items() if steps]
+
+    def cover(self, steps: int) -> None:
+        """Test each claim over so many steps, unless it has held for that long already."""
+        steps = min(max(steps, _LEAST_STEPS), self._trial.limit)
+        for claim in self._claims:
+            if self._held[claim.text] < steps:
+                question = replace(self._trial.question, streams=itertools.count(next(self._streams)))
+                trial = replace(self._trial, question=question, steps=steps)
+                self._held[claim.text] = _once(partial(claim.test, trial))
+
+
+def _once(work: Callable[[], int]) -> int:
+    """What `work` returns, or returned before a checkpoint was saved."""
+    apart = contextvars.copy_context()
+    apart.run(journal.current.set, None)
+    kept = journal.current.get()
+    return int(kept.reading(partial(apart.run, work))) if kept else apart.run(work)
+
+
+def _compare_moves(
+    own: np.ndarray, other: np.ndarray, coupled: Numbers, stepped: Numbers, risk: float
+) -> paired.Difference | None:
+    """Two moves from each of the states `own`, with regard also to how far they go, and whether toward the `other`."""
+    changes = paired.blurred(*(moved._replace(values=moved.values - own) for moved in (coupled, stepped)))
+    toward = (changes * np.sign(other - own)).sum(axis=2, keepdims=True)
+    length = abs(changes).sum(axis=2, keepdims=True)
+    names = [*coupled.names, *(f"the change in {name}" for name in coupled.names)]
+    names += ["the move toward the other state", "the length of the move"]
+    return paired.difference(np.concatenate([own + changes, changes, toward, length], axis=2), names, risk)
+
+
+def _interleaved(*snapshots: np.ndarray) -> np.ndarray:
+    """The rows of one chain together, so that other chains choose a test than those that score it."""
+    return np.stack(snapshots, axis=1).reshape(len(snapshots) * len(snapshots[0]), *snapshots[0].shape[1:])
+
+
+def _rows(states: PyTree, chosen: slice) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[chosen], states)
+
+
+def _written(states: PyTree, chain: int) -> str:
+    return ", ".join(np.array2string(leaf[chain], threshold=12) for leaf in jax.tree.leaves(states))
