@@ -11,6 +11,7 @@ import pytest
 import jaxchains as jc
 from jaxchains.engine import wave
 from jaxchains.mixing import paired
+from jaxchains.mixing.claims import Stationary
 from tests.support import CPU_ONLY, compilations
 
 SHUFFLED = np.random.default_rng(0).permutation(41)
@@ -126,7 +127,7 @@ FALSE_LAWS = {
 @pytest.mark.parametrize("name", FALSE_LAWS)
 def test_a_law_that_steps_change_is_refused(name):
     chain, options = FALSE_LAWS[name]
-    with pytest.raises(ValueError, match=r"stationary= draws .* false: in [\d,]+ steps?, [\d,]+ of its draws left"):
+    with pytest.raises(ValueError, match=r"stationary= draws .* false: .* in its draws, against .* after \d+ step"):
         curve_of(chain, **options)
 
 
@@ -153,7 +154,7 @@ def test_a_true_law_passes_however_it_is_rounded():
     [
         (lambda key, x, y: (shrink(key, x),) * 2, "second state, 1 step after the two were different"),
         (lambda key, x, y: (x, y), "first state, 1 step after the two were equal"),
-        (lambda key, x, y: reflected(key, x, y, overshoot=0.3), "second state.*different"),
+        (lambda key, x, y: reflected(key, x, y, overshoot=0.7), "second state.*different"),
         (lambda key, x, y: tuple(0.8 * z + 0.62 * jax.random.normal(key) for z in (x, y)), "first state"),
         (lambda key, x, y: tuple(jnp.where(x == y, x, z) for z in reflected(key, x, y)), "were equal"),
     ],
@@ -161,7 +162,7 @@ def test_a_true_law_passes_however_it_is_rounded():
 )
 def test_a_coupling_with_wrong_margins_is_refused(coupled_step, evidence):
     with pytest.raises(ValueError, match=f"coupled_step= moves each.*{evidence}"):
-        curve_of(replace(AR, coupled_step=coupled_step))
+        curve_of(replace(AR, coupled_step=coupled_step), chains=20_000)
 
 
 def test_the_coupling_of_lagged_pairs_is_tested_too():
@@ -215,7 +216,7 @@ def test_the_paired_test_keeps_to_its_risk(columns):
 @CPU_ONLY
 def test_the_test_of_a_stationary_law_compiles_nothing(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("jaxchains.mixing.claims.Tests.cover", lambda *_: None)
+        patch.setattr(Stationary, "test", lambda *_: False)
         untested = curve_of(AR, chains=3000)
     with compilations() as compiled:
         curve = curve_of(AR, chains=3000)

@@ -116,8 +116,17 @@ def _moments_if_two_valued(draws: np.ndarray) -> Moments | None:
             if not (is_high | (batch == low)).all():
                 return None
             count += is_high.sum(axis=1, dtype=np.min_scalar_type(batch.shape[1]))
-    means = np.concatenate(counts) / length
+    means = _beyond_coincidence(np.concatenate(counts), length) / length
     return Moments(means, means * (1 - means) * length / (length - 1))
+
+
+def _beyond_coincidence(counts: np.ndarray, length: int) -> np.ndarray:
+    """With 0 in the columns whose rarer value came so seldom that it might all fall to one sequence by chance."""
+    sequences, columns = counts.shape
+    totals = counts.sum(axis=0)
+    rarer = np.minimum(totals, sequences * length - totals)
+    enough = min(2 * length, 1 + math.log(100 * columns, sequences))
+    return np.where(rarer < enough, 0, counts)
 
 
 def _beyond_rounding(moments: Moments, dtype: np.dtype) -> Moments:

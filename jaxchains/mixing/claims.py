@@ -22,9 +22,9 @@ from jaxchains.results.summary import counted
 
 _RISK = 1e-7  # that one test refuses a true claim. A call makes at most eight.
 _LEAST_STEPS = 16
-_CHEAP = 2**25  # bytes x steps that a test may always take
+_FREE, _CHEAP = 2**25, 2**28  # bytes x steps, which take milliseconds and tenths of a second
 _BATCH = 2048  # chains of a probe. A fixed number, so that a test of another length needs no compilation.
-_MOST_NUMBERS = 2**19  # in a sample of more than one batch
+_MOST_NUMBERS = 2**18  # in a sample of more than one batch
 _FIRST_STREAM, _STREAMS = 2**31, 2**16  # far from the methods' own, and how many each test may take
 
 
@@ -37,6 +37,7 @@ class Trial:
     steps: int
     limit: int
     statistic: Callable[[PyTree], np.ndarray] | None  # the user's, of a pilot's states
+    quick: bool = False  # then one batch will do
 
     @property
     def batch(self) -> int:
@@ -49,13 +50,17 @@ class Trial:
     def size(self, kernel: Kernel, batch: int, most: int, cost: int) -> tuple[int, int]:
         """Batches and steps, for up to `most` chains that each cost as much as `cost` plain ones.
 
-        The work is a quarter of a run, or more where that is cheap. What more chains cannot use goes to more steps.
+        The work is a quarter of a run, or more where that takes little time.
         """
+        if self.quick:
+            return 1, self.steps
         run = self.question.chains * self.steps
-        work = max(run // 4, min(32 * run, _CHEAP // kernel.footprint)) // cost
-        chains = min(work // self.steps, most, _MOST_NUMBERS // self.numbers)
+        free = min(16 * run, _FREE // kernel.footprint) // cost
+        work = max(run // 4, min(run, _CHEAP // kernel.footprint)) // cost
+        chains = min(max(work, free) // self.steps, most, 3 * self.question.chains, _MOST_NUMBERS // self.numbers)
         batches = max(1, round(chains / batch))
-        return batches, min(self.limit, max(self.steps, work // (batches * batch)))
+        # More steps may reach states, or show leaks, that the curve is too short for.
+        return batches, min(self.limit, max(self.steps, free // (batches * batch)))
 
     def run(self, kernel: Kernel, shown: PyTree, batch: int, batches: int, times: list[int]) -> list[PyTree]:
         """At each time, what the kernel shows of all the batches, which has the structure of `shown`."""
@@ -68,8 +73,8 @@ class Claim(ABC):
     remedy: ClassVar[str]
 
     @abstractmethod
-    def test(self, trial: Trial) -> int:
-        """Refuse it, or return the steps for which it has held."""
+    def test(self, trial: Trial) -> bool:
+        """Refuse it if it fails. Otherwise, whether it could be tested."""
 
     def refuse(self, evidence: str) -> NoReturn:
         raise ValueError(f"The bounds need that {self.text}, and that is false: {evidence}. {self.remedy}")
@@ -80,8 +85,8 @@ class Target(Claim):
 
     text = "stationary= draws from the target law"
 
-    def test(self, trial: Trial) -> int:
-        return 0
+    def test(self, trial: Trial) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Stationary(Claim):
     text = "stationary= draws from the stationary law"
     remedy = "Correct stationary= or the step, or leave stationary= out. A law that is only nearly kept will not do."
 
-    def test(self, trial: Trial) -> int:
+    def test(self, trial: Trial) -> bool:
         # As the witness's pilot has them, so that its program serves.
         kernel = Either(self.kernel, self.sampled, np.bool_(True))
         batch = pilot_size(trial.question, trial.state)
@@ -104,7 +109,7 @@ class Stationary(Claim):
         few = slice(_BATCH)
         self._compare(Numbers.of(_rows(drawn, few)), Numbers.of(_rows(once, few)), 1)
         self._compare(self._numbers(drawn, trial, batch), self._numbers(last, trial, batch), steps)
-        return steps
+        return True
 
     def _numbers(self, states: PyTree, trial: Trial, batch: int) -> Numbers:
         numbers = Numbers.of(states)
@@ -116,10 +121,7 @@ class Stationary(Claim):
 
     def _compare(self, drawn: Numbers, stepped: Numbers, steps: int) -> None:
         if found := paired.compare(drawn, stepped, _RISK / 2):
-            self.refuse(
-                f"in {counted(steps, 'steps')}, {found.firsts:,} of its draws left the set where {found.event} and "
-                f"{found.seconds:,} entered it, where as many should enter as leave"
-            )
+            self.refuse(found.described("in its draws", f"after {counted(steps, 'steps')} from them"))
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Ordering(Claim):
     text = "step keeps states in order between the extremes=, given one key"
     remedy = "The step does not keep the order, or these are not its least and greatest states. Leave extremes= out."
 
-    def test(self, trial: Trial) -> int:
+    def test(self, trial: Trial) -> bool:
         bottom, top = self.extremes.inner, self.extremes.other
         # The extremes need time to meet after a pause.
         trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
@@ -149,7 +151,7 @@ class Ordering(Claim):
                 f"with the same keys, the extremes had met at {_written(met, missed[0])} while a chain from another "
                 f"state was at {_written(free, missed[0])}. That happened to {len(missed):,} of {len(gaps):,} chains"
             )
-        return steps
+        return True
 
 
 @dataclass(frozen=True)
@@ -164,20 +166,20 @@ class Margins(Claim):
     text = "coupled_step= moves each of its states as step does"
     remedy = "Each side must have the law of step, whatever the other state is. Correct coupled_step=, or leave it out."
 
-    def test(self, trial: Trial) -> int:
-        batches, steps = trial.size(self.pair, trial.batch, most=4 * _BATCH, cost=8)
+    def test(self, trial: Trial) -> bool:
+        batches, steps = trial.size(self.pair, trial.batch, most=2**14, cost=8)
         # Copies with one start need a lag to differ.
         lag = steps // 4 if self.pair.other is self.pair.inner else 0
         pair = replace(self.pair, lag=np.int32(lag))
         shown = probes.Shadows(*[(trial.state, trial.state)] * 3)
         spans = sorted({1, max(1, (steps - lag) // 4)})
-        most_times = int(np.clip(_MOST_NUMBERS // (4 * trial.batch * trial.numbers), 2, 8))
+        most_times = int(np.clip(_MOST_NUMBERS // (2 * trial.batch * trial.numbers), 2, 8))
         for span in spans:
             turns = np.unique(np.geomspace(1, (steps - lag) // span, most_times).round())
             times = [lag + span * int(turn) for turn in turns]
             snapshots = trial.run(probes.Shadowed(pair, np.int32(span)), shown, trial.batch, batches, times)
             self._compare(jax.tree.map(_interleaved, *snapshots), span, _RISK / len(spans))
-        return steps
+        return True
 
     def _compare(self, shadows: probes.Shadows, span: int, risk: float) -> None:
         before = [Numbers.of(side) for side in shadows.before]
@@ -188,11 +190,8 @@ class Margins(Claim):
             for kind, rows in (("equal", differ & equal), ("different", differ & ~equal)):
                 own, other = before[side].values[rows], before[1 - side].values[rows]
                 if found := _compare_moves(own, other, coupled.rows(rows), stepped.rows(rows), risk / 4):
-                    self.refuse(
-                        f"for its {side_name} state, {counted(span, 'steps')} after the two were {kind}, {found.event} "
-                        f"held {found.firsts:,} times under coupled_step alone and {found.seconds:,} times under step "
-                        "alone, where the two should be as common"
-                    )
+                    where = f"for its {side_name} state, {counted(span, 'steps')} after the two were {kind}"
+                    self.refuse(f"{where}, {found.described('under coupled_step', 'under step')}")
 
 
 @dataclass(frozen=True)
@@ -204,7 +203,7 @@ class Stopping(Claim):
     text = "stopping= is a strong stationary time"
     remedy = "The state then must be stationary, and independent of the time. Correct stopping=, or leave it out."
 
-    def test(self, trial: Trial) -> int:
+    def test(self, trial: Trial) -> bool:
         # The chains need time to move on after they stop.
         trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
         kernel = probes.AtStopping(self.stopped)
@@ -212,17 +211,14 @@ class Stopping(Claim):
         [(times, then, now)] = trial.run(kernel, (0, trial.state, trial.state), trial.batch, batches, [steps])
         stopped = (times > 0) & (times < steps)
         if not stopped.any():
-            return 0
+            return False
         at_stop, later = Numbers.of(then), Numbers.of(now)
         for last in np.unique(np.quantile(times[stopped], [0.1, 0.4, 1], method="lower")):
             rows = stopped & (times <= last)
             if found := paired.compare(at_stop.rows(rows), later.rows(rows), _RISK / 3):
-                self.refuse(
-                    f"of the chains that stopped by step {last:,}, {found.firsts:,} had left the set where "
-                    f"{found.event} by step {steps:,} and {found.seconds:,} had entered it, where as many should enter "
-                    "as leave"
-                )
-        return steps
+                evidence = found.described("as they stopped", f"at step {steps:,}")
+                self.refuse(f"among the chains that stopped by step {last:,}, {evidence}")
+        return True
 
 
 class Tests:
@@ -237,29 +233,34 @@ class Tests:
         statistic: Callable[[PyTree], np.ndarray] | None,
     ) -> None:
         self._claims, self._trial = claims, Trial(question, state, 0, limit, statistic)
-        self._held = dict.fromkeys((claim.text for claim in claims), 0)
         self._streams = itertools.count(_FIRST_STREAM, _STREAMS)
+        self.passed: list[str] = []
 
-    @property
-    def passed(self) -> list[str]:
-        return [text for text, steps in self._held.items() if steps]
+    def screen(self) -> None:
+        """Refuse at once what is plainly false, and might keep a pilot running to the limit."""
+        self._run(replace(self._trial, quick=True), _LEAST_STEPS)
 
     def cover(self, steps: int) -> None:
-        """Test each claim over so many steps, unless it has held for that long already."""
-        steps = min(max(steps, _LEAST_STEPS), self._trial.limit)
+        """Test each claim in earnest, for a curve of so many steps."""
+        self.passed = self._run(self._trial, max(steps, _LEAST_STEPS))
+
+    def _run(self, trial: Trial, steps: int) -> list[str]:
+        if not trial.limit:
+            return []
+        passed = []
         for claim in self._claims:
-            if self._held[claim.text] < steps:
-                question = replace(self._trial.question, streams=itertools.count(next(self._streams)))
-                trial = replace(self._trial, question=question, steps=steps)
-                self._held[claim.text] = _once(partial(claim.test, trial))
+            question = replace(trial.question, streams=itertools.count(next(self._streams)))
+            if _once(partial(claim.test, replace(trial, question=question, steps=min(steps, trial.limit)))):
+                passed.append(claim.text)
+        return passed
 
 
-def _once(work: Callable[[], int]) -> int:
+def _once(work: Callable[[], bool]) -> bool:
     """What `work` returns, or returned before a checkpoint was saved."""
     apart = contextvars.copy_context()
     apart.run(journal.current.set, None)
     kept = journal.current.get()
-    return int(kept.reading(partial(apart.run, work))) if kept else apart.run(work)
+    return bool(kept.reading(partial(apart.run, work))) if kept else apart.run(work)
 
 
 def _compare_moves(

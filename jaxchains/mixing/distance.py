@@ -14,6 +14,7 @@ from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Model, in_models_precision
 from jaxchains.ensemble.observers.base import bind_statistic
+from jaxchains.mixing import caveats
 from jaxchains.mixing.claims import Tests
 from jaxchains.mixing.contrast import Contrast
 from jaxchains.mixing.curve import Curve
@@ -22,7 +23,7 @@ from jaxchains.mixing.knowledge import LEARN, Knowledge
 from jaxchains.mixing.listed import Listed
 from jaxchains.mixing.method import Best, Method, Question, best_of
 from jaxchains.mixing.offers import knowledge_of
-from jaxchains.mixing.waiting import Lagged, Wait, least_moving
+from jaxchains.mixing.waiting import Lagged, Wait
 from jaxchains.mixing.witness import Critic, Given, Learner
 from jaxchains.results.interruption import keeping
 from jaxchains.results.verbs import verb
@@ -101,16 +102,16 @@ def tv_curve(
         used, last = min(found.chains for _, found in findings), max(found.times[-1] for _, found in findings)
         observed = np.arange(last + 1) if chosen is None else checks.listed(chosen[: np.searchsorted(chosen, last) + 1])
         best = _uncrossed(best_of(findings, observed, known.homogeneous), observed, known, used)
-        frozen, frozen_part = _frozen(known, methods, chains)
-        vetted = _vetted(lagged, best, observed, bool(frozen or frozen_part), eps) if lagged else None
+        freeze = caveats.freeze_of(known, methods, chains)
         notes, warning = list(known.notes), None
         if complete and best.upper.min() > eps:
-            # Beside a stationary sample, a number that rarely moves is no worry unless the lower bound says so.
-            warning = frozen or (frozen_part if known.stationary is None or best.lower[-1] > eps else None)
-            notes += _advice(known, methods, question, int(last))
-            notes += [] if warning else _cut_short(methods, question, int(last))
-            if frozen and known.stationary is None:  # the later chains look the same only because they are stuck
+            warning = caveats.warning(freeze, known, best, eps)
+            notes += caveats.advice(known, methods, question, int(last))
+            if warning is None:
+                notes += caveats.cut_short(methods, question, int(last))
+            if freeze.whole and known.stationary is None:  # the later chains look the same only because they are stuck
                 best = best._replace(estimate=best.upper)
+        vetted = caveats.vetted(lagged, freeze, best, observed, eps) if lagged else None
         if vetted:
             notes.append(vetted.note(eps, question.limit_name))
         return Curve(
@@ -134,8 +135,10 @@ def tv_curve(
         )
 
     with keeping(partial(curve, False)), report:
-        # First, since a false claim can keep a pilot running to the limit.
-        tests.cover(0 if chosen is None else limit)
+        if chosen is None:
+            tests.screen()
+        else:
+            tests.cover(limit)
         reach, worthwhile = 0, limit
         for method in methods:
             reach = max(reach, method.explore(worthwhile, reach))
@@ -143,7 +146,8 @@ def tv_curve(
         if known.lagged and limit >= 2:
             lagged = Lagged.run(question, known.lagged, max(16, reach // 2), limit)
             reach = reach if lagged.unmet else max(reach, min(worthwhile, math.ceil(1.5 * lagged.mixing_time(eps))))
-        tests.cover(reach)
+        if chosen is None:
+            tests.cover(reach)
         for method in methods:
             method.run(range(reach + 1) if chosen is None else chosen)
         result = curve(True)
@@ -203,41 +207,3 @@ def _uncrossed(best: Best, times: np.ndarray, known: Knowledge, chains: int) -> 
         )
     lower, upper = np.minimum(best.lower, best.upper), np.maximum(best.lower, best.upper)
     return best._replace(lower=lower, upper=upper, estimate=best.estimate.clip(lower, upper))
-
-
-def _advice(known: Knowledge, methods: list[Method], question: Question, last: int) -> list[str]:
-    """Why the mixing time has no upper bound, and what would give one."""
-    if not known.homogeneous or any(method.hopeless for method in methods):
-        return []
-    if not known.waits and not any(one.sufficient for one in known.statistics):
-        offers = "extremes=" if known.rival else "stationary= (a sampler of its stationary law), extremes= or stopping="
-        return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {offers}."]
-    advice = [method.advice for method in methods if method.advice]
-    return advice or [f"Not settled by step {last:,}. Raise {question.limit_name}."]
-
-
-def _cut_short(methods: list[Method], question: Question, last: int) -> list[str]:
-    if not any(isinstance(method, Contrast) and method.cut_short for method in methods):
-        return []
-    return [
-        f"Each step is compared with step {last:,}, by which the law was not seen to settle, so the lower bound and "
-        f"the estimate may fall too soon. Raise {question.limit_name}."
-    ]
-
-
-def _frozen(known: Knowledge, methods: list[Method], chains: int) -> tuple[str | None, str | None]:
-    """A warning if the chains hardly moved, and one if a part of their state hardly did."""
-    movement = next((method.movement for method in methods if isinstance(method, Contrast)), None)
-    if movement is None:
-        return None, None
-    least = least_moving(chains)
-    return movement.frozen(least), movement.frozen_part(least, known.should_move) if known.should_move else None
-
-
-def _vetted(lagged: Lagged, best: Best, times: np.ndarray, frozen: bool, eps: float) -> Lagged:
-    """With a doubt, if the run has evidence against its estimate."""
-    if frozen and best.upper[0] > eps:
-        return lagged._replace(doubt="copies that do not move meet without mixing")
-    if (best.lower[times >= lagged.mixing_time(eps)] > eps).any():
-        return lagged._replace(doubt="the lower bound shows that they met before the chain had mixed")
-    return lagged

@@ -1,7 +1,10 @@
 """A test of whether the two halves of each pair in a sample have one law. They may depend on each other in any way.
 
 If they have, then for any set, a pair with just one half inside is as likely to have the first there as the second
-(McNemar). Pairs with equal halves add no noise, so a slow drift shows long before the two histograms would differ.
+(McNemar), and any bounded function changes by 0 on average. The evidence against either is the wealth of someone who
+bets on it. That is a martingale, so by Ville's inequality it ever reaches 1 / risk with a chance of at most the risk.
+
+Pairs with equal halves add no noise, so a slow drift shows long before the two histograms would differ.
 """
 
 import math
@@ -17,17 +20,21 @@ from jaxchains.ensemble.observers.base import columns
 _TESTED = 3  # numbers, and as many products, that look the most changed
 _ALL_PRODUCTS = 10  # numbers, beyond which only neighbours are multiplied
 _LEVELS = np.linspace(0, 1, 65)
+_STAKES = 0.9 * np.outer([-1, 1], 2 ** -np.arange(0, 10, 0.5)).ravel()  # shares of the wealth
 _TYPICAL = 2048  # rows that give a column's scale
 _REACH = 6  # spreads from the centre, beyond which values look alike
 
 
 class Difference(NamedTuple):
-    """A set that held only the first half of `firsts` pairs, and only the second of `seconds`."""
+    """The `quantity` that differs most clearly, and its value in each half."""
 
-    event: str
-    firsts: int
-    seconds: int
-    log_odds: float  # against a fair coin
+    quantity: str
+    first: str
+    second: str
+    log_wealth: float
+
+    def described(self, first_half: str, second_half: str) -> str:
+        return f"{self.quantity} {self.first} {first_half}, against {self.second} {second_half}"
 
 
 class Numbers(NamedTuple):
@@ -62,24 +69,26 @@ def joined(*parts: Numbers) -> Numbers:
 
 
 def tolerance(numbers: Numbers) -> np.ndarray:
-    """For each column, a difference that is too small to be told from rounding."""
+    """For each column, a difference that rounding could make, also by adding up, or by way of narrower numbers."""
     spread = _centre_and_spread(numbers.values[None])[1]
-    # The second term is for 64-bit numbers that were computed from 32-bit ones.
-    return np.where(numbers.rounding > 0, numbers.rounding + 1e-3 * spread, 0)
+    return np.where(numbers.rounding > 0, numbers.rounding + 0.005 * spread, 0)
 
 
 def blurred(first: Numbers, second: Numbers) -> np.ndarray:
     """Both in one array, with a little noise on their reals, so that no test sees how they were rounded."""
     pairs = np.stack([first.values, second.values])
     if pairs.size and first.rounding.any():
-        pairs += np.maximum(tolerance(first), tolerance(second)) * np.random.default_rng(0).uniform(-1, 1, pairs.shape)
+        noise = np.maximum(tolerance(first), tolerance(second))
+        pairs += noise * np.random.default_rng(0).standard_normal(pairs.shape, np.float32)
     return pairs
 
 
 def compare(first: Numbers, second: Numbers, risk: float) -> Difference | None:
     """The `difference` between two samples of states."""
     differ = (first.values != second.values).any(axis=1)
-    return difference(blurred(first.rows(differ), second.rows(differ)), first.names, risk)
+    pairs = blurred(first.rows(differ), second.rows(differ))
+    pairs[..., _conserved(first, second)] = 0
+    return difference(pairs, first.names, risk)
 
 
 def difference(pairs: np.ndarray, names: list[str], risk: float) -> Difference | None:
@@ -93,13 +102,22 @@ def difference(pairs: np.ndarray, names: list[str], risk: float) -> Difference |
         return None
     features = _features(pairs, names, choosing)
     found = []
-    sets = 0
+    bets = 0
     for name, values in features.items():
-        edges = _edges(values[:, :choosing])
-        found.append(_most_uneven(values[:, choosing:], edges, name))
-        sets += 2 * len(edges) + 1
-    strongest = max(found, key=lambda one: one.log_odds)
-    return strongest if strongest.log_odds > math.log(sets / risk) else None
+        chosen, scored = values[:, :choosing], values[:, choosing:]
+        edges = _edges(chosen)
+        found.append(_most_uneven(scored, edges, name))
+        found.append(_shift(scored, *np.quantile(chosen[:, :_TYPICAL], [0.01, 0.99]), name))
+        bets += 2 * len(edges) + 1 + len(_STAKES)
+    strongest = max(found, key=lambda one: one.log_wealth)
+    return strongest if strongest.log_wealth > math.log(bets / risk) else None
+
+
+def _conserved(first: Numbers, second: Numbers) -> np.ndarray:
+    """The reals, such as a norm, that have one value in `first`, and in `second` have only drifted by rounding."""
+    value = first.values[0]
+    constant = abs(first.values - value).max(axis=0) <= 1e-6 * abs(value)
+    return (first.rounding > 0) & constant & (abs(second.values - value).max(axis=0) <= 1e-3 * abs(value))
 
 
 def _centre_and_spread(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -145,6 +163,15 @@ def _edges(pairs: np.ndarray) -> np.ndarray:
     return np.union1d(np.quantile(pairs[:, :_TYPICAL], _LEVELS, method="lower"), ends)
 
 
+def _shift(pairs: np.ndarray, low: float, high: float, name: str) -> Difference:
+    """In the mean of the values, with those beyond `low` and `high` brought in."""
+    first, second = pairs.astype(float).clip(low, high)
+    gains = (second - first) / (high - low or 1)
+    stake = _STAKES[np.argmax(_STAKES * gains.sum() - _STAKES**2 * np.square(gains).sum() / 2)]
+    log_wealth = float(np.log1p(stake * gains).sum())
+    return Difference(f"the mean of {name} was", f"{first.mean():.6g}", f"{second.mean():.6g}", log_wealth)
+
+
 def _most_uneven(pairs: np.ndarray, edges: np.ndarray, name: str) -> Difference:
     """Among the bins between `edges`, and the half-lines below them."""
     from scipy.special import betaln
@@ -155,12 +182,14 @@ def _most_uneven(pairs: np.ndarray, edges: np.ndarray, name: str) -> Difference:
     below = table.cumsum(axis=0).cumsum(axis=1)
     firsts = np.append((below[:, -1] - below.diagonal())[:-1], table.sum(axis=1) - table.diagonal())
     seconds = np.append((below[-1] - below.diagonal())[:-1], table.sum(axis=0) - table.diagonal())
-    # A martingale, so that by Ville's inequality it may be read after any number of pairs.
-    log_odds = betaln(firsts + 0.5, seconds + 0.5) - betaln(0.5, 0.5) + (firsts + seconds) * math.log(2)
-    best = log_odds.argmax()
+    # Averaged over the stakes, with Jeffreys's prior.
+    log_wealth = betaln(firsts + 0.5, seconds + 0.5) - betaln(0.5, 0.5) + (firsts + seconds) * math.log(2)
+    best = log_wealth.argmax()
     if best < len(edges):
         event = f"{name} <= {edges[best]:.6g}"
     else:
         low, high = np.r_[-np.inf, edges, np.inf][best - len(edges) :][:2]
         event = f"{low:.6g} < {name} <= {high:.6g}"
-    return Difference(event, int(firsts[best]), int(seconds[best]), float(log_odds[best]))
+    return Difference(
+        f"{event} held", f"{firsts[best]:,} times only", f"{seconds[best]:,} times only", log_wealth[best]
+    )
