@@ -127,7 +127,7 @@ FALSE_LAWS = {
 @pytest.mark.parametrize("name", FALSE_LAWS)
 def test_a_law_that_steps_change_is_refused(name):
     chain, options = FALSE_LAWS[name]
-    with pytest.raises(ValueError, match=r"stationary= draws .* false: .* in its draws, against .* after \d+ step"):
+    with pytest.raises(ValueError, match=r"stationary= draws .* false: .* in its draws.* [\d,]+ steps? later"):
         curve_of(chain, **options)
 
 

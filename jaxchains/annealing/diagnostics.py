@@ -66,9 +66,11 @@ def of_draws(costs: np.ndarray, states: PyTree) -> Diagnosis:
     moments = Moments(*np.concatenate(parts, axis=-1))
     limit = _r_hat_limit(moments, half)
     symptoms = []
+    # Ranks hide how far off one ladder of many is. Without them, a short sequence can be thrown by two outliers.
+    unranked_limit = max(limit, math.sqrt(1 + 4 / half))
     if r_hat > limit:
         symptoms.append(f"R-hat is {r_hat:.2f}")
-    elif _r_hat(moments, half).max() > limit:  # ranks hide how far off one ladder of many is
+    elif _r_hat(moments, half).max() > unranked_limit:
         symptoms.append("a few ladders are far from the rest")
     if _persists(moments, half):
         symptoms.append("the ladders keep their differences")

@@ -121,7 +121,7 @@ class Stationary(Claim):
 
     def _compare(self, drawn: Numbers, stepped: Numbers, steps: int) -> None:
         if found := paired.compare(drawn, stepped, _RISK / 2):
-            self.refuse(found.described("in its draws", f"after {counted(steps, 'steps')} from them"))
+            self.refuse(found.described("in its draws", f"{counted(steps, 'steps')} later"))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ Pairs with equal halves add no noise, so a slow drift shows long before the two 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -26,15 +27,10 @@ _REACH = 6  # spreads from the centre, beyond which values look alike
 
 
 class Difference(NamedTuple):
-    """The `quantity` that differs most clearly, and its value in each half."""
+    """Evidence that the halves differ. `described` puts it in words, given where each half was seen."""
 
-    quantity: str
-    first: str
-    second: str
     log_wealth: float
-
-    def described(self, first_half: str, second_half: str) -> str:
-        return f"{self.quantity} {self.first} {first_half}, against {self.second} {second_half}"
+    described: Callable[[str, str], str]
 
 
 class Numbers(NamedTuple):
@@ -107,7 +103,8 @@ def difference(pairs: np.ndarray, names: list[str], risk: float) -> Difference |
         chosen, scored = values[:, :choosing], values[:, choosing:]
         edges = _edges(chosen)
         found.append(_most_uneven(scored, edges, name))
-        found.append(_shift(scored, *np.quantile(chosen[:, :_TYPICAL], [0.01, 0.99]), name))
+        low, high = np.quantile(chosen[:, :_TYPICAL], [0.01, 0.99])
+        found.append(_shift(scored, low, high, name))
         bets += 2 * len(edges) + 1 + len(_STAKES)
     strongest = max(found, key=lambda one: one.log_wealth)
     return strongest if strongest.log_wealth > math.log(bets / risk) else None
@@ -168,8 +165,11 @@ def _shift(pairs: np.ndarray, low: float, high: float, name: str) -> Difference:
     first, second = pairs.astype(float).clip(low, high)
     gains = (second - first) / (high - low or 1)
     stake = _STAKES[np.argmax(_STAKES * gains.sum() - _STAKES**2 * np.square(gains).sum() / 2)]
-    log_wealth = float(np.log1p(stake * gains).sum())
-    return Difference(f"the mean of {name} was", f"{first.mean():.6g}", f"{second.mean():.6g}", log_wealth)
+
+    def described(here: str, there: str) -> str:
+        return f"the mean of {name} was {first.mean():.6g} {here}, and {second.mean():.6g} {there}"
+
+    return Difference(np.log1p(stake * gains).sum(), described)
 
 
 def _most_uneven(pairs: np.ndarray, edges: np.ndarray, name: str) -> Difference:
@@ -190,6 +190,8 @@ def _most_uneven(pairs: np.ndarray, edges: np.ndarray, name: str) -> Difference:
     else:
         low, high = np.r_[-np.inf, edges, np.inf][best - len(edges) :][:2]
         event = f"{low:.6g} < {name} <= {high:.6g}"
-    return Difference(
-        f"{event} held", f"{firsts[best]:,} times only", f"{seconds[best]:,} times only", log_wealth[best]
-    )
+
+    def described(here: str, there: str) -> str:
+        return f"{event} held {firsts[best]:,} times {here} but not {there}, and {seconds[best]:,} times the other way"
+
+    return Difference(log_wealth[best], described)
