@@ -227,3 +227,14 @@ def test_a_checkpoint_keeps_the_verdicts(tmp_path, monkeypatch):
     first = curve_of(AR, checkpoint=tmp_path / "run")
     monkeypatch.setattr(wave.Wave, "advance", None)
     assert curve_of(AR, checkpoint=tmp_path / "run").to_dict() == first.to_dict() and first.tested
+
+
+def test_every_claim_is_tested_with_x64_and_as_on_a_gpu(as_on_gpu):
+    def fresh(key, *states):
+        return jax.random.randint(key, (), 0, 5)
+
+    claims = {"stationary": fresh, "extremes": (0, 4), "stopping": (lambda key, x, memory: (memory, x >= 0), 0)}
+    chain = jc.Chain(fresh, 0, coupled_step=lambda key, x, y: (4 - fresh(key),) * 2, **claims)
+    with jax.enable_x64(True):
+        curve = curve_of(chain, chains=500, steps=4)
+    assert len(curve.tested) == 4 and curve.mixing_time() == (1, 1)
