@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxchains.engine.protocols import PyTree
-from jaxchains.engine.tracing import Traced
+from jaxchains.engine.tracing import KEY, Traced
 from jaxchains.results.summary import counted
 
 _LEAST_MOVING = 0.1  # of the chains, for them not to count as frozen
@@ -61,9 +61,12 @@ class Movement(NamedTuple):
         )
 
 
-def rewritten(step: Traced) -> list[bool]:
+def rewritten(step: Traced, state: PyTree) -> list[bool]:
     """For each array of the state, whether `step` does more than hand it back."""
-    jaxpr = step.code.jaxpr
+    if len(jax.tree.leaves(state)) == 1:
+        return [True]  # otherwise nothing moves at all, which is no less a fault
+    one_chain = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((1, *leaf.shape), leaf.dtype), (KEY, state))
+    jaxpr = jax.make_jaxpr(Traced.__call__)(step, *one_chain).jaxpr
     given = jaxpr.invars[-len(jaxpr.outvars) :]
     return [new is not old for old, new in zip(given, jaxpr.outvars, strict=True)]
 

@@ -13,8 +13,9 @@ from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.protocols import Kernel
 from jaxchains.engine.tracing import KEY, trace
-from jaxchains.ensemble.chain import Chain, ChainKernel, check_same_shape
+from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.model import Model, Prepared
+from jaxchains.ensemble.stepping import ChainKernel, check_same_shape
 from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.mixing.claims import Claim, Margins, Ordering, Stationary, Stopping, Target
@@ -145,7 +146,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     assert isinstance(kernel, ChainKernel)
     stationary = _from_sampler(chain, model, kernel) if chain.stationary else None
     claims: list[Claim] = [Stationary(kernel, stationary)] if stationary else []
-    if kernel.move.code.takes_time:
+    if kernel.move.takes_time:
         if stationary is None:
             raise ValueError(
                 "A step that takes t need not have a stationary law. Give the Chain stationary=, a sampler of "
@@ -171,7 +172,7 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
     if chain.stopping is not None and known.rival is None:
         stopped = waits["stopping time"] = Stopped.of(model, chain.stopping)
         claims.append(Stopping(stopped))
-    known = replace(known, waits=waits, claims=claims, should_move=rewritten(kernel.move), lagged=None)
+    known = replace(known, waits=waits, claims=claims, should_move=rewritten(kernel.move, model.state), lagged=None)
     if stationary:
         return replace(known, stationary=lambda: stationary)
     return known if known.rival else replace(known, lagged=lambda lag: Pair(kernel, kernel, np.int32(lag), coupled))
