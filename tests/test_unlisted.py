@@ -311,7 +311,7 @@ def test_large_integers_and_empty_arrays(statistic):
         return 2**30 + jax.random.randint(key, (), 0, 20), jnp.zeros(0)
 
     chain = jc.Chain(sample, (2**30, np.zeros(0)), stationary=sample)
-    assert 0.9 < jc.tv_curve(chain, statistic=statistic, **SIZE, seed=0).lower[0] <= 0.95
+    assert 0.9 < jc.tv_curve(chain, statistic=statistic, chains=8000, steps=STEPS, seed=0).lower[0] <= 0.95
 
 
 def test_a_stopping_time_that_never_comes_is_given_up_and_a_late_one_is_not():

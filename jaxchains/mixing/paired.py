@@ -124,7 +124,7 @@ def _centre_and_spread(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _features(pairs: np.ndarray, names: list[str], choosing: int) -> dict[str, np.ndarray]:
-    """The numbers and products that change most in the first rows, and a weighted sum of them all."""
+    """The numbers and products that change most in the first rows, and some sums of them all."""
     count = len(names)
     centre, spread = _centre_and_spread(pairs[:, :choosing])
     scaled = ((pairs - centre) / np.where(spread > 0, spread, 1)).clip(-_REACH, _REACH).astype(np.float32)
@@ -143,6 +143,9 @@ def _features(pairs: np.ndarray, names: list[str], choosing: int) -> dict[str, n
     if count > 1:
         total = np.einsum("srn,n->sr", scaled, number_weights) + np.einsum("srn,n->sr", products, product_weights)
         features["a weighted sum of the numbers and their products"] = total
+        # A small error that all the numbers share needs no weights, which would be mostly noise.
+        features["the sum of the standardised numbers"] = scaled.sum(axis=2)
+        features["the sum of the squared standardised numbers"] = np.square(scaled).sum(axis=2)
     return features
 
 
