@@ -105,7 +105,7 @@ FALSE_LAWS = {
             0.0,
             stationary=lambda key: 0.2 + jax.random.normal(key),
         ),
-        {"chains": 20_000, "steps": 500},
+        {"chains": 40_000, "steps": 600},
     ),
     "one state short": (jc.Chain(walk, 0, stationary=lambda key: jax.random.randint(key, (), 0, 40)), {}),
     "one of two wells": (jc.Chain(leaking, 0, stationary=lambda key: jax.random.randint(key, (), 0, 10)), {}),
