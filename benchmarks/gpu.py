@@ -16,7 +16,10 @@ import jaxchains as jc
 from benchmarks.harness import DATA, HEADER, Row, medians, race, seconds
 from benchmarks.models import ar_bin, ar_step, glass, plain_jax, queue_step, random_chain, same_law
 
-KERNEL_TESTS = "conformance", "random", "engine", "observers", "ising", "decks", "unlisted", "branching", "tours"
+KERNEL_TESTS = (
+    *("conformance", "random", "samplers", "precision", "faults", "engine", "observers"),
+    *("ising", "decks", "unlisted", "claims", "branching", "tours", "images", "temper"),
+)
 CHAINS, STEPS = 2**24, 1000
 
 

@@ -50,7 +50,7 @@ class Point:
 
 
 BOWL = jc.Landscape(lambda p: p.x**2, lambda key, p: Point(p.x + jax.random.normal(key)), Point(3.0))
-SHRINKING = jc.Chain(lambda key, x: x / 2 + jax.random.normal(key), 9.0, coupled_step=lambda key, x, y: (x, x))
+SHRINKING = jc.Chain(lambda key, x: x / 2 + jax.random.normal(key), 9.0)
 CALLS = {
     "simulate": partial(jc.simulate, RUIN, chains=2500, steps=300, start=1, observe=EVERYTHING, block=256),
     "tv_curve": partial(jc.tv_curve, SLOW, chains=2000),

@@ -119,8 +119,7 @@ def test_no_chain_goes_past_the_limit(chain, furthest):
             furthest.clear()
             curve = curve_of(chain, chains=500, **options)
             assert max(furthest) == curve.times[-1] == limit
-    with pytest.raises(ValueError, match="max_steps is 5"):
-        curve_of(chain, steps=6, max_steps=5)
+    assert curve_of(chain, steps=6, max_steps=5).times[-1] == 6
 
 
 def test_a_short_run_says_what_it_lacks():

@@ -20,7 +20,7 @@ class Chain:
         start: A state, or a function `start(key) -> state`, which may take `params` too.
         params: Any pytree of numbers. Other values of the same shapes need no new compilation.
 
-    The rest is optional knowledge for `tv_curve`, which takes it on trust:
+    The rest is optional knowledge for `tv_curve`, which tests it and then relies on it:
         stationary: `stationary(key) -> state`, a draw from the stationary law.
         coupled_step: `coupled_step(key, x, y) -> x, y`, which moves each state as `step` does, and draws them
             together. By default both are stepped with the same key.

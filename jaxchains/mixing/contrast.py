@@ -73,6 +73,8 @@ class Contrast(Method):
         theirs = Pilot(question, self._reference, self._state) if self._reference else ours
         self._later = 0
         if theirs is ours:
+            if question.overrun is not None and question.times is not None:
+                limit = min(4 * limit, checks.MAX_STEPS)
             settled = self._settling_time(ours, limit)
             self.cut_short = settled is None
             limit = self._later = limit if settled is None else settled

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from jaxchains import checks, intervals
+from jaxchains.engine import precision
+from jaxchains.engine.precision import Precision
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Model
@@ -70,7 +72,7 @@ def tv_curve(
             default where nothing better is known.
         times: The steps at which to bound the distance; by default every one, from 0. The last ends the run.
         eps: The distance that counts as mixed, for choosing the start and when to stop.
-        max_steps: By default 100,000, or fewer for many chains with large states.
+        max_steps: For a run that chooses its own length. By default 100,000, or fewer for many large states.
         confidence: The probability that all the bounds hold together.
         seed, progress, workers, block, checkpoint: As for `simulate`.
     """
@@ -81,12 +83,14 @@ def tv_curve(
         checks.require_memory(300 * len(chosen), f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
     refuse_a_start_for_each(chain, start, chains)
     known = knowledge_of(chain, start, start_law, starts, eps)
-    limit = _step_limit(max_steps, chosen, known, chains)
+    most = _step_limit(max_steps, known, chains)
+    limit = most if chosen is None else int(chosen[-1])
     settings = {"model": repr(chain), "start": known.start, "chains": chains, **environment()}
     settings["max_steps" if chosen is None else "steps"] = limit
     alone = chosen is not None and statistic is None and len(known.statistics) == 1 and not known.waits
     report = Progress(chains * limit if alone else None, progress)
-    question = Question(chains, chosen, eps, known.homogeneous, seed, itertools.count(), workers, report)
+    overrun = most if precision.current.get() is Precision.AS_WRITTEN else None
+    question = Question(chains, chosen, eps, known.homogeneous, seed, itertools.count(), workers, report, overrun)
     statistic = known.witness if statistic is None else statistic
     critic = None if statistic is None else _critic(statistic, known)
     methods = _methods(question, known, critic)
@@ -144,7 +148,7 @@ def tv_curve(
         for method in methods:
             reach = max(reach, method.explore(worthwhile, reach))
             worthwhile = reach if method.settled else worthwhile
-        if known.lagged and limit >= 2:
+        if known.lagged and (limit >= 2 or overrun is not None):
             lagged = Lagged.run(question, known.lagged, max(16, reach // 2), limit)
             reach = reach if lagged.unmet else max(reach, min(worthwhile, math.ceil(1.5 * lagged.mixing_time(eps))))
         if chosen is None:
@@ -156,16 +160,9 @@ def tv_curve(
         return result
 
 
-def _step_limit(given: int | None, times: checks.Times | None, known: Knowledge, chains: int) -> int:
-    """The step past which no chain of the call goes."""
+def _step_limit(given: int | None, known: Knowledge, chains: int) -> int:
     if given is not None:
-        given = checks.whole("max_steps", given, 0, checks.MAX_STEPS)
-    if times is not None:
-        if given is not None and given < times[-1]:
-            raise ValueError(f"The curve goes to step {times[-1]:,}, and max_steps is {given:,}. Leave max_steps out.")
-        return int(times[-1])
-    if given is not None:
-        return given
+        return checks.whole("max_steps", given, 0, checks.MAX_STEPS)
     size = sum(leaf.size for leaf in jax.tree.leaves(known.model.state))
     return _MAX_STEPS if known.statistics else min(_MAX_STEPS, max(1024, _MAX_WORK // (chains * size)))
 

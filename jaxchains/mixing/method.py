@@ -26,6 +26,7 @@ class Question:
     streams: Iterator[int]
     workers: int | None
     report: Callable[[int], None]
+    overrun: int | None = None  # `max_steps`, for a checkpoint of format 1, whose pilots and pairs passed the limit
 
     @property
     def limit_name(self) -> str:

@@ -175,7 +175,9 @@ class Lagged(NamedTuple):
         """With a lag near this one. No copy goes past step `limit`, which is at least 2."""
         # Copies of a periodic chain can meet only if its period divides the lag, and would then suggest that it mixes.
         lag = next(filter(_is_prime, itertools.count(lag)))
-        if 2 * lag > limit:
+        if question.overrun is not None:
+            limit = min(lag + question.overrun, checks.MAX_STEPS)
+        elif 2 * lag > limit:
             lag = next(filter(_is_prime, range(limit // 2, 2, -1)), 1)
         run = _exploring(question, pairs(lag), min(question.chains, _LAGGED_PAIRS), lag)
         waits, advice = _wait(question, run, 0, limit - lag, lag, lag)

@@ -31,6 +31,7 @@ CALLS = {
     ),
     "simulate-branching": partial(jc.simulate, jc.Branching([0, 1]), chains=64, times=[2000]),
     "tv_curve": partial(jc.tv_curve, WALK, chains=256, steps=6, statistic=lambda x: x),
+    "tv_curve-lagged": partial(jc.tv_curve, QUEUE, chains=256, steps=6),
     "extinction": partial(jc.extinction, [jc.Branching([0.3, 0.3, 0.4])] * 3, chains=200, generations=20),
     "anneal-landscape": partial(jc.anneal, BOWL, chains=4, sweeps=3000),
     "anneal-lattice": partial(jc.anneal, GLASS, chains=32, sweeps=3000),
