@@ -204,3 +204,14 @@ def test_a_debugger_keeps_its_hook():
     finally:
         sys.settrace(previous)
     assert step.__code__ in called
+
+
+def test_a_cost_never_wraps():
+    numbers = np.arange(1, 9) * 10**9
+
+    def flip(key, signs):
+        return signs.at[random.randint(key, (), 0, 8)].mul(-1)
+
+    for verb in (jc.anneal, jc.temper):
+        with pytest.raises(ValueError, match="overflowed in .*cost"):
+            verb(jc.Landscape(lambda signs: (numbers @ signs) ** 2, flip, np.ones(8, int)), sweeps=20, seed=0)

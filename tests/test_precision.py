@@ -36,6 +36,11 @@ def test_a_small_increment_is_kept_in_a_large_number(start):
     assert near(drift, start, 1000, 1e6 + 10)
 
 
+def test_a_float32_table_does_not_narrow_a_whole_start():
+    table = jnp.array([1 / 64])
+    assert final(lambda key, x: x + table[0], 10**6)[0] == 1e6 + 3 / 64
+
+
 def test_time_params_and_constants_have_64_bits():
     offsets = np.array([1e15 + 1, 0.1])
     assert final(lambda key, x, t: t * t * t, 0, 3000)[0] == 2999**3

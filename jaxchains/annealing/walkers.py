@@ -16,7 +16,7 @@ from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble import rounding
 from jaxchains.ensemble.observers.base import per_chain
-from jaxchains.ensemble.stepping import ChainKernel, cast
+from jaxchains.ensemble.stepping import ChainKernel, cast, suspects
 
 
 class Walkers(NamedTuple):
@@ -47,6 +47,10 @@ class LandscapeMover(Mover):
         return max(part.footprint for part in (self.chain, self.costing, self.sample, self.log_density) if part)
 
     @property
+    def _functions(self) -> list[Traced | PyTree]:
+        return [self.chain.move, self.chain.origin, self.costing, self.sample]
+
+    @property
     def least_block(self) -> int:
         return 64 if self._writes else max(16, 2**12 // self.footprint)
 
@@ -68,10 +72,7 @@ class LandscapeMover(Mover):
 
     def start(self, keys: Keys) -> Walkers:
         chains = self.chain.start(keys)
-        can_fail = any(
-            isinstance(one, Traced) and one.can_fail for one in (self.chain.origin, self.chain.move, self.sample)
-        )
-        return self._at(chains.states)._replace(fault=chains.fault if can_fail else None)
+        return self._at(chains.states)._replace(fault=chains.fault if suspects(self._functions) else None)
 
     def _move(self, now: Walkers, keys: Keys, beta: jax.Array) -> Walkers:
         if writes := self._writes:
@@ -120,6 +121,8 @@ class LandscapeMover(Mover):
             )
         if self.difference:
             now = self._checked(now, travel)
+        if self.costing.can_fail:  # once in a sweep, since the check costs as much as the cost
+            now = _noting(self._fault_of_cost(now), now)
         if postponed:
             best = self.better(now, postponed)
         if self.sample:
@@ -128,6 +131,11 @@ class LandscapeMover(Mover):
             redrawn = (beta == 0) & (fresh.allowed | jnp.isnan(fresh.error)) & (now.error == 0)
             now = _choose(redrawn, fresh, now)._replace(accepted=now.accepted, allowed=fresh.allowed)
         return now, best
+
+    def _fault_of_cost(self, now: Walkers) -> jax.Array:
+        faults = self.costing.checked(now.state).fault
+        assert faults is not None
+        return jnp.where(now.log_density > -jnp.inf, faults, np.uint8(0))
 
     def _checked(self, now: Walkers, travel: jax.Array) -> Walkers:
         """With the cost computed afresh, and an error where the differences missed it by more than rounding."""
@@ -161,7 +169,7 @@ class LandscapeMover(Mover):
     def describe_fault(self, block: Walkers, slot: int) -> str:
         walker = jax.tree.map(lambda leaf: np.asarray(leaf)[slot], block)
         if walker.fault:
-            return Fault(int(walker.fault)).describe(self.chain.culprit)
+            return Fault(int(walker.fault)).describe(suspects(self._functions))
         state = jax.tree.map(partial(np.array2string, threshold=12), walker.state)
         if not np.isnan(walker.error):
             return (

@@ -74,7 +74,9 @@ class ChainKernel(Kernel):
 
     def describe_fault(self, block: Chains, slot: int) -> str:
         if block.fault is not None and block.fault[slot]:
-            return Fault(int(block.fault[slot])).describe(self.culprit)
+            return Fault(int(block.fault[slot])).describe(
+                suspects([self.move, self.origin]) or "a function of the chain"
+            )
         state = jax.tree.map(lambda leaf: leaf[slot], block.states)
         path, leaf = next(item for item in jax.tree.leaves_with_path(state) if jnp.isnan(item[1]).any())
         return (
@@ -83,17 +85,16 @@ class ChainKernel(Kernel):
         )
 
     @property
-    def culprit(self) -> str:
-        """The functions that a fault may have come from."""
-        suspects = [part.name for part in (self.move, self.origin) if isinstance(part, Traced) and part.can_fail]
-        return " or ".join(suspects) or "a function of the chain"
-
-    @property
     def rounds_coarsely(self) -> bool:
         return self.is_checked and any(map(rounding.is_coarse, self.dtypes))
 
     def describe_rounding(self, first: Chains, block: Chains, t: int) -> str | None:
         return rounding.describe_loss(self.move, first.states, block.states, t)
+
+
+def suspects(parts: list[Traced | PyTree]) -> str:
+    """The names of the functions among them that can have a fault."""
+    return " or ".join(part.name for part in parts if isinstance(part, Traced) and part.can_fail)
 
 
 def _faulty(block: Chains, nan_written: dict[int, jax.Array]) -> jax.Array | None:
@@ -155,20 +156,21 @@ def _settled(
         move = trace(step, name, {"key": KEY, "state": state}, params, float32=any(chosen) and chosen == real)
         returned = state_of(move.output)
         check_same_shape(state, returned, name)
-        returned = _keeping_narrow(returned, chosen)
+        if raised:
+            returned = jax.tree.map(_as_chosen, state, returned, jax.tree.unflatten(jax.tree.structure(state), chosen))
         if returned == state:
             return move, state
         state = returned
     raise TypeError(f"{name} must keep the state's dtypes, but keeps changing them (last to {state}).")
 
 
-def _keeping_narrow(returned: PyTree, chosen: list[bool]) -> PyTree:
-    """The shapes that a step returned, with 32 bits where the user has `chosen` a narrow float."""
-    leaves, tree = jax.tree.flatten(returned)
-    for position, leaf in enumerate(leaves):
-        if chosen[position] and leaf.dtype in (np.float64, np.complex128):
-            leaves[position] = jax.ShapeDtypeStruct(leaf.shape, np.float32 if leaf.dtype.kind == "f" else np.complex64)
-    return jax.tree.unflatten(tree, leaves)
+def _as_chosen(before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct, narrow: bool) -> jax.ShapeDtypeStruct:
+    """What a step returned for an array, with floats as wide as the user chose."""
+    if narrow and after.dtype in (np.float64, np.complex128):
+        return jax.ShapeDtypeStruct(after.shape, np.float32 if after.dtype.kind == "f" else np.complex64)
+    if before.dtype == np.int64 and after.dtype == np.float32:  # as JAX adds the two
+        return jax.ShapeDtypeStruct(after.shape, np.float64)
+    return after
 
 
 def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
