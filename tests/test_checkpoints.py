@@ -29,7 +29,7 @@ from jaxchains.cli import main
 from jaxchains.engine import journal, progress, wave
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Prepared
-from jaxchains.mixing import schedule
+from jaxchains.mixing import claims, schedule
 from jaxchains.results import archive, checkpoints
 from tests import kernels
 from tests.saved import calls
@@ -407,9 +407,10 @@ def test_a_process_survives_ctrl_c_and_a_kill_in_the_middle_of_a_save(path):
 @pytest.mark.filterwarnings("ignore:.*goes on as it was begun")
 @pytest.mark.parametrize("name", calls.CALLS)
 @CPU_ONLY
-def test_a_killed_run_of_format_1_goes_on_to_its_own_result(name, tmp_path, rounds):
+def test_a_killed_run_of_format_1_goes_on_to_its_own_result(name, tmp_path, rounds, monkeypatch):
     zipfile.ZipFile(SAVED / "checkpoints1.zip").extractall(tmp_path)
     expected = jc.load(tmp_path / f"{name}.finished").to_frame()
+    monkeypatch.setattr(claims.Tests, "cover", lambda *_: None)  # so that only the journal's work is counted
     calls.CALLS[name](seed=1)
     whole, rounds.steps = rounds.steps, 0
     for state in ("killed", "finished"):

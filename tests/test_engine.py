@@ -218,7 +218,7 @@ def test_floats_do_not_depend_on_workers_or_chunk_lengths(monkeypatch):
 def test_runs_in_worker_threads_with_their_own_x64():
     def final(x64):
         with jax.enable_x64(x64):
-            return jc.simulate(WALK, chains=5000, steps=3, observe=jc.Final(), seed=0).final
+            return jc.simulate(WALK, chains=5000, steps=3, start=np.float32(0), observe=jc.Final(), seed=0).final
 
     with ThreadPoolExecutor(2) as pool:
         narrow, wide = pool.map(final, [False, True])
@@ -332,12 +332,13 @@ def test_few_chains_call_back_only_at_the_observed_times():
 def test_few_chains_draw_ahead_neither_large_arrays_nor_other_generators(monkeypatch):
     def weather(impl, size):
         def step(key, x, t):
-            return x + jax.random.normal(jax.random.fold_in(jax.random.key(1, impl=impl), t), (size,))[0]
+            own = jax.random.key(jax.random.bits(key, dtype=jnp.uint32), impl=impl) if impl else key
+            return x + jax.random.normal(jax.random.fold_in(own, t), (size,))[0]
 
         return jc.Chain(step, 0.0)
 
     drawn, original = [], chunk.drawing_ahead
     monkeypatch.setattr(chunk, "drawing_ahead", lambda *arguments: drawn.append(1) or original(*arguments))
     for chain, ahead in ((weather("rbg", 1), False), (weather("threefry2x32", 1000), False), (weather(None, 2), True)):
-        few, many = (jc.simulate(chain, chains=chains, steps=20, observe=jc.Final()).final[0] for chains in (2, 64))
+        few, many = (jc.simulate(chain, chains=n, steps=20, observe=jc.Final(), seed=0).final[0] for n in (2, 64))
         assert few == pytest.approx(many, abs=1e-5) and bool(drawn) == ahead

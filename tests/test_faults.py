@@ -30,6 +30,10 @@ def final(step, start=0, steps=3, **options):
     return jc.simulate(jc.Chain(step, start), chains=50, steps=steps, observe=jc.Final(), seed=0, **options).final
 
 
+def count_down(key, left):
+    return left - 1 + (random.poisson(key, left - 1.0) > 99)
+
+
 DRAWS = {
     "poisson": random.poisson,
     "bernoulli": random.bernoulli,
@@ -57,7 +61,16 @@ def test_a_nan_parameter_is_a_fault(draw):
         final(step, params=np.nan)
 
 
-@pytest.mark.parametrize("draw", [lambda key: random.poisson(key, -1.0), lambda key: random.binomial(key, 3, 1.1) > 0])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key: random.poisson(key, -1.0),
+        lambda key: random.binomial(key, 3, 1.1) > 0,
+        lambda key: random.gamma(key, -0.5),
+        lambda key: random.categorical(key, jnp.log(jnp.zeros(3))),
+        lambda key: random.choice(key, 3, p=jnp.zeros(3)),
+    ],
+)
 def test_a_parameter_out_of_range_is_a_fault(draw):
     with pytest.raises(ValueError, match="out of range"):
         final(lambda key, n: n + draw(key))
@@ -96,6 +109,13 @@ def test_every_function_and_verb_reports_a_fault():
         lambda key, n: n + (random.uniform(key) < jnp.exp(n / n)),
         lambda key, n: jnp.minimum((1 / n).astype(int), 0),
         lambda key, n: jnp.where(n > 0, (n + 2**40) * 2**40, 0),
+        lambda key, n: jnp.where(n > 0, jnp.stack([random.poisson(key, n / n), n]), 0).sum(),
+        lambda key, n: (3 * n > 0) * random.poisson(key, n / n),
+        lambda key, n: jnp.where(n > 0, random.categorical(key, jnp.log(jnp.full(2, n))), 0),
+        lambda key, n: n + (jnp.interp(jnp.sqrt(n - 1.0), np.arange(3.0), np.ones(3)) > 2),
+        lambda key, n: (1 / jnp.array([n, jnp.inf])).astype(int).min(),
+        lambda key, n: (n + 2**40) * 2**40 & 0xFF,
+        lambda key, n: jax.vmap(partial(lax.while_loop, jnp.any, partial(count_down, key)))(jnp.array([1, 3])).sum(),
         lambda key, n: ((n.astype(jnp.uint32) + 2**16) * 2**16).astype(int),
     ],
 )
@@ -110,6 +130,11 @@ def test_a_fault_that_is_left_out_is_none(step):
         (lambda key, n: n + n, np.ones(1000, int), "63"),
         (lambda key, n: n - (-n), 1, "63"),
         (lambda key, n: n**2, 2, "6"),
+        (lambda key, n: 2**n, 70, "1"),
+        (lambda key, n: 3**n, np.full(2, 64), "1"),
+        (lambda key, n: n << 1, 1, "63"),
+        (lambda key, n: n + 10**18, 0, "10"),
+        (lambda key, n: 0 * n + ((random.exponential(key) / n).astype(int) + 1 <= 5), 0, "1"),
         (lambda key, n: n.at[0].add(n[0]), np.ones(2, int), "63"),
         (lambda key, n: np.array([[1, 1], [1, 0]]) @ n, np.array([1, 0]), "92"),
         (lambda key, n: n + 1, np.int32(2**31 - 5), "5"),
@@ -187,6 +212,25 @@ def test_they_are_refused_in_every_function():
             call()
 
 
+def test_a_seed_in_the_state_serves_only_if_it_was_drawn():
+    def step(key, state):
+        return state[0], state[1] + random.normal(random.key(state[0]))
+
+    assert len(set(final(step, lambda key: (random.randint(key, (), 0, 2**40), 0.0))[1])) == 50
+    for start in ((7, 0.0), lambda key: (7, random.normal(key))):
+        with pytest.raises(ValueError, match="every chain the same number"):
+            final(step, start)
+    with pytest.raises(TypeError, match="must not return a random key"):
+        final(step, lambda key: (key, 0.0))
+
+
+def test_division_by_zero_and_a_start_at_the_limit():
+    with pytest.raises(ValueError, match="divided an integer by 0"):
+        final(lambda key, n: 10 // n)
+    with pytest.raises(ValueError, match="about to overflow"):
+        final(lambda key, n: n + 1, 2**63 - 3)
+
+
 def test_a_generator_that_is_only_held_is_no_fault():
     model = Slotted([GENERATOR, GENERATOR.integers(1, 2, 3)])
     assert (final(lambda key, n: n + model.table[1].sum()) == 9).all()
@@ -213,5 +257,5 @@ def test_a_cost_never_wraps():
         return signs.at[random.randint(key, (), 0, 8)].mul(-1)
 
     for verb in (jc.anneal, jc.temper):
-        with pytest.raises(ValueError, match="overflowed in .*cost"):
+        with pytest.raises(ValueError, match=r"overflowed in .*cost"):
             verb(jc.Landscape(lambda signs: (numbers @ signs) ** 2, flip, np.ones(8, int)), sweeps=20, seed=0)

@@ -41,9 +41,27 @@ def test_a_float32_table_does_not_narrow_a_whole_start():
     assert final(lambda key, x: x + table[0], 10**6)[0] == 1e6 + 3 / 64
 
 
+@pytest.mark.parametrize("start", [np.array([10]), jnp.array([10.0])])
+def test_the_chance_behind_a_count_has_64_bits_whatever_it_is_made_of(start):
+    contacts = jnp.array([0.3])
+    assert near(lambda key, ill: random.binomial(key, 10**9, 1 - jnp.exp(-contacts * ill / 1e9)), start, 1, 3)
+
+
+def test_integers_beside_a_float32_have_64_bits():
+    table = np.array([3 * 10**9, 1])
+
+    def step(key, state):
+        x, left, _ = state
+        return drift(key, x), left - random.binomial(key, left, 1.0).astype(int), jnp.asarray(table)[left * 0]
+
+    assert [leaf[0] for leaf in final(step, (np.float32(0), 10**8 + 5, 0))[1:]] == [0, 3 * 10**9]
+    assert final(lambda key, x: jnp.asarray(table)[(x * 0).astype(int)] + 0 * x, np.float32(0))[0] == 3e9
+
+
 def test_time_params_and_constants_have_64_bits():
     offsets = np.array([1e15 + 1, 0.1])
     assert final(lambda key, x, t: t * t * t, 0, 3000)[0] == 2999**3
+    assert final(lambda key, n: 2**n + 10**12, np.array([40, 3]), 1)[0].tolist() == [2**40 + 10**12, 8 + 10**12]
     assert final(lambda key, x, params: x + params, 0, params=2**40)[0] == 3 * 2**40
     assert final(lambda key, x: offsets - 1e15 * jnp.arange(1, -1, -1), np.zeros(2))[0].tolist() == [1, 0.1]
 
@@ -107,6 +125,9 @@ def test_a_python_number_beside_a_float32_has_64_bits():
         (lambda key, n: lax.add(n, jnp.int32(2**30)), 0, 3 * 2**30),
         (lambda key, n: n + lax.dynamic_slice(jnp.eye(2, dtype=int), (jnp.int32(1), n * 0 + 1), (1, 1))[0, 0], 0, 3),
         (lambda key, n: n + (random.bits(key) / 2.0**32 <= 1), 0, 3),
+        (lambda key, n: 32 - lax.clz(random.randint(key, (), 8, 16)), 0, 4),
+        (lambda key, n: n + ((random.bits(key) | np.uint32(2**31)).astype(jnp.int32) < 0), 0, 3),
+        (lambda key, n: random.binomial(key, n + (random.bits(key) > 0), 1.0).astype(int), 5 * 10**9, 5 * 10**9 + 3),
         (lambda key, x: x.view(jnp.int32).astype(float) * 0 + 2, 1.0, 2),
         (lambda key, x: jnp.zeros(2, jnp.float32).at[0].set(x + 1)[0], 0.0, 3),
         (lambda key, x: lax.cond(x > 0, lambda: x + random.uniform(key) * 0 + 1, lambda: x), ONE, 4),
@@ -127,6 +148,8 @@ def test_a_step_that_counts_on_32_bits_still_runs(step, start, expected):
         (lambda key, x: x + 1, np.float32(2**24 - 100), 200),
         (lambda key, x: x.at[random.randint(key, (), 0, 3)].add(0.01), jnp.full(3, 1e6), 1000),
         (lambda key, x: {"x": drift(key, x["x"]), "n": x["n"] + 1}, {"x": np.float32(1e6), "n": 0}, 10**9),
+        (lambda key, x, t: x + jnp.where(t % 12 == 5, 0.01, 0), np.float32(1e6), 5000),
+        (lambda key, x: x - 8, jnp.array([8e9]), 100),
         (lambda key, x: x + 0.01, np.float16(100), 100),
     ],
 )

@@ -224,7 +224,9 @@ def test_every_format_version_still_opens(version):
     folder = Path(__file__).parent / "saved"
     expected = json.loads((folder / f"version{version}.json").read_text())
     loaded = jc.load(folder / f"version{version}.npz")
-    assert {name: result.to_dict() for name, result in loaded.items()} == expected
+    assert loaded.keys() == expected.keys()
+    for name, result in loaded.items():
+        assert result.to_dict().items() >= expected[name].items()  # later releases may add fields
     assert all(repr(result) and len(result.to_frame()) for result in loaded.values())
 
 

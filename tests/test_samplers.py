@@ -107,6 +107,8 @@ def test_real_draws_follow_their_laws(dtype):
         stats.expon(): lambda key: random.exponential(key, dtype=dtype),
         stats.gumbel_r(): lambda key: random.gumbel(key, dtype=dtype),
         stats.uniform(-1, 3): lambda key: random.uniform(key, (), dtype, -1, 2),
+        stats.invgauss(2): lambda key: random.wald(key, 2.0, dtype=dtype),
+        stats.levy(): lambda key: random.wald(key, 1e12, dtype=dtype),
         stats.laplace(): lambda key: random.laplace(key, dtype=dtype),
         **{
             stats.truncnorm(*ends): lambda key, ends=ends: random.truncated_normal(key, *ends, dtype=dtype)

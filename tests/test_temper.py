@@ -314,4 +314,4 @@ def test_errors_allow_for_the_rounding_of_large_costs(scale, clamp):
     ladder, (log_z, energy) = jc.temper(problem, sweeps=1000, seed=0), exact(problem, 1)
     assert abs(ladder.log_z - log_z) < 4 * ladder.log_z_error < 1e-5 * log_z
     assert abs(ladder.mean_energy[-1] - energy) < 4 * ladder.mean_energy_error[-1] < 1e-6 * log_z
-    assert "x64" not in repr(ladder) and ladder.settings["x64"] == bool(clamp)
+    assert "x64" not in repr(ladder) and problem.wants_x64 == bool(clamp)

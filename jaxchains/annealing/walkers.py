@@ -164,7 +164,7 @@ class LandscapeMover(Mover):
         return self.chain.rounds_coarsely
 
     def describe_rounding(self, first: Walkers, block: Walkers, t: int) -> str | None:
-        return rounding.describe_loss(self.chain.move, first.state, block.state, t * int(self.moves))
+        return rounding.describe_loss(self.chain.move, first.state, block.state, t, int(self.moves))
 
     def describe_fault(self, block: Walkers, slot: int) -> str:
         walker = jax.tree.map(lambda leaf: np.asarray(leaf)[slot], block)

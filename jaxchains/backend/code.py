@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 
 from jaxchains.backend import hardware
-from jaxchains.backend.faults import Checked, Checker, nan_written
+from jaxchains.backend.checker import Checked, Checker
 from jaxchains.backend.fingerprints import equations, outline, type_of
 from jaxchains.backend.widening import FLOATS, INTEGERS, Widener, converted
+from jaxchains.backend.writes import nan_written
 
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, Literal, Var
@@ -35,9 +36,10 @@ class Form(enum.Enum):
     CHECKED = enum.auto()  # with a fault code
     WIDENED = enum.auto()  # that, and made 64-bit after it was traced
     WIDE_INTEGERS = enum.auto()  # likewise, but for its floats
+    WIDE_FLOATS = enum.auto()  # only its floats, and not those that it returns
 
 
-_WIDER = {Form.WIDENED: INTEGERS | FLOATS, Form.WIDE_INTEGERS: INTEGERS}
+_WIDER = {Form.WIDENED: INTEGERS | FLOATS, Form.WIDE_INTEGERS: INTEGERS, Form.WIDE_FLOATS: FLOATS}
 
 
 class Outputs(NamedTuple):
@@ -95,9 +97,14 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
         widener = Widener(_WIDER.get(form, {}))
         declared = [widener.dtype_for(type_of(var).dtype) for var in draft.jaxpr.invars]
         arrays = [converted(array, dtype) for array, dtype in zip(inputs, declared, strict=True)]
-        if form in _WIDER:
-            return widener.evaluate(draft.jaxpr, [widener.constant(array) for array in constants], arrays)
-        return jax.core.eval_jaxpr(draft.jaxpr, constants, *arrays)
+        if form not in _WIDER:
+            return jax.core.eval_jaxpr(draft.jaxpr, constants, *arrays)
+        outputs = widener.evaluate(draft.jaxpr, [widener.constant(array) for array in constants], arrays)
+        if form is Form.WIDE_FLOATS:
+            return [
+                converted(array, type_of(var).dtype) for array, var in zip(outputs, draft.jaxpr.outvars, strict=True)
+            ]
+        return outputs
 
     def checked(constants: list[jax.Array], inputs: Sequence[jax.Array]) -> Outputs:
         if form is Form.AS_WRITTEN:
@@ -106,7 +113,11 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
         fixed = [Checked(array, fixed=True) for array in [*constants, *inputs[:fixed_inputs]]]
         varying = [Checked(array, writes=()) for array in inputs[fixed_inputs:]]
         outputs = checker.run(jax.make_jaxpr(as_drafted)(constants, inputs), [*fixed, *varying])
-        written = {leaf: found for leaf, found in enumerate(map(nan_written, outputs)) if found is not None}
+        written = {
+            leaf: found
+            for leaf, output in enumerate(outputs)
+            if output.writes is not None and (found := nan_written(output.array, output.writes)) is not None
+        }
         value = draft.output_tree.unflatten([output.array for output in outputs])
         return Outputs(value, checker.verdict(outputs), written)
 

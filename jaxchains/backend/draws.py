@@ -20,7 +20,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxchains.backend import hardware, stand_ins
-from jaxchains.backend.fingerprints import inner_programs, type_of
+from jaxchains.backend.fingerprints import equations
 
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, JaxprEqn
@@ -37,6 +37,7 @@ _LAWS = {
     "exponential": ("_exponential", []),
     "gumbel": ("_gumbel", []),
     "truncated_normal": ("_truncated_normal", ["lower", "upper"]),
+    "wald": ("_wald", ["mean"]),
     "bernoulli": ("_bernoulli", ["p"]),
     "randint": ("_randint", ["minval", "maxval"]),
     "poisson": ("_poisson", ["lam"]),
@@ -132,7 +133,13 @@ def _shape(law: str, asked: Sequence[int] | None, parameters: Sequence[ArrayLike
 @cache
 def _check_draws_are_replaced() -> None:
     rate = 2.0**30 + 1  # which a float32 would round
-    arguments = {"truncated_normal": (0.0, 1.0), "randint": ((), 0, 2), "poisson": (rate,), "binomial": (3.0, 0.5)}
+    arguments = {
+        "truncated_normal": (0.0, 1.0),
+        "wald": (1.0,),
+        "randint": ((), 0, 2),
+        "poisson": (rate,),
+        "binomial": (3.0, 0.5),
+    }
     seen = {}
 
     def note(law: str, key: jax.Array, shape: tuple[int, ...], dtype: np.dtype, *parameters: object) -> jax.Array:
@@ -153,31 +160,5 @@ def _check_draws_are_replaced() -> None:
         raise stand_ins.unsupported("the samplers of jax.random could not be replaced")
 
 
-def draws_without(jaxpr: Jaxpr, keyed: Sequence[bool]) -> bool:
-    """Whether it makes a draw from a key that depends on none of the `keyed` inputs."""
-    reached = {id(var) for var, mark in zip(jaxpr.invars, keyed, strict=True) if mark}
-    for equation in jaxpr.eqns:
-        marks = [id(var) in reached for var in equation.invars]
-        if _is_draw(equation):
-            if not marks[0]:
-                return True
-        elif any(draws_without(inner, _marks_inside(equation, inner, marks)) for inner in inner_programs(equation)):
-            return True
-        if any(marks):
-            reached.update(map(id, equation.outvars))
-    return False
-
-
-def _is_draw(equation: JaxprEqn) -> bool:
-    if not equation.invars or not jax.dtypes.issubdtype(type_of(equation.invars[0]).dtype, jax.dtypes.prng_key):
-        return False
-    return equation.primitive.name in ("random_bits", "random_gamma") or routine_of(equation) is not None
-
-
-def _marks_inside(equation: JaxprEqn, inner: Jaxpr, marks: list[bool]) -> list[bool]:
-    """A call, a loop's body or a branch gets the last operands of its equation. Of others, little is known."""
-    test = equation.params.get("cond_jaxpr")
-    count = len(inner.invars)
-    if count > len(marks) or (test is not None and inner is test.jaxpr):
-        return [any(marks)] * count
-    return marks[len(marks) - count :]
+def routines_in(jaxpr: Jaxpr) -> set[str | None]:
+    return {routine_of(equation) for equation in equations(jaxpr)}

@@ -53,6 +53,9 @@ class Interpreter(ABC, Generic[Value]):
     @abstractmethod
     def unpack(self, packed: Packed) -> Value: ...
 
+    @abstractmethod
+    def select(self, mask: jax.Array, new: Value, old: Value) -> Value: ...
+
     def chosen(self, value: Value, choice: Packed) -> Value:
         """`value`, when it came of the branch or the number of turns that `choice` decided."""
         return value
@@ -101,13 +104,18 @@ class Interpreter(ABC, Generic[Value]):
         first_of_body = params["cond_nconsts"]
         first_carried = first_of_body + params["body_nconsts"]
         test = partial(self._run_packed, params["cond_jaxpr"], inputs[:first_of_body])
-        body = partial(self._run_packed, params["body_jaxpr"], inputs[first_of_body:first_carried])
         carry = [self.pack(value) for value in inputs[first_carried:]]
-        # A loop that the user has vmapped tests many chains, and each one stops by itself.
+        # A loop that the user has vmapped has a test for each member, on its leading axes.
         batched = params["cond_jaxpr"].out_avals[0].ndim > 0
 
         def turn(carry: list[Packed]) -> list[Packed]:
-            return _where_going(test(carry)[0][0], body(carry), carry) if batched else body(carry)
+            before = [self.unpack(packed) for packed in carry]
+            after = self.run(params["body_jaxpr"], [*inputs[first_of_body:first_carried], *before])
+            if batched:
+                [(going, _)] = test(carry)
+                masks = [lax.broadcast_in_dim(going, array.shape, range(going.ndim)) for array, _ in carry]
+                after = list(map(self.select, masks, after, before))
+            return [self.pack(value) for value in after]
 
         final = lax.while_loop(lambda carry: test(carry)[0][0].any(), turn, carry)
         [last_test] = test(final)
@@ -132,12 +140,3 @@ class Interpreter(ABC, Generic[Value]):
         arrays = [array for array, _ in sequences]
         final, stacked = lax.scan(turn, carry, arrays, params["length"], params["reverse"], params["unroll"])
         return [self.unpack(output) for output in [*final, *stacked]]
-
-
-def _where_going(going: jax.Array, new: list[Packed], old: list[Packed]) -> list[Packed]:
-    """`new` for the members of a batch that are `going`, which are its leading axes, and `old` for the rest."""
-    chosen = []
-    for (array, about), (before, _) in zip(new, old, strict=True):
-        mask = lax.broadcast_in_dim(going, array.shape, range(going.ndim))
-        chosen.append((lax.select(mask, array, before), about))
-    return chosen

@@ -23,7 +23,9 @@ _traces = itertools.count()
 
 def cached_under(key: Hashable) -> AbstractContextManager[None]:
     """Inside it, jitted functions find only the traces that were made under the same key."""
-    return _context()(key)
+    with _lock:
+        context = _context()
+    return context(key)
 
 
 @cache

@@ -51,6 +51,10 @@ def changed_by_x64(jaxpr: Jaxpr) -> bool:
             return True
         if name == "random_bits" and equation.params["bit_width"] == 64:
             return True
+        if name in ("clz", "shift_right_logical") and type_of(equation.invars[0]).dtype == np.int64:
+            halves = name != "clz" and np.array_equal(getattr(equation.invars[1], "val", 0), 1)  # as JAX's powers do
+            if not halves:
+                return True
         if name == "bitcast_convert_type":
             before, after = (type_of(var).dtype.itemsize for var in (equation.invars[0], equation.outvars[0]))
             if before == 8 and after < 8:
@@ -77,11 +81,14 @@ class Widener(Interpreter[jax.Array]):
     def unpack(self, packed: Packed) -> jax.Array:
         return packed[0]
 
+    def select(self, mask: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
+        return lax.select(mask, new, old)
+
     def apply(self, equation: JaxprEqn, inputs: list[jax.Array]) -> list[jax.Array]:
         name, params = equation.primitive.name, equation.params
         if name in SCATTERS:
             return [scatter(equation, inputs)]
-        if any(inner_programs(equation)) or any(part in name for part in _OF_FIXED_WIDTH):
+        if _has_fixed_width(equation):
             declared = [
                 converted(array, type_of(var).dtype) for array, var in zip(inputs, equation.invars, strict=True)
             ]
@@ -92,3 +99,10 @@ class Widener(Interpreter[jax.Array]):
             }
             outputs = bind(equation, inputs, **dtypes)
         return [self.constant(output) for output in outputs]
+
+
+def _has_fixed_width(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    if name == "convert_element_type":  # from unsigned to signed, it makes the top bit a sign
+        return type_of(equation.invars[0]).dtype.kind == "u" and type_of(equation.outvars[0]).dtype.kind == "i"
+    return any(inner_programs(equation)) or any(part in name for part in _OF_FIXED_WIDTH)

@@ -6,7 +6,7 @@ program finds its compiled code again, and the arrays that it closes over are in
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,14 +16,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend import draws, stand_ins, widening
+from jaxchains.backend import dependence, draws, overflow, stand_ins, widening
 from jaxchains.backend.code import Code, Draft, Form, Outputs, finished
 from jaxchains.backend.fingerprints import files_not_traced_again, numbers_in
 from jaxchains.engine import generators, precision
 from jaxchains.engine.precision import Precision
 from jaxchains.engine.protocols import PyTree, pytree, static
 from jaxchains.engine.random import Keys
-from jaxchains.engine.samplers import SAMPLERS
+from jaxchains.engine.samplers import SAMPLERS, counts
 
 KEY = Keys(jax.ShapeDtypeStruct((), np.uint32), jax.ShapeDtypeStruct((), np.uint32))
 
@@ -54,6 +54,12 @@ class Traced:
         return self.code.outputs.value
 
     @property
+    def drawn_outputs(self) -> list[bool]:
+        """For a function of a key alone: which of the arrays that it returns depend on that."""
+        keyed = [False] * (len(self.code.jaxpr.invars) - len(KEY)) + [True] * len(KEY)
+        return dependence.outputs_reached(self.code.jaxpr, keyed)[: len(jax.tree.leaves(self.output))]
+
+    @property
     def can_fail(self) -> bool:
         return self.code.outputs.fault is not None
 
@@ -70,6 +76,7 @@ class _Call(NamedTuple):
     extras: list[str]  # those of t and params that it takes
     params: PyTree
     examples: list[PyTree]
+    seeded: Sequence[bool]
 
     @property
     def inputs(self) -> PyTree:
@@ -77,14 +84,21 @@ class _Call(NamedTuple):
 
 
 def trace(
-    function: Callable[..., PyTree], name: str, examples: dict[str, PyTree], params: PyTree, float32: bool = False
+    function: Callable[..., PyTree],
+    name: str,
+    examples: dict[str, PyTree],
+    params: PyTree,
+    *,
+    float32: bool = False,
+    seeded: Sequence[bool] = (),
 ) -> Traced:
     """Trace `function(*examples.values())`, passing `t` and `params` if it has parameters of those names.
 
-    It works in 64 bits. With `float32`, only its integers do, as long as the user has x64 off.
+    It works in 64 bits. With `float32`, its floats need not. `seeded` says which arrays of the state were drawn
+    for each chain, and so may be made into keys.
     """
     extras = _extra_parameters(function, name, list(examples), params)
-    call = _Call(function, name, extras, params if "params" in extras else None, list(examples.values()))
+    call = _Call(function, name, extras, params if "params" in extras else None, list(examples.values()), seeded)
     try:
         draft, form = _draft_and_form(call, float32)
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
@@ -102,21 +116,28 @@ def _draft_and_form(call: _Call, float32: bool) -> tuple[Draft, Form]:
         return _as_written(call), Form.AS_WRITTEN
     if precision.current.get() is Precision.USERS:
         return _vetted(call), Form.CHECKED
-    if float32:
+    # With x64 off, a 64-bit integer would meet float32s, and an array of them would be cut short.
+    if float32 and not any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(call.examples)):
         with suppress(OverflowError), jax.enable_x64(False):  # a Python integer may be too large for that
-            return _vetted(call), Form.WIDE_INTEGERS
-    if draft := _in_64_bits(call):
-        return draft, Form.CHECKED
+            draft = _vetted(call)
+            if not _draws_counts(draft) and all(array.dtype != np.int32 for array in draft.constants):
+                return draft, Form.WIDE_INTEGERS
+    if wide_draft := _in_64_bits(call):
+        return wide_draft, Form.WIDE_FLOATS if _draws_counts(wide_draft) else Form.CHECKED
     with jax.enable_x64(False):
-        return _vetted(call), Form.WIDENED
+        draft = _vetted(call)
+    return draft, Form.WIDE_INTEGERS if float32 and not _draws_counts(draft) else Form.WIDENED
+
+
+def _draws_counts(draft: Draft) -> bool:
+    """Then all its floats get 64 bits: the chance behind a count is often tiny, and the draw costs far more."""
+    return not counts.ROUTINES.isdisjoint(draws.routines_in(draft.jaxpr))
 
 
 def _in_64_bits(call: _Call) -> Draft | None:
     """None for a function that counts on x64 being off, as by giving `cond` a float32 and a Python number."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "scatter inputs have incompatible types")
-            draft = _vetted(call)
+        draft = _vetted(call)
     except _Unrepeatable:
         raise
     except Exception:  # if it is the user's own, the trace with x64 off raises it again
@@ -130,7 +151,8 @@ class _Unrepeatable(ValueError):
 
 def _vetted(call: _Call) -> Draft:
     """Its draft, if all its random numbers come from its key."""
-    with draws.replaced(SAMPLERS):
+    with draws.replaced(SAMPLERS), overflow.in_powers(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "scatter inputs have incompatible types")  # x64 brings it on
         with stand_ins.afresh():
             draft = _draft(call)
             # Watching is slow, so it is done on a second trace, for which JAX remembers its own functions.
@@ -140,17 +162,19 @@ def _vetted(call: _Call) -> Draft:
                 again = _watched_draft(call)
 
     if call.examples[0] is not KEY:
-        return draft
+        return draft  # with no key, it may well use a fixed one, as for a random projection
     if numbers_in(draft.jaxpr, draft.constants) != numbers_in(again.jaxpr, again.constants):
         raise _Unrepeatable(
             f"{call.name} changes from one call to the next. It runs in Python only once, which would give every "
             "chain the same number: draw with jax.random from the key, and keep the rest in the state."
         )
     params, t, _, *others = jax.tree.map(lambda _: False, call.inputs)
-    if draws.draws_without(draft.jaxpr, jax.tree.leaves((params, t, Keys(True, True), others))):
+    keyed = jax.tree.leaves((params, t, Keys(True, True), call.seeded or others))
+    if dependence.draws_without(draft.jaxpr, keyed):
         raise _Unrepeatable(
             f"{call.name} draws from a key that is not the one it is given, which would give every chain the same "
-            "number. Make all its keys from its first argument with jax.random.split, or draw a fixed array beforehand."
+            "number. Make its keys from its first argument with jax.random.split. For a random environment, draw an "
+            "array beforehand, or let a function start(key) put a seed in the state."
         )
     return draft
 

@@ -10,7 +10,7 @@ from jaxchains.engine.protocols import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 
-_TRIALS, _TRIAL_NUMBERS = 256, 2**20  # steps that are compared, unless they would hold more numbers than this
+_TRIALS, _TRIAL_NUMBERS = 1024, 2**20  # steps that are compared, unless they would hold more numbers than this
 _GAPS = 4  # between neighbouring floats: the most that a step is taken to lose. More is another branch, not rounding
 # The share of the distance travelled that may be lost as a drift, and gained or lost as noise.
 _DRIFT, _NOISE = 0.01, 0.1
@@ -20,15 +20,16 @@ def is_coarse(dtype: np.dtype) -> bool:
     return jnp.issubdtype(dtype, jnp.inexact) and jnp.finfo(dtype).bits < 64
 
 
-def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int) -> str | None:
-    """What rounding has cost the chains that went from `first` to `states` in t steps, if that matters."""
+def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int, moves: int = 1) -> str | None:
+    """What rounding has cost the chains that went from `first` to `states` in t steps of some `moves`, if much."""
+    steps = t * moves
     size = sum(leaf[0].size for leaf in jax.tree.leaves(states))
     trials = int(np.clip(_TRIAL_NUMBERS // size, 16, _TRIALS))
     first, states = jax.tree.map(lambda leaf: leaf[np.arange(trials) % len(leaf)], (first, states))
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(states)]
     leaves = jax.tree.leaves(states)
     watched = {
-        position: _Watched(start, leaf, t)
+        position: _Watched(start, leaf, steps)
         for position, (start, leaf) in enumerate(zip(jax.tree.leaves(first), leaves, strict=True))
         if is_coarse(leaf.dtype) and leaf.dtype.kind != "c"
     }
@@ -37,21 +38,22 @@ def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int) -> str | 
 
     def stepped(wide_leaves: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
         keys = Keys(np.full(trials, t, np.uint32), np.arange(trials, dtype=np.uint32))
-        return computed(_both_ways, move, keys, leaves, wide_leaves, np.int32(t))
+        times = np.random.default_rng(t).integers(t, size=trials, dtype=np.int32)  # for a step that changes with time
+        return computed(_both_ways, move, keys, times, leaves, wide_leaves)
 
     with jax.enable_x64(True):
         wide_leaves = [watched[position].now if position in watched else leaf for position, leaf in enumerate(leaves)]
         rounded, exact = stepped(wide_leaves)
         for position, one in watched.items():
             one.compare(rounded[position], exact[position])
-            if not one.drowned(t).any():
+            if not one.drowned(steps).any():
                 continue
             # An error stops adding up once the step pulls the state back.
-            nudge = np.where(one.drowned(t), one.gap, 0)
+            nudge = np.where(one.drowned(steps), one.gap, 0)
             nudged = stepped([*wide_leaves[:position], one.now + nudge, *wide_leaves[position + 1 :]])[1]
             with np.errstate(all="ignore"):
                 remembered = np.mean((nudged[position] - exact[position]) / nudge, axis=0)
-                drowned = one.drowned(np.fmin(t, 1 / abs(1 - remembered)))
+                drowned = one.drowned(np.fmin(steps, 1 / abs(1 - remembered)))
             if drowned.any():
                 return one.describe(paths[position], np.unravel_index(drowned.argmax(), drowned.shape))
     return None
@@ -60,12 +62,13 @@ def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int) -> str | 
 class _Watched:
     """One array of the state. What is worked out has an entry for each of its numbers."""
 
-    def __init__(self, first: np.ndarray, now: np.ndarray, t: int) -> None:
+    def __init__(self, first: np.ndarray, now: np.ndarray, steps: int) -> None:
+        self.steps = steps
         self.dtype, self.now = now.dtype, now.astype(float)
         with np.errstate(invalid="ignore", over="ignore"):
             self.travelled = _root_mean_square(self.now - first.astype(float))
             self.gap = _root_mean_square(self.now) * float(jnp.finfo(now.dtype).eps)
-            self.at_risk = t * _GAPS * self.gap > _DRIFT * self.travelled
+            self.at_risk = steps * _GAPS * self.gap > _DRIFT * self.travelled
 
     @np.errstate(invalid="ignore", over="ignore")
     def compare(self, rounded: np.ndarray, exact: np.ndarray) -> None:
@@ -79,7 +82,7 @@ class _Watched:
     @np.errstate(invalid="ignore")
     def drowned(self, steps: float | np.ndarray) -> np.ndarray:
         """Where the errors are large beside one step, and those of so many steps beside the distance travelled."""
-        floor = 2 * self.gap
+        floor = np.where(steps < self.steps / 2, 2, 0.5) * self.gap  # a state that is pulled back settles a little off
         drifts = (self.drift > _DRIFT / 20 * self.increment) & (steps * self.drift > _DRIFT * self.travelled + floor)
         blurs = (self.noise > _NOISE * self.increment) & (steps**0.5 * self.noise > _NOISE * self.travelled + floor / 2)
         return self.at_risk & (drifts | blurs)
@@ -100,11 +103,11 @@ def _root_mean_square(values: np.ndarray) -> np.ndarray:
 
 @options.jit
 def _both_ways(
-    move: Traced, keys: Keys, leaves: list[jax.Array], wide_leaves: list[jax.Array], t: jax.Array
+    move: Traced, keys: Keys, times: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    def one_chain(key: Keys, leaves: list[jax.Array], wide_leaves: list[jax.Array]) -> PyTree:
+    def one_chain(key: Keys, t: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]) -> PyTree:
         shared = move.constants, move.params, t, key
         return move.code.run(*shared, leaves).value, move.code.run_widened(*shared, wide_leaves).value
 
-    rounded, exact = jax.vmap(one_chain)(keys, leaves, wide_leaves)
+    rounded, exact = jax.vmap(one_chain)(keys, times, leaves, wide_leaves)
     return jax.tree.leaves(rounded), jax.tree.leaves(exact)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import stored
+from jaxchains.backend.overflow import USUAL_LIMIT
 from jaxchains.engine import precision
 from jaxchains.engine.precision import Precision, as_arrays
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
@@ -58,7 +59,7 @@ class ChainKernel(Kernel):
 
     def step(self, block: Chains, noise: Keys, t: jax.Array) -> Chains:
         moved = self.move.checked(noise, block.states, t=t)
-        return self.block_of(moved.value, moved.fault if self.move.can_fail else block.fault)
+        return _after(block, Chains(cast(moved.value, self.dtypes), moved.fault))
 
     def show(self, block: Chains) -> PyTree:
         return block.states
@@ -70,7 +71,7 @@ class ChainKernel(Kernel):
         """Of a large array in which the step changed a few numbers, only those are looked at."""
         moved = self.move.checked(noise, block.states, t=t)
         new = stored(Chains(cast(moved.value, self.dtypes), moved.fault))
-        return new if self.move.can_fail else block._replace(states=new.states), _faulty(new, moved.nan_written)
+        return _after(block, new), _faulty(new, moved.nan_written)
 
     def describe_fault(self, block: Chains, slot: int) -> str:
         if block.fault is not None and block.fault[slot]:
@@ -97,6 +98,11 @@ def suspects(parts: list[Traced | PyTree]) -> str:
     return " or ".join(part.name for part in parts if isinstance(part, Traced) and part.can_fail)
 
 
+def _after(block: Chains, new: Chains) -> Chains:
+    """A step that cannot fail leaves the faults as they were, which costs nothing."""
+    return block._replace(states=new.states) if new.fault is None else new
+
+
 def _faulty(block: Chains, nan_written: dict[int, jax.Array]) -> jax.Array | None:
     masks = [] if block.fault is None else [block.fault != 0]
     for position, leaf in enumerate(jax.tree.leaves(block.states)):
@@ -113,14 +119,20 @@ def chain_kernel(
     """The kernel of a user's step, the shapes of its state, and its start as a result records it."""
     if callable(start):
         origin = trace(start, "start", {"key": KEY}, params)
-        state, record = origin.output, "random"
+        state, record, seeded = origin.output, "random", origin.drawn_outputs
+        if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
+            raise TypeError("start must not return a random key: every step is given a fresh one.")
     else:
         origin = record = as_arrays(start, "start")
-        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin)
+        state, seeded = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin), []
+        _check_room_to_count(origin)
     if not jax.tree.leaves(state):
         raise ValueError(f"start must hold at least one number, not {start!r}.")
 
-    move, state = _settled(step, name, state, params, state_of)
+    def traced_for(state: PyTree, float32: bool) -> Traced:
+        return trace(step, name, {"key": KEY, "state": state}, params, float32=float32, seeded=seeded)
+
+    move, state = _settled(traced_for, name, state, state_of)
     _check_start_fits(origin, state, name)
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
     origin = origin if isinstance(origin, Traced) else cast(origin, dtypes)
@@ -145,15 +157,15 @@ def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
 
 
 def _settled(
-    step: Callable[..., PyTree], name: str, state: PyTree, params: PyTree, state_of: StateOf
+    traced_for: Callable[[PyTree, bool], Traced], name: str, state: PyTree, state_of: StateOf
 ) -> tuple[Traced, PyTree]:
     """The traced step and its state, which takes the dtypes that the step returns: start=0 suits a real walk."""
     raised = precision.current.get() is Precision.RAISED
     chosen = [raised and rounding.is_coarse(leaf.dtype) for leaf in jax.tree.leaves(state)]
     for _ in range(2 + len(chosen)):
         real = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(state)]
-        # There is nothing to gain from 64-bit floats if all that the step returns is rounded.
-        move = trace(step, name, {"key": KEY, "state": state}, params, float32=any(chosen) and chosen == real)
+        all_floats_are_narrow = any(chosen) and chosen == real
+        move = traced_for(state, all_floats_are_narrow)
         returned = state_of(move.output)
         check_same_shape(state, returned, name)
         if raised:
@@ -192,6 +204,15 @@ def check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
                 f"{name} changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
                 "A state keeps its shape: give the start its full size, or draw noise of the state's shape."
             )
+
+
+def _check_room_to_count(start: PyTree) -> None:
+    """Small additions to an int64 are not checked. The very ends stand for infinity, and may stay."""
+    for leaf in jax.tree.leaves(start):
+        if leaf.dtype == np.int64:
+            sizes = abs(leaf)
+            if (near := (sizes > USUAL_LIMIT) & (sizes < 2**63 - 1)).any():
+                raise ValueError(f"start holds {leaf[near].flat[0]}, which is about to overflow int64. Use a float.")
 
 
 def _check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None:

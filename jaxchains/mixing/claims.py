@@ -143,7 +143,8 @@ class Ordering(Claim):
         trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
         batches, steps = trial.size(bottom, trial.batch, most=2 * _BATCH, cost=3)
         kernel = probes.Sandwich(bottom, top, [top, *self.origins], np.uint32(max(1, steps.bit_length() - 1)))
-        [(met, free, typical)] = trial.run(kernel, (trial.state,) * 3, trial.batch, batches, [steps])
+        shown = trial.state, trial.state, trial.state, False
+        [(met, free, typical, have_met)] = trial.run(kernel, shown, trial.batch, batches, [steps])
         gaps = abs(Numbers.of(met).values - Numbers.of(free).values)
         missed = np.flatnonzero((gaps > paired.tolerance(Numbers.of(typical))).any(axis=1))
         if len(missed):
@@ -151,7 +152,7 @@ class Ordering(Claim):
                 f"with the same keys, the extremes had met at {_written(met, missed[0])} while a chain from another "
                 f"state was at {_written(free, missed[0])}. That happened to {len(missed):,} of {len(gaps):,} chains"
             )
-        return True
+        return bool(have_met.any())
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class _Sandwiched(NamedTuple):
     eagerness: jax.Array  # out of 2^32, the chance that extremes which have met start again
     gap: jax.Array  # the widest so far between them and the free chain
     widest: tuple[PyTree, PyTree]  # their state and its state at that time
+    begun: jax.Array
+    have_met: jax.Array
 
 
 @pytree
@@ -53,7 +55,8 @@ class Sandwich(Wrapper):
         for number, origin in enumerate(self.origins):
             free = _where(choice == number, origin.start(keys.fork(1)), free)
         eagerness = np.uint32(2**32 - 1) >> keys.fork(2).bits() % self.pauses
-        return _Sandwiched(free, free, free, eagerness, jnp.zeros(choice.shape, jnp.float32), (free, free))
+        gap, not_yet = jnp.zeros(choice.shape, jnp.float32), jnp.zeros(choice.shape, bool)
+        return _Sandwiched(free, free, free, eagerness, gap, (free, free), not_yet, not_yet)
 
     def draw(self, keys: Keys) -> PyTree:
         return self.inner.draw(keys.fork(0)), keys.fork(1).bits(), keys.fork(2)
@@ -64,9 +67,13 @@ class Sandwich(Wrapper):
         bottom = _where(again, self.inner.start(start_keys), block.bottom)
         top = _where(again, self.top.start(start_keys), block.top)
         free, bottom, top = (self.inner.step(one, shared, t) for one in (block.free, bottom, top))
-        gap = jnp.where(self.inner.agree(bottom, top), self._gap(free, top), 0)
+        met = self.inner.agree(bottom, top)
+        gap = jnp.where(met, self._gap(free, top), 0)
         widest = _where(gap > block.gap, (top, free), block.widest)
-        return _Sandwiched(free, bottom, top, block.eagerness, jnp.fmax(gap, block.gap), widest)
+        # Until their first start, they are only copies of the free chain.
+        begun = block.begun | again
+        gap, have_met = jnp.fmax(gap, block.gap), block.have_met | (met & begun)
+        return _Sandwiched(free, bottom, top, block.eagerness, gap, widest, begun, have_met)
 
     def _gap(self, block: PyTree, other: PyTree) -> jax.Array:
         def summed(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -77,7 +84,7 @@ class Sandwich(Wrapper):
 
     def show(self, block: _Sandwiched) -> PyTree:
         met, free = block.widest
-        return self.inner.show(met), self.inner.show(free), self.inner.show(block.free)
+        return self.inner.show(met), self.inner.show(free), self.inner.show(block.free), block.have_met
 
 
 class Shadows(NamedTuple):

@@ -1,7 +1,7 @@
 """What `jax.random` draws with inside a user's function. Each sampler is right at any parameter, and in its tails.
 
-Each inverts its distribution function at the same 64 random bits. So a draw rises with its parameter when the key is
-shared, and hardly depends on its dtype.
+Nearly all invert their distribution function at the same 64 random bits. So a draw rises with its parameter when the
+key is shared, and hardly depends on its dtype.
 """
 
 from jaxchains.backend.draws import Sampler
@@ -15,6 +15,7 @@ SAMPLERS: dict[str, Sampler] = {
     "exponential": continuous.exponential,
     "gumbel": continuous.gumbel,
     "truncated_normal": continuous.truncated_normal,
+    "wald": continuous.wald,
     "poisson": counts.poisson,
     "binomial": counts.binomial,
 }

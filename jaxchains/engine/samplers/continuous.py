@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxchains.backend.draws import routine
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.samplers.uniforms import Shape, filled, signed_uniform, unit_uniform
+from jaxchains.engine.samplers.uniforms import Shape, bernoulli, filled, signed_uniform, unit_uniform
 
 _DEGREE = 15  # of the polynomial for the normal quantile, which is then right to a float32's last digit or two
 _SHIFT = 11.0  # that polynomial is in 1 / (shift + depth)
@@ -35,6 +35,16 @@ def gumbel(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
 
 def truncated_normal(key: jax.Array, shape: Shape, dtype: np.dtype, low: ArrayLike, high: ArrayLike) -> jax.Array:
     return _truncated_quantile(unit_uniform(key, shape), low, high, dtype=dtype)
+
+
+def wald(key: jax.Array, shape: Shape, dtype: np.dtype, mean: ArrayLike) -> jax.Array:
+    """By Michael, Schucany and Haas (1976), from the larger root, in which nothing cancels."""
+    normal_key, uniform_key = jax.random.split(key)
+    mean = jnp.asarray(mean, dtype)
+    half = mean * normal(normal_key, shape, dtype) ** 2 / 2
+    ratio = 1 + half + jnp.sqrt(half) * jnp.sqrt(half + 2)
+    is_larger = bernoulli(uniform_key, shape, np.dtype(bool), 1 / (1 + ratio))
+    return jnp.where(is_larger, mean * ratio, mean / ratio)
 
 
 @routine

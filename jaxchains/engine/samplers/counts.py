@@ -14,18 +14,26 @@ from jaxchains.engine.samplers.uniforms import Shape, unit_uniform
 
 # From this variance on, the expansion is within 1e-7 of the distribution function, and within 1% of a tail of 1e-12.
 _WIDE = 100.0
+_SLACK = 5e-7  # by which float32 may round a chance to outside [0, 1]
+ROUTINES = {"poisson_quantile", "binomial_quantile"}
 _TERMS = 8  # added in each turn of the loop
 _ROUNDING = 2.0**-50  # of their sum
 
 
 def poisson(key: jax.Array, shape: Shape, dtype: np.dtype, rate: ArrayLike) -> jax.Array:
-    counts, invalid = _poisson_quantile(unit_uniform(key, shape), rate)
+    counts, invalid = _poisson_quantile(unit_uniform(key, shape), _as_float64(rate))
     return _in_dtype(counts, invalid, dtype)
 
 
 def binomial(key: jax.Array, shape: Shape, dtype: np.dtype, trials: ArrayLike, chance: ArrayLike) -> jax.Array:
-    counts, invalid = _binomial_quantile(unit_uniform(key, shape), trials, chance)
+    counts, invalid = _binomial_quantile(unit_uniform(key, shape), _as_float64(trials), _as_float64(chance))
     return _in_dtype(counts, invalid, dtype)
+
+
+def _as_float64(number: ArrayLike) -> jax.Array:
+    """Outside the routine, so that a function which is widened later hands over all its digits."""
+    with jax.enable_x64(True):
+        return jnp.asarray(number, jnp.float64)
 
 
 def _in_dtype(counts: jax.Array, invalid: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -35,7 +43,6 @@ def _in_dtype(counts: jax.Array, invalid: jax.Array, dtype: np.dtype) -> jax.Arr
 @routine
 def _poisson_quantile(u: jax.Array, rate: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The counts, and which of them have no law."""
-    rate = rate.astype(jnp.float64)
     valid = rate >= 0
     rate = jnp.where(valid, rate, 0)
     counts = _quantile(u, rate, Cumulants(1, 1, 1, 1, 1, 1), jnp.exp(-rate), rate, 0)
@@ -44,9 +51,8 @@ def _poisson_quantile(u: jax.Array, rate: jax.Array) -> tuple[jax.Array, jax.Arr
 
 @routine
 def _binomial_quantile(u: jax.Array, trials: jax.Array, chance: jax.Array) -> tuple[jax.Array, jax.Array]:
-    slack = 4 * float(jnp.finfo(jnp.result_type(chance, 1.0)).eps)  # a chance may be rounded to just above 1
-    trials, chance = jnp.floor(trials.astype(jnp.float64)), chance.astype(jnp.float64)
-    valid = (trials > 0) & (chance >= -slack) & (chance <= 1 + slack)
+    trials = jnp.floor(trials)
+    valid = (trials > 0) & (chance >= -_SLACK) & (chance <= 1 + _SLACK)
     certain = trials == 0
     trials, chance = jnp.where(valid, trials, 0), jnp.where(valid, jnp.clip(chance, 0, 1), 0)
 
