@@ -73,8 +73,8 @@ def numbers_in(jaxpr: Jaxpr, constants: list[jax.Array]) -> list[bytes]:
     return [contents(array) for array in [*constants, *(var.val for var in used if hasattr(var, "val"))]]
 
 
-def files_not_traced_again(first: Jaxpr, second: Jaxpr) -> set[str]:
-    """The source files of the inner programs that a second trace of a function took from JAX's caches."""
+def not_traced_again(first: Jaxpr, second: Jaxpr) -> list[tuple[str, Jaxpr]]:
+    """The inner programs that a second trace of a function took from JAX's caches, each with its source file."""
     earlier = {id(inner) for equation in equations(first) for inner in inner_programs(equation)}
     later = [inner for equation in equations(second) for inner in inner_programs(equation)]
-    return {inner.debug_info.func_filename or "" for inner in later if id(inner) in earlier}
+    return [(inner.debug_info.func_filename or "", inner) for inner in later if id(inner) in earlier]
