@@ -1,5 +1,8 @@
 """Millions of Markov chains at once, with error bars that hold."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from jaxchains import models
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.landscape import Landscape
@@ -16,10 +19,6 @@ from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Pat
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
-from jaxchains.io.chains import read_chain
-from jaxchains.io.offspring import read_offspring
-from jaxchains.io.problems import read_problem
-from jaxchains.io.tsplib import read_tour, write_tour
 from jaxchains.mixing.curve import Curve, plot_cutoff
 from jaxchains.mixing.distance import tv_curve
 from jaxchains.models.spins.ising import Ising
@@ -28,6 +27,21 @@ from jaxchains.models.tours.tour import Tour
 from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import load
 from jaxchains.version import __version__
+
+if TYPE_CHECKING:
+    from jaxchains.io.chains import read_chain
+    from jaxchains.io.offspring import read_offspring
+    from jaxchains.io.problems import read_problem
+    from jaxchains.io.tsplib import read_tour, write_tour
+
+# The readers load on first use, to keep the import quick.
+_READERS = {
+    "read_chain": "chains",
+    "read_offspring": "offspring",
+    "read_problem": "problems",
+    "read_tour": "tsplib",
+    "write_tour": "tsplib",
+}
 
 __all__ = [
     "Annealing",
@@ -68,3 +82,13 @@ __all__ = [
     "tv_curve",
     "write_tour",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _READERS:
+        raise AttributeError(f"module 'jaxchains' has no attribute {name!r}")
+    return getattr(import_module(f"jaxchains.io.{_READERS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

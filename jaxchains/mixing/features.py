@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.hardware import stored
+from jaxchains.engine import precision
+from jaxchains.engine.precision import Precision
 from jaxchains.engine.protocols import PyTree, pytree, static
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
@@ -29,11 +31,17 @@ def middle(values: np.ndarray) -> np.ndarray:
 
 def centred(values: Any, base: Any) -> Any:
     """As floats, in which large integers that are near `base` stay distinct."""
+    dtype = _float_for(values.dtype)
     if values.dtype.kind in "iu" and values.dtype.itemsize >= 4:
         values = (values - base).astype(f"int{8 * values.dtype.itemsize}")
-    return (values.real + values.imag if values.dtype.kind == "c" else values).astype(
-        jax.dtypes.canonicalize_dtype(float)
-    )
+    return (values.real + values.imag if values.dtype.kind == "c" else values).astype(dtype)
+
+
+def _float_for(dtype: np.dtype) -> np.dtype:
+    """Features take twice as long in 64 bits, which only floats of that width need."""
+    if precision.current.get() is Precision.RAISED and dtype not in (np.float64, np.complex128):
+        return np.dtype(np.float32)
+    return jax.dtypes.canonicalize_dtype(float)
 
 
 def _flat(leaf: Any, base: Any) -> Any:
@@ -72,7 +80,7 @@ class Encoder:
             order = "scatter"
         elif 2 < size <= _MOST_SORTED and (steps > 0).mean() > 0.99:
             order = "sort"
-        numbers = np.array([centre, spread, low, cell, _flat(starts, base)[0]], jax.dtypes.canonicalize_dtype(float))
+        numbers = np.array([centre, spread, low, cell, _flat(starts, base)[0]], _float_for(reference.dtype))
         return cls(base, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
 
     def standardised(self, flat: Any) -> Any:

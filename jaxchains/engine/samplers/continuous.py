@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +78,7 @@ def normal_quantile(signed: jax.Array) -> jax.Array:
 @cache
 def _fitted_polynomial() -> tuple[float, float, list[float]]:
     """How its variable is brought within [-1, 1], and its coefficients, from the constant up."""
+    from statistics import NormalDist
 
     def exact(variable: float) -> float:
         depth = 1 / variable - _SHIFT
