@@ -58,6 +58,11 @@ def test_integers_beside_a_float32_have_64_bits():
     assert final(lambda key, x: jnp.asarray(table)[(x * 0).astype(int)] + 0 * x, np.float32(0))[0] == 3e9
 
 
+def test_a_drawn_start_suits_a_step_that_returns_int32():
+    flip = jc.FiniteChain([[0, 1], [1, 0]])
+    assert final(flip.step, lambda key: random.randint(key, (), 0, 1)).tolist() == [1] * 4
+
+
 def test_time_params_and_constants_have_64_bits():
     offsets = np.array([1e15 + 1, 0.1])
     assert final(lambda key, x, t: t * t * t, 0, 3000)[0] == 2999**3

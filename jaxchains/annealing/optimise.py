@@ -18,7 +18,7 @@ from jaxchains.backend import hardware
 from jaxchains.engine import identity, journal
 from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
-from jaxchains.ensemble.stepping import refuse_a_start_for_each
+from jaxchains.ensemble.starts import refuse_a_start_for_each
 from jaxchains.results.interruption import keeping
 from jaxchains.results.verbs import verb
 

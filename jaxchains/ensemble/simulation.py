@@ -16,7 +16,7 @@ from jaxchains.engine.tracing import uses_params, with_params
 from jaxchains.ensemble.model import Model, Unending
 from jaxchains.ensemble.observers import Histogram, Measurement, Moments
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.ensemble.stepping import refuse_a_start_for_each
+from jaxchains.ensemble.starts import refuse_a_start_for_each
 from jaxchains.results.interruption import keep, keeping
 from jaxchains.results.records import plain
 from jaxchains.results.verbs import extensible_verb

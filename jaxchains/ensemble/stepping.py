@@ -1,7 +1,7 @@
 """The kernel of a user's step."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,12 @@ import numpy as np
 
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import stored
-from jaxchains.backend.overflow import USUAL_LIMIT
 from jaxchains.engine import precision
 from jaxchains.engine.precision import Precision, as_arrays
 from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
-from jaxchains.ensemble import rounding
+from jaxchains.ensemble import rounding, starts
 
 StateOf = Callable[[PyTree], PyTree]  # finds the state in what a step returns
 
@@ -33,7 +32,7 @@ class ChainKernel(Kernel):
     origin: Traced | PyTree
     move: Traced
     dtypes: tuple[np.dtype, ...] = static()
-    is_checked: bool = static()
+    is_checked: bool = static()  # false only for a checkpoint of format 1
 
     @property
     def chain_axis(self) -> int:
@@ -75,9 +74,8 @@ class ChainKernel(Kernel):
 
     def describe_fault(self, block: Chains, slot: int) -> str:
         if block.fault is not None and block.fault[slot]:
-            return Fault(int(block.fault[slot])).describe(
-                suspects([self.move, self.origin]) or "a function of the chain"
-            )
+            culprit = suspects([self.move, self.origin]) or "a function of the chain"
+            return Fault(int(block.fault[slot])).describe(culprit)
         state = jax.tree.map(lambda leaf: leaf[slot], block.states)
         path, leaf = next(item for item in jax.tree.leaves_with_path(state) if jnp.isnan(item[1]).any())
         return (
@@ -125,39 +123,22 @@ def chain_kernel(
     else:
         origin = record = as_arrays(start, "start")
         state, seeded = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin), []
-        _check_room_to_count(origin)
+        starts.check_room_to_count(origin)
     if not jax.tree.leaves(state):
         raise ValueError(f"start must hold at least one number, not {start!r}.")
 
     def traced_for(state: PyTree, float32: bool) -> Traced:
         return trace(step, name, {"key": KEY, "state": state}, params, float32=float32, seeded=seeded)
 
-    move, state = _settled(traced_for, name, state, state_of)
-    _check_start_fits(origin, state, name)
+    move, state = _settled(traced_for, name, state, state_of, is_drawn=callable(start))
+    starts.check_start_fits(origin, state, name)
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
     origin = origin if isinstance(origin, Traced) else cast(origin, dtypes)
     return ChainKernel(origin, move, dtypes, precision.current.get() is not Precision.AS_WRITTEN), state, record
 
 
-def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
-    """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
-    leaves = jax.tree.leaves(start)
-    model = getattr(model, "problem", model)
-    own = getattr(model, "start", None)
-    if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):
-        return
-    if callable(own):
-        own = trace(own, "start", {"key": KEY}, as_arrays(getattr(model, "params", None), "params")).output
-    if [np.ndim(leaf) - 1 for leaf in leaves] == [np.ndim(leaf) for leaf in jax.tree.leaves(own)]:
-        raise ValueError(
-            "start= is the one state at which all chains begin, and this looks like one start for each chain. "
-            "To give each its own, pass a function start(key), such as `lambda key: jax.random.choice(key, starts)`. "
-            "If it is meant as one state, make it the start of the Chain or Landscape itself."
-        )
-
-
 def _settled(
-    traced_for: Callable[[PyTree, bool], Traced], name: str, state: PyTree, state_of: StateOf
+    traced_for: Callable[[PyTree, bool], Traced], name: str, state: PyTree, state_of: StateOf, is_drawn: bool
 ) -> tuple[Traced, PyTree]:
     """The traced step and its state, which takes the dtypes that the step returns: start=0 suits a real walk."""
     raised = precision.current.get() is Precision.RAISED
@@ -169,19 +150,24 @@ def _settled(
         returned = state_of(move.output)
         check_same_shape(state, returned, name)
         if raised:
-            returned = jax.tree.map(_as_chosen, state, returned, jax.tree.unflatten(jax.tree.structure(state), chosen))
+            narrow = jax.tree.unflatten(jax.tree.structure(state), chosen)
+            returned = jax.tree.map(partial(_as_chosen, is_drawn=is_drawn), state, returned, narrow)
         if returned == state:
             return move, state
         state = returned
     raise TypeError(f"{name} must keep the state's dtypes, but keeps changing them (last to {state}).")
 
 
-def _as_chosen(before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct, narrow: bool) -> jax.ShapeDtypeStruct:
-    """What a step returned for an array, with floats as wide as the user chose."""
+def _as_chosen(
+    before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct, narrow: bool, is_drawn: bool
+) -> jax.ShapeDtypeStruct:
+    """What a step returned for an array, made as wide as the user chose."""
     if narrow and after.dtype in (np.float64, np.complex128):
         return jax.ShapeDtypeStruct(after.shape, np.float32 if after.dtype.kind == "f" else np.complex64)
     if before.dtype == np.int64 and after.dtype == np.float32:  # as JAX adds the two
         return jax.ShapeDtypeStruct(after.shape, np.float64)
+    if is_drawn and before.dtype == np.int64 and after.dtype == np.int32:  # a drawn start may not fit
+        return jax.ShapeDtypeStruct(after.shape, np.int64)
     return after
 
 
@@ -203,30 +189,4 @@ def check_same_shape(before: PyTree, after: PyTree, name: str) -> None:
             raise ValueError(
                 f"{name} changed the shape of state{jax.tree_util.keystr(path)} from {old.shape} to {new.shape}. "
                 "A state keeps its shape: give the start its full size, or draw noise of the state's shape."
-            )
-
-
-def _check_room_to_count(start: PyTree) -> None:
-    """Small additions to an int64 are not checked. The very ends stand for infinity, and may stay."""
-    for leaf in jax.tree.leaves(start):
-        if leaf.dtype == np.int64:
-            sizes = abs(leaf)
-            if (near := (sizes > USUAL_LIMIT) & (sizes < 2**63 - 1)).any():
-                raise ValueError(f"start holds {leaf[near].flat[0]}, which is about to overflow int64. Use a float.")
-
-
-def _check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None:
-    """Refuse a start that the step's dtypes would alter by more than rounding."""
-    starts = origin.output if isinstance(origin, Traced) else origin
-    for (path, old), new in zip(jax.tree.leaves_with_path(starts), jax.tree.leaves(state), strict=True):
-        if jnp.issubdtype(new.dtype, jnp.inexact):
-            fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
-        else:
-            fits = np.can_cast(old.dtype, new.dtype) or (
-                isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
-            )
-        if not fits:
-            raise TypeError(
-                f"{name} returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
-                f"{old.dtype} start. Make the two agree with .astype."
             )

@@ -16,7 +16,7 @@ from jaxchains.engine.progress import Progress
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.observers.base import bind_statistic
-from jaxchains.ensemble.stepping import refuse_a_start_for_each
+from jaxchains.ensemble.starts import refuse_a_start_for_each
 from jaxchains.mixing import caveats
 from jaxchains.mixing.claims import Tests
 from jaxchains.mixing.contrast import Contrast

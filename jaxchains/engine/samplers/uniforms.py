@@ -49,9 +49,8 @@ def filled(draws: jax.Array, key: jax.Array) -> jax.Array:
     place = first * _ODD + second + threefry.counters(draws.shape)
     mix = (place ^ lax.bitcast_convert_type(draws, jnp.uint32)) * _ODD
     digits = lax.bitcast_convert_type(mix, jnp.int32).astype(jnp.int64) >> 3
-    return lax.bitcast_convert_type(
-        lax.bitcast_convert_type(draws.astype(jnp.float64), jnp.int64) + digits, jnp.float64
-    )
+    bits = lax.bitcast_convert_type(draws.astype(jnp.float64), jnp.int64)
+    return lax.bitcast_convert_type(bits + digits, jnp.float64)
 
 
 @routine

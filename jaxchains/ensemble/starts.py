@@ -1,0 +1,55 @@
+"""Starts that would not mean what the user meant."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchains.backend.overflow import USUAL_LIMIT
+from jaxchains.engine.precision import as_arrays
+from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.tracing import KEY, Traced, trace
+
+
+def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
+    """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
+    leaves = jax.tree.leaves(start)
+    model = getattr(model, "problem", model)
+    own = getattr(model, "start", None)
+    if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):
+        return
+    if callable(own):
+        own = trace(own, "start", {"key": KEY}, as_arrays(getattr(model, "params", None), "params")).output
+    if [np.ndim(leaf) - 1 for leaf in leaves] == [np.ndim(leaf) for leaf in jax.tree.leaves(own)]:
+        raise ValueError(
+            "start= is the one state at which all chains begin, and this looks like one start for each chain. "
+            "To give each its own, pass a function start(key), such as `lambda key: jax.random.choice(key, starts)`. "
+            "If it is meant as one state, make it the start of the Chain or Landscape itself."
+        )
+
+
+def check_room_to_count(start: PyTree) -> None:
+    """Small additions to an int64 are not checked. The very ends stand for infinity, and may stay."""
+    for leaf in jax.tree.leaves(start):
+        if leaf.dtype == np.int64:
+            sizes = abs(leaf)
+            if (near := (sizes > USUAL_LIMIT) & (sizes < 2**63 - 1)).any():
+                raise ValueError(f"start holds {leaf[near].flat[0]}, which is about to overflow int64. Use a float.")
+
+
+def check_start_fits(origin: Traced | PyTree, state: PyTree, name: str) -> None:
+    """Refuse a start that the step's dtypes would alter by more than rounding."""
+    starts = origin.output if isinstance(origin, Traced) else origin
+    for (path, old), new in zip(jax.tree.leaves_with_path(starts), jax.tree.leaves(state), strict=True):
+        if jnp.issubdtype(new.dtype, jnp.inexact):
+            fits = np.dtype(new.dtype).kind == "c" or np.dtype(old.dtype).kind != "c"
+        else:
+            fits = np.can_cast(old.dtype, new.dtype) or (
+                isinstance(old, np.ndarray) and np.isfinite(old).all() and (old.astype(new.dtype) == old).all()
+            )
+        if not fits:
+            raise TypeError(
+                f"{name} returns {new.dtype} for state{jax.tree_util.keystr(path)}, which cannot hold the "
+                f"{old.dtype} start. Make the two agree with .astype."
+            )
