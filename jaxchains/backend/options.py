@@ -63,6 +63,6 @@ def _compiles(*options: Option) -> bool:
         nothing = jax.jit(lambda: None).lower()
     try:
         nothing.compile(Options(options))
-    except jax.errors.JaxRuntimeError:
+    except (RuntimeError, ValueError):
         return False
     return True
