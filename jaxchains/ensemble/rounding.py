@@ -46,10 +46,11 @@ def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int, moves: in
         rounded, exact = stepped(wide_leaves)
         for position, one in watched.items():
             one.compare(rounded[position], exact[position])
-            if not one.drowned(steps).any():
+            suspect = one.drowned(steps)
+            if not suspect.any():
                 continue
             # An error stops adding up once the step pulls the state back.
-            nudge = np.where(one.drowned(steps), one.gap, 0)
+            nudge = np.where(suspect, one.gap, 0)
             nudged = stepped([*wide_leaves[:position], one.now + nudge, *wide_leaves[position + 1 :]])[1]
             with np.errstate(all="ignore"):
                 remembered = np.mean((nudged[position] - exact[position]) / nudge, axis=0)
@@ -75,9 +76,9 @@ class _Watched:
         errors = rounded.astype(self.dtype).astype(float) - exact
         errors = np.where(abs(errors) <= _GAPS * self.gap, errors, 0)
         self.increment = _root_mean_square(exact - self.now)
-        by_chance = 5 * errors.std(axis=0) / np.sqrt(len(errors))
-        self.drift = np.maximum(abs(errors.mean(axis=0)) - by_chance, 0)
         self.noise = errors.std(axis=0)
+        by_chance = 5 * self.noise / np.sqrt(len(errors))
+        self.drift = np.maximum(abs(errors.mean(axis=0)) - by_chance, 0)
 
     @np.errstate(invalid="ignore")
     def drowned(self, steps: float | np.ndarray) -> np.ndarray:
