@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.protocols import Kernel, Wrapper, pytree
+from jaxchains.engine.kernel import Kernel, Wrapper
+from jaxchains.engine.pytrees import pytree
 
 LANE = np.arange(32, dtype=np.uint32)
 

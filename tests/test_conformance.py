@@ -16,7 +16,7 @@ from scipy import stats
 
 import jaxchains as jc
 from jaxchains.backend import hardware
-from jaxchains.engine.protocols import Several
+from jaxchains.engine.reducer import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
 from jaxchains.models.spins import layout

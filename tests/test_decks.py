@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
-from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.kernel import Wrapper
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Run
 from jaxchains.mixing.waiting import FirstDone

@@ -18,7 +18,7 @@ import jaxchains as jc
 from benchmarks.harness import compilations
 from jaxchains.backend import hardware, options
 from jaxchains.engine import chunk, progress, series, wave
-from jaxchains.engine.protocols import Several
+from jaxchains.engine.reducer import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
 from jaxchains.results import archive

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import jaxchains as jc
 from jaxchains import models
 from jaxchains.annealing.mover import Wrapper
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.finite.matrices import as_dense
 from tests import test_conformance as conformance
 from tests.support import fits, known, random_matrix

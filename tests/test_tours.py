@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.annealing.mover import Scheduled
-from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.kernel import Wrapper
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.moves import NO_TWIST, Move, together
 from jaxchains.models.tours.starts import shortest_edges_first

@@ -205,7 +205,7 @@ def test_lagged_pairs_on_colourings_against_enumeration():
     ids=["bits", "bytes", "dense"],
 )
 def test_a_ferromagnet_keeps_its_copies_in_order(magnet):
-    @jc.engine.protocols.pytree
+    @jc.engine.pytrees.pytree
     class Checked(Pair):
         def show(self, block):
             below, above = map(self.inner.show, block)

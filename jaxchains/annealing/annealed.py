@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxchains.annealing.search import QUANTILES
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.plots import curves
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread

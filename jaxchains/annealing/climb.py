@@ -15,7 +15,7 @@ from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.watch import Watch
 from jaxchains.engine.journal import resumable
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.run import Run
 
 _LONGEST_STAGE = 256  # rounds, over which float32 sums keep their digits

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.annealing.ladder_totals import Totals
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.intervals import standard_error
 
 _BATCH = 2**17  # numbers that stay in the cache

@@ -16,7 +16,7 @@ from jaxchains.backend.code import Outputs
 from jaxchains.backend.fingerprints import type_of
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.rewriting import writes_behind
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Searched
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import PyTree, Wrapper, pytree
+from jaxchains.engine.kernel import Wrapper
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
 
 _FRESH, _LEFT_HOT, _REACHED_COLD = range(3)

@@ -12,7 +12,7 @@ from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
 from jaxchains.annealing.walkers import LandscapeMover
 from jaxchains.backend import options
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.stepping import chain_kernel
 

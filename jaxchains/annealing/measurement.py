@@ -11,7 +11,7 @@ from jaxchains.annealing.climb import Draws
 from jaxchains.annealing.ladder_totals import Totals
 from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.tempered import Tempering
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.intervals import standard_error
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree
+from jaxchains.engine.kernel import Kernel, Wrapper
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.mover import Mover, Scheduled
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.model import Prepared
 
 

@@ -16,9 +16,8 @@ from jaxchains.annealing.schedules import Schedule
 from jaxchains.annealing.watch import Watch
 from jaxchains.backend.hardware import on_cpu
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree, rows_of
 from jaxchains.engine.run import Run
-from jaxchains.engine.wave import rows_of
 from jaxchains.ensemble.observers.base import per_chain
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)

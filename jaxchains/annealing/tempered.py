@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.intervals import standard_error
 from jaxchains.plots import curves

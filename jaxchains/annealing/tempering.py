@@ -15,9 +15,8 @@ from jaxchains.annealing.measurement import Measurement
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.engine.journal import resumable
-from jaxchains.engine.program import size_in_bytes
 from jaxchains.engine.progress import Progress
-from jaxchains.engine.protocols import PyTree, pytree
+from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes
 from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers import Histogram, Moments

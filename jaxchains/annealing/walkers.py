@@ -11,7 +11,7 @@ from jaxchains.annealing import edits, metropolis
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import on_cpu, repeat, stored
-from jaxchains.engine.protocols import PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble import rounding

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 
 from jaxchains.engine.inspection import shown
-from jaxchains.engine.protocols import Kernel, Observer, PyTree, Several, pytree, static
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.reducer import Reducer, Several
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.observers.states import FirstChains, LastStates
 
@@ -41,7 +43,7 @@ class Watch:
         self, kernel: Kernel, count: int, often: View, last: View, statistic: Any = None, closely: View | None = None
     ) -> None:
         self._often, self._last, *self._close = shown(kernel, tuple(filter(None, (often, last, closely))), statistic)
-        parts: list[Observer] = [
+        parts: list[Reducer] = [
             _Viewed(statistic, count, tuple(jax.tree.leaves(self._often)), often),
             _Kept(None, 0, last),
         ]

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxchains.backend.hardware import fold, gather, repeat, stored
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.samplers.expansion import Cumulants
 from jaxchains.finite.sampling import AliasTable

@@ -14,7 +14,8 @@ from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.journal import extended_from, resumable
-from jaxchains.engine.protocols import Arrays, Observer, pytree
+from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.reducer import Arrays, Reducer
 from jaxchains.engine.run import Run
 
 _MOST_TEAMS, _MOST_PER_LANE = 16, 256
@@ -37,7 +38,7 @@ class Tally(NamedTuple):
 
 
 @pytree
-class Records(Observer):
+class Records(Reducer):
     """The teams' records of the last spell, as values and counts."""
 
     def keep(self, memory: None, states: jax.Array) -> jax.Array:

@@ -16,7 +16,8 @@ from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import breeder_of, by_generation
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.protocols import Kernel, pytree, static
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 
 ESCAPE_RISK = 1e-12

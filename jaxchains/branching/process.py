@@ -17,7 +17,7 @@ from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sizes import SizeKernel
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.model import Prepared
 from jaxchains.plots import families
 

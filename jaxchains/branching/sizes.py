@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from jaxchains.branching.breeder import Breeder, describe_size
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.protocols import Kernel, pytree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 
 

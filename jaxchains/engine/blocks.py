@@ -6,21 +6,23 @@ import jax
 import numpy as np
 
 from jaxchains.engine import processes
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program
-from jaxchains.engine.protocols import Kernel, PyTree, Slots
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.reducer import Slots
 
 WHOLE = "carry", "kept", "droppable"  # the parts of a block that only its own process has
 
 
 class Block(NamedTuple):
-    first: int  # added to slots.index, so that full blocks share one set of slots
+    first: int  # added to slots.number, so that full blocks share one set of slots
     slots: Slots
     carry: PyTree = None
     kept: PyTree = None
     droppable: Any = None
 
     def kept_of_live(self) -> tuple[np.ndarray, PyTree]:
-        """The numbers of its live chains, and what the observer kept of them."""
+        """The numbers of its live chains, and what the reducer kept of them."""
         index, live = map(np.asarray, self.slots)
         chosen = slice(None) if live.all() else np.flatnonzero(live)
         return index[chosen] + np.uint32(self.first), jax.tree.map(lambda one: np.asarray(one)[chosen], self.kept)
@@ -33,7 +35,7 @@ def unstarted(program: Program, chains: int, before: int) -> list[Block]:
         slots = program.full_slots(number)
         if first < 0 or first + size > chains:
             index = np.arange(first, first + size)
-            slots = Slots(slots.index, program.place((index >= 0) & (index < chains), number))
+            slots = Slots(slots.number, program.place((index >= 0) & (index < chains), number))
         blocks.append(Block(first % 2**32, slots))
     return blocks
 
@@ -72,7 +74,7 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
         return [np.moveaxis(part, 0, axis) for part in parts]
 
     def contents(block: Block) -> PyTree:
-        index = np.asarray(block.slots.index) + np.uint32(block.first)
+        index = np.asarray(block.slots.number) + np.uint32(block.first)
         return block.carry[0], (Slots(index, block.slots.live), block.carry[1], block.kept, block.droppable)
 
     sample = contents(blocks[0])
@@ -82,6 +84,6 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
     for number, leaves in enumerate(zip(*(gather(*column) for column in columns), strict=True)):
         state, (slots, memory, kept, droppable) = jax.tree.unflatten(jax.tree.structure(sample), leaves)
         real = np.arange(program.shape.block) < (count - number * words) * kernel.lanes
-        slots, carry = program.place((Slots(slots.index, slots.live & real), (state, memory)), number)
+        slots, carry = program.place((Slots(slots.number, slots.live & real), (state, memory)), number)
         packed.append(Block(0, slots, carry, kept, droppable))
     return packed

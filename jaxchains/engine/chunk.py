@@ -11,8 +11,10 @@ from jax import lax
 from jaxchains.backend import hardware
 from jaxchains.backend.hardware import Shape
 from jaxchains.backend.rewriting import Step, can_batch, drawing_ahead
-from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
+from jaxchains.engine.reducer import Reducer, Slots
 
 UNSTARTED = -1
 NEVER = 2**31 - 1
@@ -24,7 +26,7 @@ _write = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices
 class Chunk(NamedTuple):
     """What a block gives back."""
 
-    carry: PyTree  # the kernel's block and the observer's memory
+    carry: PyTree  # the kernel's block and the reducer's memory
     rows: PyTree  # one for each stop
     kept: PyTree
     droppable: Any  # per chain, or None
@@ -32,16 +34,16 @@ class Chunk(NamedTuple):
 
 
 @partial(jax.jit, inline=True)  # jitted only so that it is traced once
-def begin(kernel: Kernel, observer: Observer, keys: Keys) -> PyTree:
+def begin(kernel: Kernel, reducer: Reducer, keys: Keys) -> PyTree:
     block = kernel.start(keys)
-    return block, observer.start(kernel.show(block))
+    return block, reducer.start(kernel.show(block))
 
 
-def run_chunk(shape: Shape, kernel: Kernel, observer: Observer, slots: Slots, carry: PyTree, plan: jax.Array) -> Chunk:
+def run_chunk(shape: Shape, kernel: Kernel, reducer: Reducer, slots: Slots, carry: PyTree, plan: jax.Array) -> Chunk:
     origin = lax.bitcast_convert_type(plan[:2], jnp.uint32)
     first, now, count, stops = plan[2], plan[3], plan[4], plan[5:]
-    slots = Slots(slots.index + lax.bitcast_convert_type(first, jnp.uint32), slots.live)
-    keys = partial(Keys.at, origin, slots.index)
+    slots = Slots(slots.number + lax.bitcast_convert_type(first, jnp.uint32), slots.live)
+    keys = partial(Keys.at, origin, slots.number)
 
     def watch(alarm: Any, faulty: Any, t: jax.Array) -> Any:
         return alarm if faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
@@ -49,12 +51,12 @@ def run_chunk(shape: Shape, kernel: Kernel, observer: Observer, slots: Slots, ca
     def step(t: jax.Array, state: PyTree) -> PyTree:
         (block, memory), alarm = state
         block, faulty = kernel.checked_step(block, kernel.draw(keys(t + 1)), t)
-        return (block, observer.update(memory, kernel.show(block), t + 1)), watch(alarm, faulty, t + 1)
+        return (block, reducer.update(memory, kernel.show(block), t + 1)), watch(alarm, faulty, t + 1)
 
     def row(carry: PyTree, t: jax.Array) -> PyTree:
-        return observer.row(carry[1], kernel.show(carry[0]), slots, t)
+        return reducer.row(carry[1], kernel.show(carry[0]), slots, t)
 
-    carry = lax.cond(now == UNSTARTED, lambda: begin(kernel, observer, keys(jnp.int32(0))), lambda: carry)
+    carry = lax.cond(now == UNSTARTED, lambda: begin(kernel, reducer, keys(jnp.int32(0))), lambda: carry)
     now = jnp.maximum(now, 0)
     faulty = kernel.faulty(carry[0])
     state = carry, watch(None if faulty is None else jnp.int32(NEVER), faulty, now)
@@ -62,12 +64,12 @@ def run_chunk(shape: Shape, kernel: Kernel, observer: Observer, slots: Slots, ca
     walk = _in_batches if batched else _stop_by_stop
     ((block, memory), alarm), rows = walk(shape, step, row, state, now, stops, count)
 
-    reasons = [observer.satisfied(memory), kernel.finished(block) if observer.timeless else None]
+    reasons = [reducer.satisfied(memory), kernel.finished(block) if reducer.timeless else None]
     masks = [mask for mask in reasons if mask is not None]
     return Chunk(
         carry=(block, memory),
         rows=rows,
-        kept=observer.keep(memory, kernel.show(block)),
+        kept=reducer.keep(memory, kernel.show(block)),
         droppable=jnp.stack(masks).any(axis=0) if masks else None,
         alarm=None if alarm is None else jnp.where(slots.live, alarm, NEVER).min(),
     )

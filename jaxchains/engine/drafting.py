@@ -12,7 +12,7 @@ from jaxchains.backend.code import Draft, Form
 from jaxchains.backend.fingerprints import not_traced_again, numbers_in, outline
 from jaxchains.engine import generators, precision
 from jaxchains.engine.precision import Precision
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.samplers import SAMPLERS, counts
 

@@ -11,24 +11,26 @@ import numpy as np
 
 from jaxchains.backend.fingerprints import contents, fingerprint, is_key
 from jaxchains.backend.hardware import usual_rules
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program
-from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
+from jaxchains.engine.reducer import Reducer, Slots
 
 DIGEST = "sha256:"
 PROGRAM, SCHEDULE = "the model's program", "the schedule"
 _programs: WeakKeyDictionary[Program, tuple[str, str]] = WeakKeyDictionary()
 
 
-def of_job(kernel: Kernel, observer: Observer, program: Program) -> dict[str, str]:
+def of_job(kernel: Kernel, reducer: Reducer, program: Program) -> dict[str, str]:
     """Digests that do not depend on the size of a block, each under the name that a user knows it by."""
     if program not in _programs:
-        _programs[program] = _traced(_moves, kernel, None), _traced(_watches, kernel, observer)
+        _programs[program] = _traced(_moves, kernel, None), _traced(_watches, kernel, reducer)
     moves, watches = _programs[program]
     return {
         PROGRAM: moves,
         "the model's numbers (its tables, start, params or constants)": of_numbers(kernel),
-        "what is observed": watches + of_numbers(observer),
+        "what is observed": watches + of_numbers(reducer),
     }
 
 
@@ -72,15 +74,15 @@ def _moves(kernel: Kernel, _: None, keys: Keys, slots: Slots, t: jax.Array) -> P
     return block, kernel.show(block), kernel.finished(block), kernel.faulty(block)
 
 
-def _watches(kernel: Kernel, observer: Observer, keys: Keys, slots: Slots, t: jax.Array) -> PyTree:
+def _watches(kernel: Kernel, reducer: Reducer, keys: Keys, slots: Slots, t: jax.Array) -> PyTree:
     states = kernel.show(kernel.start(keys))
-    memory = observer.update(observer.start(states), states, t)
-    return observer.row(memory, states, slots, t), observer.keep(memory, states), observer.satisfied(memory)
+    memory = reducer.update(reducer.start(states), states, t)
+    return reducer.row(memory, states, slots, t), reducer.keep(memory, states), reducer.satisfied(memory)
 
 
 @usual_rules()
-def _traced(function: Callable[..., PyTree], kernel: Kernel, observer: Observer | None) -> str:
+def _traced(function: Callable[..., PyTree], kernel: Kernel, reducer: Reducer | None) -> str:
     words, live = (jax.ShapeDtypeStruct((kernel.lanes,), dtype) for dtype in (np.uint32, bool))
-    closed = jax.make_jaxpr(function)(kernel, observer, Keys(np.uint32(0), words), Slots(words, live), np.int32(0))
+    closed = jax.make_jaxpr(function)(kernel, reducer, Keys(np.uint32(0), words), Slots(words, live), np.int32(0))
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(fingerprint(closed)))
     return of_text(text)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxchains.backend.hardware import usual_rules
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 
 

@@ -2,7 +2,8 @@
 
 from jaxchains import checks
 from jaxchains.backend import hardware
-from jaxchains.engine.program import Program, size_in_bytes
+from jaxchains.engine.program import Program
+from jaxchains.engine.pytrees import size_in_bytes
 
 
 def require_room(program: Program, blocks: int, workers: int, resident: bool) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxchains.backend.fingerprints import is_key
 from jaxchains.backend.hardware import setting
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 
 
 class Precision(enum.Enum):

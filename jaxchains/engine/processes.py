@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxchains.backend import hardware
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 
 
 def count() -> int:

@@ -1,4 +1,4 @@
-"""A chunk compiled for a kernel, an observer and a shape of block, and the cache of those."""
+"""A chunk compiled for a kernel, a reducer and a shape of block, and the cache of those."""
 
 import threading
 from collections import OrderedDict
@@ -15,8 +15,10 @@ from jaxchains.backend import hardware, options
 from jaxchains.backend.hardware import usual_rules
 from jaxchains.engine import processes, workers
 from jaxchains.engine.chunk import Chunk, begin, run_chunk
-from jaxchains.engine.protocols import Kernel, Observer, PyTree, Slots
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, size_in_bytes
 from jaxchains.engine.random import Keys
+from jaxchains.engine.reducer import Reducer, Slots
 
 _CACHE_SIZE = 64
 _SMALL = 1024  # bytes
@@ -56,25 +58,28 @@ def _shape_of(value: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
 
 
 class Program:
-    """A kernel's and an observer's chunk, compiled for one shape of block."""
+    """A kernel's and a reducer's chunk, compiled for one shape of block."""
 
-    def __init__(self, kernel: Kernel, observer: Observer, block: int, every_step: bool) -> None:
-        words = jax.ShapeDtypeStruct((block,), np.uint32)
-        slots = Slots(words, jax.ShapeDtypeStruct((block,), bool))
+    def __init__(self, kernel: Kernel, reducer: Reducer, block: int, every_step: bool) -> None:
+        slots = jax.tree.map(
+            lambda dtype: jax.ShapeDtypeStruct((block,), dtype),
+            Slots(np.zeros(0), np.zeros(0))._make([np.uint32, bool]),
+        )
+        words = slots.number
 
-        def sample(kernel: Kernel, observer: Observer, keys: Keys, slots: Slots) -> PyTree:
-            state, memory = carry = begin(kernel, observer, keys)
-            return carry, observer.row(memory, kernel.show(state), slots, jnp.int32(0))
+        def sample(kernel: Kernel, reducer: Reducer, keys: Keys, slots: Slots) -> PyTree:
+            state, memory = carry = begin(kernel, reducer, keys)
+            return carry, reducer.row(memory, kernel.show(state), slots, jnp.int32(0))
 
-        carry, row = jax.eval_shape(sample, kernel, observer, Keys(np.uint32(0), words), slots)
-        footprint = max(kernel.footprint, observer.footprint)
+        carry, row = jax.eval_shape(sample, kernel, reducer, Keys(np.uint32(0), words), slots)
+        footprint = max(kernel.footprint, reducer.footprint)
         self.shape = hardware.chunk_shape(block, footprint, size_in_bytes(row), every_step)
         self.block_bytes, self.carry_bytes = block * footprint, size_in_bytes(carry)
         self.devices, self._replicas = hardware.devices(), list[_Replica]()
         # Measured as it runs, to size the next chunk. It never changes a result.
         self.seconds_per_step: float | None = None
 
-        leaves, tree = jax.tree.flatten((kernel, observer))
+        leaves, tree = jax.tree.flatten((kernel, reducer))
         inputs = [_shape_of(jax.typeof(leaf)) for leaf in leaves]
         carry = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), carry)
         self.function = jax.jit(lambda inputs, *rest: run_chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
@@ -113,9 +118,9 @@ class Program:
     def full_slots(self, number: int) -> Slots:
         return self._replicas[self.home(number)].full_slots
 
-    def inputs(self, kernel: Kernel, observer: Observer, devices: int) -> list[list[jax.Array]]:
+    def inputs(self, kernel: Kernel, reducer: Reducer, devices: int) -> list[list[jax.Array]]:
         """Their numbers, on each of so many devices."""
-        return [_on(device, jax.tree.leaves((kernel, observer))) for device in self.devices[:devices]]
+        return [_on(device, jax.tree.leaves((kernel, reducer))) for device in self.devices[:devices]]
 
     def plan(self, origin: np.ndarray, now: int, stops: Sequence[int] | np.ndarray) -> np.ndarray:
         """A chunk's small inputs in one array, since each argument costs time to pass."""
@@ -139,14 +144,14 @@ _programs: OrderedDict[Any, Program] = OrderedDict()
 _lock = threading.Lock()
 
 
-def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, devices: int) -> Program:
+def compiled(kernel: Kernel, reducer: Reducer, block: int, every_step: bool, devices: int) -> Program:
     """The program for these shapes, compiled on first use for each of so many devices."""
-    leaves, tree = jax.tree.flatten((kernel, observer))
+    leaves, tree = jax.tree.flatten((kernel, reducer))
     every_step = every_step or hardware.on_cpu()  # where one program serves any times
     settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), hardware.on_cpu()
     key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.devices(), settings
     with _lock:
-        program = _programs.pop(key, None) or usual_rules()(Program)(kernel, observer, block, every_step)
+        program = _programs.pop(key, None) or usual_rules()(Program)(kernel, reducer, block, every_step)
         _programs[key] = program
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)
@@ -157,7 +162,3 @@ def compiled(kernel: Kernel, observer: Observer, block: int, every_step: bool, d
 def computed(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """The value on the host of a jitted function that is no chunk. Ctrl-C is heard while it compiles and runs."""
     return workers.wait(usual_rules()(lambda: jax.device_get(function(*arguments))))
-
-
-def size_in_bytes(tree: PyTree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

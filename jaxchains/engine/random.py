@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.threefry import as_keys, hashed, threefry
+from jaxchains.engine.pytrees import Array
 
 
 def origin(seed: int, stream: int, first_chain: int) -> np.ndarray:
@@ -30,7 +31,7 @@ class Keys(NamedTuple):
     low: Any
 
     @classmethod
-    def at(cls, origin: jax.Array, chains: jax.Array, time: jax.Array) -> "Keys":
+    def at(cls, origin: Array, chains: Array, time: Array) -> "Keys":
         return cls(origin[0] + time.astype(jnp.uint32), origin[1] + chains)
 
     def bits(self, site: Any = 0) -> jax.Array:

@@ -15,9 +15,11 @@ from jaxchains.checks import Times
 from jaxchains.engine import blocks, identity, journal, memory, precision, processes, random
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import UNSTARTED
-from jaxchains.engine.program import compiled, size_in_bytes
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, Slots
-from jaxchains.engine.wave import Job, Position, Wave, rows_of
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.program import compiled
+from jaxchains.engine.pytrees import rows_of, size_in_bytes
+from jaxchains.engine.reducer import Arrays, Reducer, Slots
+from jaxchains.engine.wave import Job, Position, Wave
 
 MAX_RESIDENT = 2**32
 # The verbs' `block=`.
@@ -40,7 +42,7 @@ class _Active(NamedTuple):
 
 
 class Run:
-    """Chains of one kernel under one observer.
+    """Chains of one kernel under one reducer.
 
     A streamed run takes its chains in waves, each to the end, so its memory does not grow with them; it
     advances once. A resident run is a single wave that can advance again and again, and be retuned in
@@ -50,7 +52,7 @@ class Run:
     def __init__(
         self,
         kernel: Kernel,
-        observer: Observer,
+        reducer: Reducer,
         *,
         chains: int,
         seed: int,
@@ -60,17 +62,17 @@ class Run:
         workers: int | None = None,
     ) -> None:
         workers = hardware.default_workers() if workers is None else checks.whole("workers", workers, 1, 1024)
-        block = _block_size(kernel, observer, chains)
+        block = _block_size(kernel, reducer, chains)
         self.chains, self._seed, self._stream, self._resident = chains, seed, stream, resident
         self._wave_size = chains if resident else min(chains, hardware.wave_size(block))
         if self._wave_size > MAX_RESIDENT:
             raise ValueError(f"This run keeps its chains in memory, so it can have at most {MAX_RESIDENT:,}.")
         self.blocks = own = -(-self._wave_size // (block * processes.count()))  # of a wave, in this process
-        resized = partial(compiled, kernel, observer, every_step=every_step, devices=own)
+        resized = partial(compiled, kernel, reducer, every_step=every_step, devices=own)
         program = resized(block)
         memory.require_room(program, own, workers, resident)
-        drops = observer.can_be_satisfied or (kernel.can_finish and observer.timeless)
-        self.job = Job(kernel, observer, program, program.inputs(kernel, observer, own), workers, drops, resized)
+        drops = reducer.can_be_satisfied or (kernel.can_finish and reducer.timeless)
+        self.job = Job(kernel, reducer, program, program.inputs(kernel, reducer, own), workers, drops, resized)
         self._times: Times = range(0)
         self._until = UNSTARTED
         # Swapped as one value, so that Ctrl-C cannot come between its two halves.
@@ -79,14 +81,14 @@ class Run:
         if self._journal or processes.count() > 1:
             # A streamed run may be given more chains later.
             layout = {"stream": stream, "the number of chains": chains if resident else None}
-            described = {**identity.of_job(kernel, observer, program), **layout}
+            described = {**identity.of_job(kernel, reducer, program), **layout}
             _require_same(described, seed, chains, block)
             if self._journal:
                 self._entry = self._journal.entry("run", described)
 
     def retune(self, kernel: Kernel) -> None:
         """Go on with a kernel that has other numbers of the same shapes."""
-        inputs = self.job.program.inputs(kernel, self.job.observer, len(self.job.inputs))
+        inputs = self.job.program.inputs(kernel, self.job.reducer, len(self.job.inputs))
         self.job = self.job._replace(kernel=kernel, inputs=inputs)
         if active := self._state[1]:
             active.wave.job = self.job
@@ -134,9 +136,9 @@ class Run:
         kept.begin_work()
 
     def _advance(self, times: Times, until: int, report: Callable[[int], None]) -> Outcome:
-        observer, (done, active) = self.job.observer, self._state
+        reducer, (done, active) = self.job.reducer, self._state
         if self._resident and active and until != self._until:
-            self._state = None, _Active(active.wave, observer.empty(len(times), active.wave.chains))
+            self._state = None, _Active(active.wave, reducer.empty(len(times), active.wave.chains))
         self._times, self._until = times, until
         while True:
             done, active = self._state
@@ -151,7 +153,7 @@ class Run:
                 return latest
             self._state = done, None  # the wave is about to be altered in place
             if done:
-                totals = observer.follow(done.totals, latest.totals)
+                totals = reducer.follow(done.totals, latest.totals)
                 latest = Outcome(
                     done.chains + latest.chains, until, latest.times, totals, done.digests + latest.digests
                 )
@@ -210,7 +212,7 @@ class Run:
     def _new_wave(self, first: int) -> _Active:
         chains = range(first, min(first - first % self._wave_size + self._wave_size, self.chains))
         wave = Wave(self.job, chains, random.origin(self._seed, self._stream, first))
-        return _Active(wave, self.job.observer.empty(len(self._times), chains))
+        return _Active(wave, self.job.reducer.empty(len(self._times), chains))
 
     def _outcome_of(self, active: _Active) -> Outcome:
         wave, totals = active
@@ -224,8 +226,8 @@ class Run:
         )
 
 
-def _block_size(kernel: Kernel, observer: Observer, chains: int) -> int:
-    size = hardware.block_size(chains, max(kernel.footprint, observer.footprint), kernel.lanes, kernel.least_block)
+def _block_size(kernel: Kernel, reducer: Reducer, chains: int) -> int:
+    size = hardware.block_size(chains, max(kernel.footprint, reducer.footprint), kernel.lanes, kernel.least_block)
     limit = block_limit.get()
     return size if limit is None or size <= limit else max(kernel.lanes, 1 << (limit.bit_length() - 1))
 
@@ -238,12 +240,12 @@ def _require_same(*facts: Any) -> None:
         )
 
 
-def answer_bytes(kernel: Kernel, observer: Observer, chains: int, rows: int) -> int:
+def answer_bytes(kernel: Kernel, reducer: Reducer, chains: int, rows: int) -> int:
     """The memory that a streamed run's totals and digests need at their peak."""
-    block = _block_size(kernel, observer, chains)
+    block = _block_size(kernel, reducer, chains)
     copies = 1 if chains <= hardware.wave_size(block) else 2
-    row = size_in_bytes(observer.empty(1, range(chains)))
-    return (copies * row + 8) * rows + 2 * observer.digest_bytes(chains)
+    row = size_in_bytes(reducer.empty(1, range(chains)))
+    return (copies * row + 8) * rows + 2 * reducer.digest_bytes(chains)
 
 
 def environment() -> dict[str, Any]:

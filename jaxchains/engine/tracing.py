@@ -17,7 +17,7 @@ import numpy as np
 from jaxchains.backend import dependence
 from jaxchains.backend.code import Code, Outputs, finished
 from jaxchains.engine.drafting import Call, draft_and_form
-from jaxchains.engine.protocols import PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 
 KEY = Keys(jax.ShapeDtypeStruct((), np.uint32), jax.ShapeDtypeStruct((), np.uint32))
@@ -92,7 +92,7 @@ def trace(
 
 
 def with_params(tree: PyTree, params: PyTree) -> PyTree:
-    """A kernel or observer whose functions get other `params` of the same shapes."""
+    """A kernel or reducer whose functions get other `params` of the same shapes."""
 
     def swap(node: Any) -> Any:
         return replace(node, params=params) if isinstance(node, Traced) and node.takes_params else node

@@ -19,8 +19,10 @@ from jaxchains.checks import Times, listed
 from jaxchains.engine import blocks, processes, workers
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import NEVER, UNSTARTED, Chunk
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Slots
+from jaxchains.engine.pytrees import PyTree, rows_of
+from jaxchains.engine.reducer import Arrays, Reducer, Slots
 
 _ROUND_SECONDS = 0.25
 _CHUNK_SECONDS = 0.01  # shorter chunks would spend their time in Python
@@ -33,7 +35,7 @@ class Job(NamedTuple):
     """What every wave of a run shares."""
 
     kernel: Kernel
-    observer: Observer
+    reducer: Reducer
     program: Program
     inputs: list[list[jax.Array]]  # for each device
     workers: int
@@ -79,19 +81,19 @@ class Wave:
             report(len(self.chains) * (end - max(now, 0)))
 
     def digest(self) -> Arrays:
-        """The observer's digest of what it kept of each chain."""
+        """The reducer's digest of what it kept of each chain."""
         _, program, remaining, _, dropped = self.position
         if not jax.tree.leaves(sample := program.output.kept):
-            return self.job.observer.digest(sample)
+            return self.job.reducer.digest(sample)
         remaining = blocks.with_remote(program, remaining, "kept")
         numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
         if len(kept) == 1:
-            return self.job.observer.digest(kept[0])
+            return self.job.reducer.digest(kept[0])
         order: Any = slice(None)
         if dropped:
             order = np.empty(len(self.chains), np.intp)
             order[np.concatenate(numbers)] = np.arange(len(self.chains))
-        return self.job.observer.digest(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *kept))
+        return self.job.reducer.digest(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *kept))
 
     def _next_stops(self, ahead: np.ndarray, until: int) -> np.ndarray:
         """Where the next chunk stops: at observed times, then at its end."""
@@ -123,9 +125,9 @@ class Wave:
         return -(-len(self.position.blocks) // (self.job.workers * processes.count()))
 
     def _round(self, totals: Arrays, times: np.ndarray, stops: np.ndarray) -> list[Block]:
-        observer, program, position = self.job.observer, self.position.program, self.position
+        reducer, program, position = self.job.reducer, self.position.program, self.position
         if position.frozen is not None:
-            observer.merge(totals, position.frozen)
+            reducer.merge(totals, position.frozen)
         if not position.blocks:
             return []
         plan = program.plan(self.origin, position.time, stops)
@@ -136,7 +138,7 @@ class Wave:
         for number, (block, chunk) in enumerate(zip(position.blocks, chunks, strict=True)):
             if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
                 faults.append((alarm, number))
-            faulty = observer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
+            faulty = reducer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
             if faulty is not None:
                 faults.append((int(times[faulty]), number))
             moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
@@ -166,7 +168,7 @@ class Wave:
 
     def _drop(self, position: Position) -> Position:
         """Set the finished chains aside, if that frees a quarter of the blocks, or lets the rest take smaller ones."""
-        kernel, observer, program = self.job.kernel, self.job.observer, position.program
+        kernel, reducer, program = self.job.kernel, self.job.reducer, position.program
         if not position.blocks or not self.job.drops:
             return position
         known = blocks.with_remote(program, position.blocks, "droppable")
@@ -180,13 +182,13 @@ class Wave:
             block._replace(slots=block.slots._replace(live=block.slots.live & ~mask.repeat(kernel.lanes)))
             for block, mask in zip(known, running, strict=True)
         ]
-        frozen = observer.empty(1, self.chains)
+        frozen = reducer.empty(1, self.chains)
         if position.frozen is not None:
-            observer.merge(frozen, position.frozen)
+            reducer.merge(frozen, position.frozen)
         if jax.tree.leaves(frozen):
             plan = program.plan(self.origin, position.time, [position.time])
             for chunk in self._chunks(leaving, plan, rows=1, steps=0):
-                if observer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
+                if reducer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
                     return position  # they stay, and raise their fault if a later time is observed
         dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
         program = program if size == program.shape.block else self.job.resized(size)
@@ -203,22 +205,17 @@ class Wave:
     @usual_rules()
     def _raise_fault(self, t: int, number: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
-        kernel, observer, program = self.job.kernel, self.job.observer, self.position.program
+        kernel, reducer, program = self.job.kernel, self.job.reducer, self.position.program
         stops, parts = self._stops(np.array([], int), t), [] if self.position.time == UNSTARTED else ["carry"]
         block = jax.device_get(blocks.with_remote(program, self.position.blocks, *parts)[number])
         state, _ = self._run(0, block, program.plan(self.origin, self.position.time, stops)).carry
-        slots = Slots(np.asarray(block.slots.index) + np.uint32(block.first), np.asarray(block.slots.live))
+        slots = Slots(np.asarray(block.slots.number) + np.uint32(block.first), np.asarray(block.slots.live))
         faulty = kernel.faulty(state)
         if faulty is not None and (faulty & slots.live).any():
             slot = int(np.argmax(faulty & slots.live))
             cause = kernel.describe_fault(state, slot)
-            raise ValueError(f"At step {t:,} of chain {self.chains[slots.index[slot]]:,}: {cause}")
-        raise ValueError(f"At step {t:,}: {observer.describe_fault(kernel.show(state), slots, t)}")
-
-
-def rows_of(tree: PyTree, rows: Any) -> PyTree:
-    """Part of axis 0 of every array, on the host."""
-    return jax.tree.map(lambda array: np.asarray(array)[rows], tree)
+            raise ValueError(f"At step {t:,} of chain {self.chains[slots.number[slot]]:,}: {cause}")
+        raise ValueError(f"At step {t:,}: {reducer.describe_fault(kernel.show(state), slots, t)}")
 
 
 def _next_drop(now: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.stepping import chain_kernel
 

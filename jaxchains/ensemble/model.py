@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.labels import Labels
 
 

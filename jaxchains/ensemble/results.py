@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves
 from jaxchains.plots.axes import panels, shortened

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxchains.backend import options
 from jaxchains.engine.program import computed
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 

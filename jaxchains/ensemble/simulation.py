@@ -9,12 +9,13 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.progress import Progress
-from jaxchains.engine.protocols import PyTree, Several
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.reducer import Several
 from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
 from jaxchains.engine.series import advance_all
 from jaxchains.engine.tracing import uses_params, with_params
 from jaxchains.ensemble.model import Model, Unending
-from jaxchains.ensemble.observers import Histogram, Measurement, Moments
+from jaxchains.ensemble.observers import Histogram, Moments, Observer
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.starts import refuse_a_start_for_each
 from jaxchains.results.interruption import keep, keeping
@@ -30,7 +31,7 @@ def simulate(
     steps: int | None = None,
     start: Any = None,
     start_law: Any = None,
-    observe: Measurement | Sequence[Measurement] | Mapping[str, Measurement] | None = None,
+    observe: Observer | Sequence[Observer] | Mapping[str, Observer] | None = None,
     times: Any = None,
     params: PyTree = None,
     sweep: Any = None,
@@ -138,14 +139,14 @@ def simulate(
         return result()
 
 
-def _named(observe: Any) -> dict[str, Measurement]:
+def _named(observe: Any) -> dict[str, Observer]:
     """The observers by name. One in a list is named for its class, with a number if that is taken."""
     named = dict(observe) if isinstance(observe, Mapping) else {}
     if not isinstance(observe, Mapping):
         for position, request in enumerate(observe if isinstance(observe, list | tuple) else [observe]):
             name = type(request).__name__.lower()
             named[f"{name} {position}" if name in named else name] = request
-    if not named or not all(isinstance(request, Measurement) for request in named.values()):
+    if not named or not all(isinstance(request, Observer) for request in named.values()):
         raise TypeError(
             "observe takes Histogram(...), Moments(...), Paths(...), Hitting(...) or Final(...), "
             f"or a list or dict of them, not {observe!r}."

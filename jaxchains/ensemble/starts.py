@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains.backend.overflow import USUAL_LIMIT
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced, trace
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import stored
 from jaxchains.engine import precision
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import Precision, as_arrays
-from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble import rounding, starts

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.labels import Labels
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import (

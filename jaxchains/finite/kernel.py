@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.protocols import Kernel, pytree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.finite.matrices import Matrix, as_sparse
 from jaxchains.finite.sampling import AliasTable, Table

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import fold, gather, on_cpu, stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.finite import alias, threads
 from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
 

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import inputs

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from jaxchains.engine import journal
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.mixing import paired, probes
 from jaxchains.mixing.kernels import Either, Pair, Stopped
 from jaxchains.mixing.method import Question

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.checks import Times
-from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.run import Run, answer_bytes
 from jaxchains.mixing import samples, schedule
 from jaxchains.mixing.kernels import Either, Waiting

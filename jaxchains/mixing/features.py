@@ -9,7 +9,7 @@ import numpy as np
 from jaxchains.backend.hardware import stored
 from jaxchains.engine import precision
 from jaxchains.engine.precision import Precision
-from jaxchains.engine.protocols import PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
 _REAL_CELLS = 32

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import intervals
-from jaxchains.engine.protocols import Slots, pytree
+from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.reducer import Slots
 from jaxchains.ensemble.observers.tally import Tally
 from jaxchains.finite.evolution import distance
 
@@ -17,7 +18,7 @@ class HalvesTally(Tally):
     """Counts of the states 0..n-1 among the even chains, then among the odd ones."""
 
     def bin_of(self, values: jax.Array, slots: Slots) -> jax.Array:
-        return values.astype(jnp.uint32) + (slots.index & 1) * (self.bins // 2)
+        return values.astype(jnp.uint32) + (slots.number & 1) * (self.bins // 2)
 
 
 class Bounds(NamedTuple):

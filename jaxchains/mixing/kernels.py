@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared

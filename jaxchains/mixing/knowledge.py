@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from jaxchains.engine.protocols import Kernel
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing.claims import Claim

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxchains.checks import Times
-from jaxchains.engine.protocols import Kernel, Observer
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.reducer import Reducer
 from jaxchains.engine.run import Run
 
 NONE = "none"
@@ -36,7 +37,7 @@ class Question:
         return "steps" if isinstance(self.times, range) else "the last time"
 
     def run(
-        self, kernel: Kernel, observer: Observer, chains: int, *, resident: bool = False, every_step: bool = False
+        self, kernel: Kernel, observer: Reducer, chains: int, *, resident: bool = False, every_step: bool = False
     ) -> Run:
         """Chains that are independent of all others in the call."""
         options: dict[str, Any] = {"seed": self.seed, "stream": next(self.streams), "workers": self.workers}

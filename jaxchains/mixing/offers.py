@@ -11,7 +11,7 @@ from jaxchains import intervals
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
-from jaxchains.engine.protocols import Kernel
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.tracing import KEY, trace
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.model import Model, Prepared

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.protocols import PyTree
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 
 _TESTED = 3  # numbers, and as many products, that look the most changed

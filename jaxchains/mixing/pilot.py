@@ -2,8 +2,8 @@
 
 import jax
 
-from jaxchains.engine.program import size_in_bytes
-from jaxchains.engine.protocols import Kernel, PyTree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, size_in_bytes
 from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.mixing.method import Question
 

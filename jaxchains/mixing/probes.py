@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree
+from jaxchains.engine.kernel import Kernel, Wrapper
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
 
 

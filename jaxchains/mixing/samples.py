@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxchains import intervals
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.protocols import PyTree, Slots, pytree
+from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.reducer import Slots
 from jaxchains.ensemble.observers.tally import Tally
 from jaxchains.mixing.features import joined
 
@@ -43,7 +44,7 @@ class RankTally(Tally):
             found = stored(
                 jnp.where(values >= gather(self.edges.ravel(), found + (1 << bit)), found + (1 << bit), found)
             )
-        return jnp.where(jnp.isnan(values), self.bins, found - first + (slots.index[:, None] & 1) * bins)
+        return jnp.where(jnp.isnan(values), self.bins, found - first + (slots.number[:, None] & 1) * bins)
 
 
 def edges_for(reference: np.ndarray, others: np.ndarray, bins: int) -> np.ndarray:

@@ -12,7 +12,9 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.checks import Times
-from jaxchains.engine.protocols import Arrays, Kernel, Observer, PyTree, Several, pytree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.reducer import Arrays, Reducer, Several
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.ensemble.observers.hitting import NOT_HIT, FirstHit
 from jaxchains.mixing import schedule
@@ -97,7 +99,7 @@ class Wait(Method):
 
     def __init__(self, question: Question, name: str, kernel: Kernel) -> None:
         self.name, self._question, self.kernel = name, question, kernel
-        self.guests: list[Observer] = []
+        self.guests: list[Reducer] = []
         self.observed: Times = range(0)
         self._run: Run | None = None
         self._times: Times = range(0)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxchains.backend import options
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.program import computed
-from jaxchains.engine.protocols import PyTree, pytree
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.mixing import samples
 from jaxchains.mixing.features import Encoder, Features, arrays, centred, joined, middle
 from jaxchains.mixing.training import Weights, train

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxchains import checks
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.finite import evolution
 from jaxchains.models.decks.laws import log_factorials

@@ -11,8 +11,9 @@ from jax import lax
 
 from jaxchains import checks
 from jaxchains.backend.hardware import stored
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Kernel, PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.protocols import Kernel, PyTree, Wrapper, pytree, static
+from jaxchains.engine.kernel import Kernel, Wrapper
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared

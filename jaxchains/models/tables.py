@@ -16,7 +16,8 @@ from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Setup
 from jaxchains.backend.hardware import gather, on_cpu, stored
-from jaxchains.engine.protocols import Kernel, PyTree, pytree
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain

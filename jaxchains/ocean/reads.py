@@ -11,8 +11,9 @@ import numpy as np
 from jaxchains.annealing import pacing
 from jaxchains.backend.hardware import gather, on_cpu
 from jaxchains.engine import random
+from jaxchains.engine.kernel import Wrapper
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.observers.states import LastStates

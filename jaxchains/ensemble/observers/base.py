@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Observer, PyTree, pytree
+from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.reducer import Reducer
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced, trace
 from jaxchains.ensemble.model import Prepared
@@ -28,12 +29,12 @@ class Observation(Record):
 
 
 class Bound(NamedTuple):
-    observer: Observer
+    observer: Reducer
     report: Callable[[Outcome], Observation]
-    guard: Observer | None = None
+    guard: Reducer | None = None
 
 
-class Measurement(ABC):
+class Observer(ABC):
     """A request for something to be observed, not yet tied to a model."""
 
     @property
@@ -46,7 +47,7 @@ class Measurement(ABC):
 
 
 @pytree
-class StatisticObserver(Observer):
+class StatisticReducer(Reducer):
     """An observer of a function of the state, or of the state itself."""
 
     statistic: Traced | None
@@ -84,7 +85,7 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
     return traced, traced.output
 
 
-def guard_of(statistic: Traced | None, guard: Callable[[Traced], Observer] = RowGuard) -> Observer | None:
+def guard_of(statistic: Traced | None, guard: Callable[[Traced], Reducer] = RowGuard) -> Reducer | None:
     return guard(statistic) if statistic and statistic.can_fail else None
 
 

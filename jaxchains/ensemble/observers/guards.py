@@ -6,12 +6,13 @@ import numpy as np
 
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import fold
-from jaxchains.engine.protocols import Arrays, Observer, PyTree, Slots, pytree
+from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.tracing import Traced
 
 
 @pytree
-class RowGuard(Observer):
+class RowGuard(Reducer):
     """For a statistic that is taken at the observed times."""
 
     statistic: Traced
@@ -34,7 +35,7 @@ class RowGuard(Observer):
 
 
 @pytree
-class EndGuard(Observer):
+class EndGuard(Reducer):
     """For a statistic that is taken of the last states."""
 
     statistic: Traced

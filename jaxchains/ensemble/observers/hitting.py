@@ -12,10 +12,11 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Arrays, PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.reducer import Arrays
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Measurement, Observation, StatisticObserver, bind_statistic
+from jaxchains.ensemble.observers.base import Bound, Observation, Observer, StatisticReducer, bind_statistic
 from jaxchains.plots import curves
 from jaxchains.plots.curves import Estimates
 from jaxchains.results.summary import Summary, spread, with_error
@@ -28,7 +29,7 @@ NOT_HIT = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Hitting(Measurement):
+class Hitting(Observer):
     """When each chain first meets `target`. Every step is checked, time 0 too, whichever times are observed.
 
     Args:
@@ -78,7 +79,7 @@ class Hitting(Measurement):
 
 
 @pytree
-class FirstHit(StatisticObserver):
+class FirstHit(StatisticReducer):
     per_chain: bool = static()
 
     @property

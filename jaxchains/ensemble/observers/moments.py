@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.hardware import fold, stored
-from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
+from jaxchains.engine.pytrees import Array, PyTree, pytree, static
+from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
-    Measurement,
     Observation,
-    StatisticObserver,
+    Observer,
+    StatisticReducer,
     bind_statistic,
     columns,
     guard_of,
@@ -36,7 +37,7 @@ _POWERS = 5  # sums of the powers 0 to 4: the error of a variance needs the four
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(Measurement):
+class Moments(Observer):
     """The mean and variance over chains, for every number in `statistic(state)`.
 
     The statistic is as for `Histogram`, and may return any pytree. For a finite chain the default is the
@@ -65,7 +66,7 @@ class Moments(Measurement):
 
 
 @pytree
-class PowerSums(StatisticObserver):
+class PowerSums(StatisticReducer):
     """For each leaf, totals of shape (times, 6, *shape): a centre, then the sums of powers about it."""
 
     shapes: tuple[tuple[int, ...], ...] = static()
@@ -103,7 +104,7 @@ class PowerSums(StatisticObserver):
         return None
 
 
-def _block_sums(values: jax.Array, live: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _block_sums(values: jax.Array, live: Array) -> tuple[jax.Array, jax.Array]:
     """A value of one chain, and relative to it: the mean, a scale, and the sums of scaled powers."""
     real = jnp.promote_types(values.dtype, jnp.float32) if values.dtype.itemsize < 8 else jnp.float64
     values = stored(values.astype(jnp.int32 if values.dtype == bool else values.dtype))

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.program import size_in_bytes
-from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes, static
+from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.labels import as_array
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
-    Measurement,
     Observation,
-    StatisticObserver,
+    Observer,
+    StatisticReducer,
     bind_statistic,
     columns,
     guard_of,
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Paths(Measurement):
+class Paths(Observer):
     """The states of the first `count` chains at each observed time, or a statistic of them."""
 
     count: int = 10
@@ -55,7 +55,7 @@ class Paths(Measurement):
 
 
 @dataclass(frozen=True, eq=False)
-class Final(Measurement):
+class Final(Observer):
     """Every chain's state after the last step, or a statistic of it."""
 
     statistic: Any = None
@@ -86,7 +86,7 @@ def _labels(statistic: Any, model: Prepared) -> list[Any] | None:
 
 
 @pytree
-class FirstChains(StatisticObserver):
+class FirstChains(StatisticReducer):
     """For each leaf, totals of shape (times, chains, *shape), in which other chains' places are zero."""
 
     count: int = static()
@@ -121,7 +121,7 @@ def _as_slice(increasing: np.ndarray) -> slice | np.ndarray:
 
 
 @pytree
-class LastStates(StatisticObserver):
+class LastStates(StatisticReducer):
     bytes_per_chain: int = static()
 
     def keep(self, memory: None, states: PyTree) -> PyTree:

@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import count, gather, stored
-from jaxchains.engine.protocols import Arrays, PyTree, Slots, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.tracing import Traced
-from jaxchains.ensemble.observers.base import StatisticObserver, per_chain
+from jaxchains.ensemble.observers.base import StatisticReducer, per_chain
 
 
 @pytree
-class Tally(StatisticObserver):
+class Tally(StatisticReducer):
     """Totals of shape (times, *shape, bins), for a statistic of that `shape`."""
 
     bins: int = static()

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.kernel import Wrapper
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks.tiles import over_rows, places, rows_of
 

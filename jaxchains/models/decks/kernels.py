@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks import draws
 from jaxchains.models.decks.tiles import BANK, LANES, inverse, merged, placed, places, running, taken, tiled

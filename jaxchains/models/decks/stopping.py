@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import Wrapper, pytree
+from jaxchains.engine.kernel import Wrapper
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.mixing.kernels import Waiting
 from jaxchains.models.decks.kernels import Deal

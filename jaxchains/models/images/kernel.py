@@ -10,7 +10,7 @@ import numpy as np
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.hardware import fold_once, stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 
 

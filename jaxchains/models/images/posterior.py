@@ -13,7 +13,8 @@ from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.problem import Setup, Temperatures
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.progress import Progress
-from jaxchains.engine.protocols import Arrays, Observer, Slots, pytree, static
+from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.run import Run, environment
 from jaxchains.models.images import pixels
 from jaxchains.models.images.kernel import Board, PictureKernel
@@ -28,7 +29,7 @@ _SETTLED = 1e-3  # the share of pixels at which chains from black and from white
 
 
 @pytree
-class _Whites(Observer):
+class _Whites(Reducer):
     """For each pixel, the number of chains in which it is white."""
 
     pixels: int = static()

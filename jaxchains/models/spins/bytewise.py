@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import fold_once, gather, on_cpu, stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ByteKernel, packed, unpacked
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.annealing.mover import Mover
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 
 RANDOM = 2

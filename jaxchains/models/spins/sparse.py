@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxchains.backend.hardware import gather, on_cpu, stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ONES, SHIFTS, ByteKernel, unpacked
 

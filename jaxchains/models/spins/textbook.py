@@ -14,8 +14,9 @@ from jax import lax
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import Kernel, pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bytewise import ByteKernel

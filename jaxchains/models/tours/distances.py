@@ -11,7 +11,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 
 LARGEST = 1e15  # of a coordinate or a distance, so that its square fits in float32
 _EARTH_RADIUS, _TSPLIB_RADIUS, _TSPLIB_PI = 6371.0088, 6378.388, 3.141592

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.protocols import pytree, static
+from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import Distances, lengths
 

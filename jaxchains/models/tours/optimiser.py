@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours import moves
 from jaxchains.models.tours.kernel import TourKernel, take

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.protocols import pytree
+from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import edges
 from jaxchains.models.tours.kernel import TourKernel, take

@@ -1,0 +1,62 @@
+"""Frozen dataclasses whose numbers are the inputs of a compiled program, so that new numbers need no compilation."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+PyTree = Any  # arrays in any nest of containers that JAX knows
+Array = jax.Array | np.ndarray  # NumPy's on the host, and JAX's inside a program
+Scalar = Array | np.generic
+Class = TypeVar("Class", bound=type)
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the compiled program, and not one of its inputs."""
+    return field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: Class) -> Class:
+    jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+    return cls
+
+
+@pytree
+class PerChain:
+    """Numbers of which each chain of a run has its own, on axis 0. It may stand anywhere in a kernel or a reducer.
+
+    Inside a program it holds those of the block's chains.
+    """
+
+    values: PyTree
+
+
+def is_per_chain(node: object) -> bool:
+    return isinstance(node, PerChain)
+
+
+def for_chains(tree: PyTree, chains: np.ndarray) -> PyTree:
+    """`tree`, with every `PerChain` in it cut down to these chains. Padding gets the numbers of the last chain."""
+
+    def cut(node: PyTree) -> PyTree:
+        if not is_per_chain(node):
+            return node
+        return jax.tree.map(lambda leaf: leaf.take(chains, axis=0, mode="clip"), node)
+
+    return jax.tree.map(cut, tree, is_leaf=is_per_chain)
+
+
+def rows_of(tree: PyTree, rows: int | slice | np.ndarray) -> PyTree:
+    """Part of axis 0 of every array, on the host."""
+    return jax.tree.map(lambda array: np.asarray(array)[rows], tree)
+
+
+def concatenated(trees: list[PyTree] | tuple[PyTree, ...]) -> PyTree:
+    """Like trees, joined along axis 0 of every array."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def size_in_bytes(tree: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
