@@ -24,7 +24,7 @@ from jaxchains.mixing.distance import tv_curve
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.tours.route import Route
 from jaxchains.models.tours.tour import Tour
-from jaxchains.results.interruption import interrupted
+from jaxchains.driver.interruption import interrupted
 from jaxchains.results.records import load
 from jaxchains.version import __version__
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxchains.annealing.search import QUANTILES
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.plots import curves
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@saved_as("Annealing")
 class Annealing(Result):
     """`state` is the best that was seen, and `cost` is computed afresh from it. In the latest cooling that
     reached that cost, it was `found_by` so many chains.

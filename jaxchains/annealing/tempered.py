@@ -13,6 +13,7 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.intervals import standard_error
 from jaxchains.plots import curves
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread, with_error
 
@@ -49,6 +50,7 @@ class _ByRung:
         return ax
 
 
+@saved_as("Tempering")
 class Tempering(_ByRung, Result):
     """By rung, rising to the target: `betas`, `mean_energy`, `energy_variance`, `observed`, and `swap_rates` between.
 
@@ -135,6 +137,7 @@ def _variables(samples: PyTree) -> dict[str, np.ndarray]:
     return variables
 
 
+@saved_as("Disorder")
 class Disorder(_ByRung, Result):
     """One `Tempering` for each problem, `disorder[i]`, and means over them.
 

@@ -32,7 +32,6 @@ class Draft(NamedTuple):
 
 
 class Form(enum.Enum):
-    AS_WRITTEN = enum.auto()
     CHECKED = enum.auto()  # with a fault code
     WIDENED = enum.auto()  # that, and made 64-bit after it was traced
     WIDE_INTEGERS = enum.auto()  # likewise, but for its floats
@@ -107,8 +106,6 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
         return outputs
 
     def checked(constants: list[jax.Array], inputs: Sequence[jax.Array]) -> Outputs:
-        if form is Form.AS_WRITTEN:
-            return Outputs(draft.output_tree.unflatten(as_drafted(constants, inputs)), None, {})
         checker = Checker()
         fixed = [Checked(array, fixed=True) for array in [*constants, *inputs[:fixed_inputs]]]
         varying = [Checked(array, writes=()) for array in inputs[fixed_inputs:]]
@@ -121,7 +118,7 @@ def _finished(draft: Code, form: Form, inputs: Shapes, fixed_inputs: int) -> Cod
         value = draft.output_tree.unflatten([output.array for output in outputs])
         return Outputs(value, checker.verdict(outputs), written)
 
-    with hardware.usual_rules(), jax.enable_x64(form is not Form.AS_WRITTEN or hardware.setting("enable_x64")):
+    with hardware.usual_rules(), jax.enable_x64(True):
         closed, outputs = jax.make_jaxpr(checked, return_shape=True)(constants, inputs)
     return Code(draft.fingerprint, jax.tree.structure(outputs), closed.jaxpr, list(closed.consts))
 

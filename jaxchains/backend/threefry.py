@@ -58,14 +58,13 @@ def as_keys(words: jax.Array, native: bool) -> jax.Array:
 
 @cache
 def _fast_keys() -> Hashable:
-    # The digests in checkpoints of format 1 depend on the names of these functions.
     from jax.extend.random import define_prng_impl, threefry_prng_impl
 
     return define_prng_impl(
         key_shape=(2,),
         seed=threefry_prng_impl.seed,
         split=lambda key, shape: _fold_in(key, counters(shape)),
-        random_bits=lambda key, width, shape: _random_bits(key, width, shape),
+        random_bits=_random_bits,
         fold_in=_fold_in,
         name="jaxchains_threefry",
         tag="jcfry",

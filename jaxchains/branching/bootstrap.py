@@ -16,6 +16,7 @@ from jaxchains import checks, intervals
 from jaxchains.branching.offspring import Offspring
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary
 
@@ -27,6 +28,7 @@ _UNSEEN = 10  # times the largest count seen, plus 1: how large the others may b
 _SURE_SURVIVAL = 40.0  # the y at which s is lost in rounding
 
 
+@saved_as("Uncertainty")
 class Uncertainty(Result):
     """Intervals for the law that the counts came from. They are approximate, and no simulation narrows them.
 

@@ -13,6 +13,7 @@ from jaxchains.branching.families import ESCAPE_RISK
 from jaxchains.ensemble.results import Sweep
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@saved_as("Extinction")
 class Extinction(Result):
     """The fate of `chains` families in each generation of `times`, which runs from 0 to `generations`.
 
@@ -145,6 +147,7 @@ class Extinction(Result):
         return ax
 
 
+@saved_as("ExtinctionSweep")
 class ExtinctionSweep(Sweep):
     """One `Extinction` for each of `params`: `sweep[i]`. Their attributes stack on axis 0, as `sweep.frequency`.
 

@@ -42,7 +42,7 @@ class Branching:
     `mean`, `variance` and `regime` are those of the offspring law, or of the last one if it changes.
     """
 
-    needs_x64 = True
+    wants_x64 = True
 
     def __init__(self, offspring: Any, founders: int = 1) -> None:
         self.founders = checks.whole("founders", founders, 1, LARGEST)

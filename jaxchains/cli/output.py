@@ -21,7 +21,7 @@ from jaxchains.io.tsplib import write_tour
 from jaxchains.mixing.curve import Curve
 from jaxchains.models.images.restored import Restoration
 from jaxchains.models.tours.route import Route
-from jaxchains.results.interruption import interrupted
+from jaxchains.driver.interruption import interrupted
 from jaxchains.results.records import Result
 from jaxchains.results.writing import descriptor, is_stream, writing
 

@@ -1,31 +1,65 @@
 """Blocks of chains between chunks, and how the unfinished chains are packed into fewer of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
 from jaxchains.engine import processes
+from jaxchains.engine.chunk import Chunk
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program
-from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.pytrees import Array, PyTree, concatenated, rows_of
 from jaxchains.engine.reducer import Slots
 
-WHOLE = "carry", "kept", "droppable"  # the parts of a block that only its own process has
+Dropped = tuple[np.ndarray, list[np.ndarray]]  # the numbers of some chains, and the leaves of what was kept of them
 
 
 class Block(NamedTuple):
+    """Only its own process has its `carry`, `kept` and `droppable`."""
+
     first: int  # added to slots.number, so that full blocks share one set of slots
     slots: Slots
     carry: PyTree = None
     kept: PyTree = None
-    droppable: Any = None
+    droppable: Array | None = None
 
-    def kept_of_live(self) -> tuple[np.ndarray, PyTree]:
-        """The numbers of its live chains, and what the reducer kept of them."""
-        index, live = map(np.asarray, self.slots)
-        chosen = slice(None) if live.all() else np.flatnonzero(live)
-        return index[chosen] + np.uint32(self.first), jax.tree.map(lambda one: np.asarray(one)[chosen], self.kept)
+    @property
+    def numbers(self) -> np.ndarray:
+        """Of its chains, within their wave."""
+        return np.asarray(self.slots.number) + np.uint32(self.first)
+
+    def after(self, chunk: Chunk) -> "Block":
+        return Block(self.first, self.slots, chunk.carry, chunk.kept, chunk.droppable)
+
+    def only(self, chosen: np.ndarray) -> Self:
+        """With all other chains taken for padding."""
+        return self._replace(slots=self.slots._replace(live=self.slots.live & chosen))
+
+    def of_live(self, by_slot: PyTree) -> PyTree:
+        live = np.asarray(self.slots.live)
+        return rows_of(by_slot, slice(None) if live.all() else np.flatnonzero(live))
+
+    def kept_of_live(self) -> Dropped:
+        return self.of_live((self.numbers, jax.tree.leaves(self.kept)))
+
+    def running_words(self, lanes: int) -> np.ndarray:
+        """For each word, whether it holds a chain that must go on."""
+        running = np.asarray(self.slots.live) & ~np.asarray(self.droppable)
+        return running.reshape(-1, lanes).any(axis=1)
+
+
+def in_order(parts: list[Dropped], shuffled: bool) -> list[np.ndarray]:
+    """What was kept of all a wave's chains, by their numbers."""
+    if len(parts) == 1:
+        return parts[0][1]
+    kept = concatenated([leaves for _, leaves in parts])
+    if not shuffled:
+        return kept
+    numbers = np.concatenate([numbers for numbers, _ in parts])
+    order = np.empty(len(numbers), np.intp)
+    order[numbers] = np.arange(len(numbers))
+    return rows_of(kept, order)
 
 
 def unstarted(program: Program, chains: int, before: int) -> list[Block]:
@@ -49,12 +83,6 @@ def with_remote(program: Program, blocks: list[Block], *parts: str) -> list[Bloc
     return [block._replace(**dict(zip(parts, value, strict=True))) for block, value in zip(blocks, values, strict=True)]
 
 
-def still_running(block: Block, lanes: int) -> np.ndarray:
-    """For each word of the block, whether it holds a chain that must go on."""
-    running = np.asarray(block.slots.live) & ~np.asarray(block.droppable)
-    return running.reshape(-1, lanes).any(axis=1)
-
-
 def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[np.ndarray]) -> list[Block]:
     """The running words of `blocks`, in their order, in as few of the program's blocks as hold them."""
     words = program.shape.block // kernel.lanes
@@ -64,8 +92,8 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
         return []
     padded = np.minimum(np.arange(-(-count // words) * words), count - 1)
 
-    def gather(axis: int, *leaves: Any) -> list[np.ndarray]:
-        def by_word(leaf: Any) -> np.ndarray:
+    def gather(axis: int, *leaves: Array) -> list[np.ndarray]:
+        def by_word(leaf: Array) -> np.ndarray:
             moved = np.moveaxis(np.asarray(leaf), axis, 0)
             return moved.reshape(len(running[0]), len(moved) // len(running[0]), *moved.shape[1:])
 
@@ -74,8 +102,7 @@ def repack(program: Program, kernel: Kernel, blocks: list[Block], running: list[
         return [np.moveaxis(part, 0, axis) for part in parts]
 
     def contents(block: Block) -> PyTree:
-        index = np.asarray(block.slots.number) + np.uint32(block.first)
-        return block.carry[0], (Slots(index, block.slots.live), block.carry[1], block.kept, block.droppable)
+        return block.carry[0], (Slots(block.numbers, block.slots.live), block.carry[1], block.kept, block.droppable)
 
     sample = contents(blocks[0])
     axes = [kernel.chain_axis] * len(jax.tree.leaves(sample[0])) + [0] * len(jax.tree.leaves(sample[1]))

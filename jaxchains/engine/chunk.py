@@ -12,7 +12,7 @@ from jaxchains.backend import hardware
 from jaxchains.backend.hardware import Shape
 from jaxchains.backend.rewriting import Step, can_batch, drawing_ahead
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.pytrees import Array, PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Reducer, Slots
 
@@ -29,8 +29,8 @@ class Chunk(NamedTuple):
     carry: PyTree  # the kernel's block and the reducer's memory
     rows: PyTree  # one for each stop
     kept: PyTree
-    droppable: Any  # per chain, or None
-    alarm: Any  # the first time at which a chain was faulty, or NEVER; None for a kernel with no faults
+    droppable: Array | None  # for each chain
+    alarm: Array | None  # the first time at which a chain was faulty, or NEVER; None for a kernel with no faults
 
 
 @partial(jax.jit, inline=True)  # jitted only so that it is traced once
@@ -39,14 +39,15 @@ def begin(kernel: Kernel, reducer: Reducer, keys: Keys) -> PyTree:
     return block, reducer.start(kernel.show(block))
 
 
-def run_chunk(shape: Shape, kernel: Kernel, reducer: Reducer, slots: Slots, carry: PyTree, plan: jax.Array) -> Chunk:
-    origin = lax.bitcast_convert_type(plan[:2], jnp.uint32)
-    first, now, count, stops = plan[2], plan[3], plan[4], plan[5:]
+def run_chunk(shape: Shape, kernel: Kernel, reducer: Reducer, slots: Slots, carry: PyTree, bounds: jax.Array) -> Chunk:
+    origin = lax.bitcast_convert_type(bounds[:2], jnp.uint32)
+    first, now, count = bounds[2], bounds[3], bounds[4]
+    stops = bounds[5:]
     slots = Slots(slots.number + lax.bitcast_convert_type(first, jnp.uint32), slots.live)
     keys = partial(Keys.at, origin, slots.number)
 
-    def watch(alarm: Any, faulty: Any, t: jax.Array) -> Any:
-        return alarm if faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
+    def watch(alarm: Array | None, faulty: Array | None, t: jax.Array) -> Array | None:
+        return alarm if alarm is None or faulty is None else jnp.minimum(alarm, jnp.where(faulty, t, NEVER))
 
     def step(t: jax.Array, state: PyTree) -> PyTree:
         (block, memory), alarm = state
@@ -66,12 +67,14 @@ def run_chunk(shape: Shape, kernel: Kernel, reducer: Reducer, slots: Slots, carr
 
     reasons = [reducer.satisfied(memory), kernel.finished(block) if reducer.timeless else None]
     masks = [mask for mask in reasons if mask is not None]
+    if alarm is not None:
+        alarm = jnp.where(slots.live, alarm.reshape(shape.block, -1).min(axis=1), NEVER).min()
     return Chunk(
         carry=(block, memory),
         rows=rows,
         kept=reducer.keep(memory, kernel.show(block)),
         droppable=jnp.stack(masks).any(axis=0) if masks else None,
-        alarm=None if alarm is None else jnp.where(slots.live, alarm, NEVER).min(),
+        alarm=alarm,
     )
 
 

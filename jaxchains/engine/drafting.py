@@ -11,7 +11,7 @@ from jaxchains.backend import dependence, draws, overflow, stand_ins, widening
 from jaxchains.backend.code import Draft, Form
 from jaxchains.backend.fingerprints import not_traced_again, numbers_in, outline
 from jaxchains.engine import generators, precision
-from jaxchains.engine.precision import Precision
+from jaxchains.backend.settings import x64_is_raised
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.samplers import SAMPLERS, counts
@@ -40,9 +40,7 @@ class _Unrepeatable(ValueError):
 
 def draft_and_form(call: Call, float32: bool) -> tuple[Draft, Form]:
     """Its draft, and what is still to be done to that. With `float32`, its floats need not have 64 bits."""
-    if precision.current.get() is Precision.AS_WRITTEN:
-        return _as_written(call), Form.AS_WRITTEN
-    if precision.current.get() is Precision.USERS:
+    if not x64_is_raised():
         return _vetted(call), Form.CHECKED
 
     # With x64 off, a 64-bit integer would meet float32s, and an array of them would be cut short.
@@ -124,24 +122,16 @@ def _watched_draft(call: Call) -> Draft:
     return draft
 
 
-def _as_written(call: Call) -> Draft:
-    with stand_ins.afresh():
-        try:
-            return _draft(call, native_keys=False)
-        except NotImplementedError:  # jax.random.poisson accepts no other type of key
-            return _draft(call)
-
-
-def _draft(call: Call, native_keys: bool = True) -> Draft:
+def _draft(call: Call) -> Draft:
     def apply(params: PyTree, t: jax.Array, *arguments: PyTree) -> PyTree:
-        given = [value.as_jax(native_keys) if isinstance(value, Keys) else value for value in arguments]
+        given = [value.as_jax() if isinstance(value, Keys) else value for value in arguments]
         extras = {"t": t, "params": params}
         return call.function(*given, **{key: extras[key] for key in call.extras})
 
     def as_jax_has_it(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
 
-    time = jax.ShapeDtypeStruct((), np.int32 if precision.current.get() is Precision.AS_WRITTEN else np.int64)
+    time = jax.ShapeDtypeStruct((), np.int64)
     inputs = jax.tree.map(as_jax_has_it, (call.params, time, *call.examples))
     closed, output = jax.make_jaxpr(apply, return_shape=True)(*inputs)
     return Draft(closed.jaxpr, list(closed.consts), jax.tree.structure(output))

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import jax
 
 from jaxchains.backend.hardware import stored
-from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.pytrees import PerChain, PyTree, pytree
 from jaxchains.engine.random import Keys
 
 Inner = TypeVar("Inner", bound="Kernel")
@@ -84,7 +84,7 @@ class Kernel(ABC):
         return False
 
     def faulty(self, block: PyTree) -> jax.Array | None:
-        """Which chains are in a state that must stop the run. Checked at every step."""
+        """Which chains are in a state that must stop the run, on axis 0. Checked at every step."""
         return None
 
     def checked_step(self, block: PyTree, noise: PyTree, t: jax.Array) -> tuple[PyTree, jax.Array | None]:
@@ -167,3 +167,23 @@ class Wrapper(Kernel, Generic[Inner]):
 
     def describe_rounding(self, first: PyTree, block: PyTree, t: int) -> str | None:
         return self.inner.describe_rounding(self.inner_block(first), self.inner_block(block), t)
+
+
+@pytree
+class Started(Wrapper[Inner]):
+    """`inner`, with each chain begun in a state of its own."""
+
+    states: PerChain
+
+    def start(self, keys: Keys) -> PyTree:
+        return self.inner.take(self.states.values)
+
+    def checked_step(self, block: PyTree, noise: PyTree, t: jax.Array) -> tuple[PyTree, jax.Array | None]:
+        return self.inner.checked_step(block, noise, t)
+
+    def finished(self, block: PyTree) -> jax.Array | None:
+        return self.inner.finished(block)
+
+    @property
+    def can_finish(self) -> bool:
+        return self.inner.can_finish

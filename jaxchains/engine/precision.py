@@ -1,43 +1,22 @@
 """How wide the numbers of a call are."""
 
-import enum
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import contextmanager
 
 import jax
 import numpy as np
 
 from jaxchains.backend.fingerprints import is_key
 from jaxchains.backend.hardware import setting
+from jaxchains.backend.settings import raised_x64, x64_is_raised
 from jaxchains.engine.pytrees import PyTree
 
 
-class Precision(enum.Enum):
-    USERS = "as the user has set JAX"
-    RAISED = "64 bits, for a user who has x64 off"
-    AS_WRITTEN = "as the user has set JAX, with JAX's own draws and no checks, as a checkpoint of format 1 was begun"
-
-
-current: ContextVar[Precision] = ContextVar("precision", default=Precision.USERS)
-
-
 @contextmanager
-def for_call(arguments: Mapping[str, object], as_written: bool) -> Iterator[None]:
+def for_call(arguments: Mapping[str, object]) -> Iterator[None]:
     """The precision of a verb with these arguments, of which the first is its model."""
-    needs_x64 = getattr(next(iter(arguments.values())), "needs_x64", False)  # it cannot run otherwise
-    if as_written:
-        chosen = Precision.AS_WRITTEN
-    elif not setting("enable_x64") and (needs_x64 or wants_x64(arguments)):
-        chosen = Precision.RAISED
-    else:
-        chosen = Precision.USERS
-    token = current.set(chosen)
-    try:
-        with jax.enable_x64(True) if needs_x64 or chosen is Precision.RAISED else nullcontext():
-            yield
-    finally:
-        current.reset(token)
+    with raised_x64(not setting("enable_x64") and wants_x64(arguments)):
+        yield
 
 
 def wants_x64(arguments: Mapping[str, object]) -> bool:
@@ -48,15 +27,15 @@ def wants_x64(arguments: Mapping[str, object]) -> bool:
     maximize = (plan if isinstance(plan, Mapping) else arguments).get("maximize")
     if maximize and any(getattr(model, "wants_x64_to_maximize", False) for model in models_in(arguments)):
         return True
-    return any(getattr(one, "wants_x64", False) for one in [*models_in(arguments), *_listed(arguments.get("observe"))])
+    return any(getattr(one, "wants_x64", False) for one in [*models_in(arguments), *listed(arguments.get("observe"))])
 
 
 def models_in(arguments: Mapping[str, object]) -> list[object]:
     """A problem at some beta counts as that problem."""
-    return [getattr(model, "problem", model) for model in _listed(next(iter(arguments.values())))]
+    return [getattr(model, "problem", model) for model in listed(next(iter(arguments.values())))]
 
 
-def _listed(one_or_more: object) -> list[object]:
+def listed(one_or_more: object) -> list[object]:
     if isinstance(one_or_more, Mapping):
         return list(one_or_more.values())
     return list(one_or_more) if isinstance(one_or_more, list | tuple) else [one_or_more]
@@ -71,7 +50,7 @@ def as_arrays(tree: PyTree, name: str) -> PyTree:
         array = np.asarray(leaf)
         if array.dtype.kind in "OSUMm":
             raise TypeError(f"{name} must hold only numbers and arrays of at most 64 bits, not {leaf!r}.")
-        if current.get() is Precision.RAISED and isinstance(leaf, jax.Array) and array.dtype == np.int32:
+        if x64_is_raised() and isinstance(leaf, jax.Array) and array.dtype == np.int32:
             return array.astype(np.int64)  # it is JAX's default integer, and no choice of the user's
         with np.errstate(over="ignore"):
             narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))

@@ -16,9 +16,11 @@ from jaxchains.backend.hardware import usual_rules
 from jaxchains.engine import processes, workers
 from jaxchains.engine.chunk import Chunk, begin, run_chunk
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PyTree, size_in_bytes
+from jaxchains.engine.pytrees import Array, PyTree, for_chains, is_per_chain, shapes_of, size_in_bytes
 from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Reducer, Slots
+
+Device = Any  # JAX has no type for it that a checker can read
 
 _CACHE_SIZE = 64
 _SMALL = 1024  # bytes
@@ -28,8 +30,8 @@ _SMALL = 1024  # bytes
 class _Replica:
     """A program on one device. Its arrays are made on first use, once they are known to fit."""
 
-    device: Any
-    executable: Any
+    device: Device
+    executable: jax.stages.Compiled
     carry: PyTree
     block: int
 
@@ -42,15 +44,15 @@ class _Replica:
         return jax.device_put(Slots(np.arange(self.block, dtype=np.uint32), np.ones(self.block, bool)), self.device)
 
 
-def _on(device: Any, tree: PyTree) -> PyTree:
+def on_device(device: Device, tree: PyTree) -> PyTree:
     """As `device_put`, which is slow even for arrays that are there already, or that a call can copy at no cost."""
 
-    def stays(leaf: Any) -> bool:
+    def stays(leaf: PyTree) -> bool:
         if isinstance(leaf, np.ndarray | np.generic):
             return device.platform == "cpu" and leaf.nbytes <= _SMALL
-        return isinstance(leaf, jax.Array) and leaf.devices() == {device}
+        return is_per_chain(leaf) or (isinstance(leaf, jax.Array) and leaf.devices() == {device})
 
-    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_put(leaf, device), tree)
+    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_put(leaf, device), tree, is_leaf=is_per_chain)
 
 
 def _shape_of(value: Any, sharding: Any = None) -> jax.ShapeDtypeStruct:
@@ -61,29 +63,27 @@ class Program:
     """A kernel's and a reducer's chunk, compiled for one shape of block."""
 
     def __init__(self, kernel: Kernel, reducer: Reducer, block: int, every_step: bool) -> None:
-        slots = jax.tree.map(
-            lambda dtype: jax.ShapeDtypeStruct((block,), dtype),
-            Slots(np.zeros(0), np.zeros(0))._make([np.uint32, bool]),
-        )
-        words = slots.number
+        slots = shapes_of(Slots(np.zeros(block, np.uint32), np.zeros(block, bool)))
 
         def sample(kernel: Kernel, reducer: Reducer, keys: Keys, slots: Slots) -> PyTree:
             state, memory = carry = begin(kernel, reducer, keys)
             return carry, reducer.row(memory, kernel.show(state), slots, jnp.int32(0))
 
-        carry, row = jax.eval_shape(sample, kernel, reducer, Keys(np.uint32(0), words), slots)
+        carry, row = jax.eval_shape(sample, kernel, reducer, Keys(np.uint32(0), slots.number), slots)
         footprint = max(kernel.footprint, reducer.footprint)
         self.shape = hardware.chunk_shape(block, footprint, size_in_bytes(row), every_step)
-        self.block_bytes, self.carry_bytes = block * footprint, size_in_bytes(carry)
-        self.devices, self._replicas = hardware.devices(), list[_Replica]()
+        self.every_step = every_step
+        self.block_bytes = block * footprint
+        self.carry_bytes = size_in_bytes(carry)
+        self.devices = hardware.devices()
+        self._replicas: list[_Replica] = []
         # Measured as it runs, to size the next chunk. It never changes a result.
         self.seconds_per_step: float | None = None
 
         leaves, tree = jax.tree.flatten((kernel, reducer))
         inputs = [_shape_of(jax.typeof(leaf)) for leaf in leaves]
-        carry = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), carry)
         self.function = jax.jit(lambda inputs, *rest: run_chunk(self.shape, *jax.tree.unflatten(tree, inputs), *rest))
-        self.arguments = inputs, slots, carry, jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
+        self.arguments = inputs, slots, shapes_of(carry), jax.ShapeDtypeStruct((5 + self.shape.stops,), np.int32)
         self._options = options.for_chunk(self.block_bytes)
 
     def spread(self, devices: int) -> None:
@@ -113,30 +113,27 @@ class Program:
     def place(self, tree: PyTree, number: int) -> PyTree:
         """`tree` on the device of that block, unless the block is another process's."""
         own = number % processes.count() == processes.index()
-        return _on(self.devices[self.home(number)], tree) if own else tree
+        return on_device(self.devices[self.home(number)], tree) if own else tree
 
     def full_slots(self, number: int) -> Slots:
         return self._replicas[self.home(number)].full_slots
 
-    def inputs(self, kernel: Kernel, reducer: Reducer, devices: int) -> list[list[jax.Array]]:
-        """Their numbers, on each of so many devices."""
-        return [_on(device, jax.tree.leaves((kernel, reducer))) for device in self.devices[:devices]]
-
-    def plan(self, origin: np.ndarray, now: int, stops: Sequence[int] | np.ndarray) -> np.ndarray:
+    def bounds(self, origin: np.ndarray, now: int, stops: Sequence[int] | np.ndarray) -> np.ndarray:
         """A chunk's small inputs in one array, since each argument costs time to pass."""
-        plan = np.zeros(5 + self.shape.stops, np.int32)
-        plan[:2] = origin.view(np.int32)
-        plan[3:5] = now, len(stops)
-        plan[5 : 5 + len(stops)] = stops
-        return plan
+        bounds = np.zeros(5 + self.shape.stops, np.int32)
+        bounds[:2] = origin.view(np.int32)
+        bounds[3:5] = now, len(stops)
+        bounds[5 : 5 + len(stops)] = stops
+        return bounds
 
     def __call__(
-        self, home: int, inputs: list[jax.Array], first: int, slots: Slots, carry: PyTree, plan: np.ndarray
+        self, home: int, inputs: list[Array], first: int, slots: Slots, carry: PyTree, bounds: np.ndarray
     ) -> Chunk:
-        replica, plan = self._replicas[home], plan.copy()
-        plan.view(np.uint32)[2] = first
+        replica = self._replicas[home]
+        bounds = bounds.copy()
+        bounds.view(np.uint32)[2] = first
         with usual_rules():
-            chunk = replica.executable(inputs, slots, replica.blank_carry if carry is None else carry, plan)
+            chunk = replica.executable(inputs, slots, replica.blank_carry if carry is None else carry, bounds)
         return jax.block_until_ready(chunk)
 
 
@@ -146,6 +143,7 @@ _lock = threading.Lock()
 
 def compiled(kernel: Kernel, reducer: Reducer, block: int, every_step: bool, devices: int) -> Program:
     """The program for these shapes, compiled on first use for each of so many devices."""
+    kernel, reducer = for_chains((kernel, reducer), np.zeros(block, np.int32))
     leaves, tree = jax.tree.flatten((kernel, reducer))
     every_step = every_step or hardware.on_cpu()  # where one program serves any times
     settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), hardware.on_cpu()

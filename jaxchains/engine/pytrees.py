@@ -45,6 +45,8 @@ def for_chains(tree: PyTree, chains: np.ndarray) -> PyTree:
             return node
         return jax.tree.map(lambda leaf: leaf.take(chains, axis=0, mode="clip"), node)
 
+    if not any(map(is_per_chain, jax.tree.leaves(tree, is_leaf=is_per_chain))):
+        return tree
     return jax.tree.map(cut, tree, is_leaf=is_per_chain)
 
 
@@ -56,6 +58,10 @@ def rows_of(tree: PyTree, rows: int | slice | np.ndarray) -> PyTree:
 def concatenated(trees: list[PyTree] | tuple[PyTree, ...]) -> PyTree:
     """Like trees, joined along axis 0 of every array."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def shapes_of(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
 def size_in_bytes(tree: PyTree) -> int:

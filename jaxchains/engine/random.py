@@ -9,41 +9,42 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.threefry import as_keys, hashed, threefry
-from jaxchains.engine.pytrees import Array
+from jaxchains.engine.pytrees import Array, PyTree
 
 
-def origin(seed: int, stream: int, first_chain: int) -> np.ndarray:
-    """The key of `first_chain` at time 0. Later times and chains count up from its two words."""
+def origin(seed: int, stream: int | np.ndarray, first_chain: int) -> np.ndarray:
+    """The key of `first_chain` at time 0. Later times and chains count up from its two words, on axis 0."""
     epoch, offset = divmod(first_chain, 2**32)
     # As the counter of a cipher, distinct seeds are sure to give distinct origins.
     with np.errstate(over="ignore"):
-        high, low = threefry(*map(np.uint32, (stream, epoch, *divmod(seed, 2**32))))
+        high, low = threefry(*(np.asarray(word, np.uint32) for word in (stream, epoch, *divmod(seed, 2**32))))
         return np.array([high, low + np.uint32(offset)])
 
 
 class Keys(NamedTuple):
     """One key for each chain of a block, as two uint32 words. `low` has shape (chains,); `high` may be shared."""
 
-    high: Any
-    low: Any
+    high: PyTree
+    low: PyTree
 
     @classmethod
     def at(cls, origin: Array, chains: Array, time: Array) -> "Keys":
         return cls(origin[0] + time.astype(jnp.uint32), origin[1] + chains)
 
-    def bits(self, site: Any = 0) -> jax.Array:
+    def bits(self, site: ArrayLike = 0) -> jax.Array:
         """32 random bits for each chain. `site` broadcasts against the chains, which are the last axis."""
         first, second = self.words(site)
         return stored(first ^ second)
 
-    def words(self, site: Any) -> tuple[jax.Array, jax.Array]:
+    def words(self, site: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """64 bits for the price of 32, provided that one elementwise expression uses both words."""
         return hashed(self.high, self.low, site)
 
-    def fork(self, branch: Any) -> "Keys":
+    def fork(self, branch: ArrayLike) -> "Keys":
         """Independent keys, for one of the kernels inside another. Use a set of keys or its forks, not both."""
         return Keys(*stored(hashed(self.high, self.low, branch)))
 
@@ -62,5 +63,5 @@ class Keys(NamedTuple):
     def per_chain(self) -> "Keys":
         return Keys(jnp.broadcast_to(self.high, self.low.shape), self.low)
 
-    def as_jax(self, native: bool = True) -> jax.Array:
-        return as_keys(jnp.stack(self, axis=-1), native)
+    def as_jax(self) -> jax.Array:
+        return as_keys(jnp.stack(self, axis=-1), native=True)

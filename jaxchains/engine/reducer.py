@@ -76,6 +76,10 @@ class Reducer:
         self.merge(later, earlier)
         return later
 
+    def conclude(self, totals: Arrays, chains: int) -> Arrays:
+        """The estimates that follow from the totals of so many chains, row by row."""
+        return totals
+
     def digest(self, kept: PyTree) -> Arrays:
         """Condense what was kept of a wave's chains, which come in order on axis 0."""
         return []
@@ -84,7 +88,7 @@ class Reducer:
         """How much memory the digests of so many chains take."""
         return 0
 
-    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+    def describe_fault(self, memory: PyTree, states: PyTree, slots: Slots, t: int) -> str | None:
         """Why the row of these states is faulty, and the remedy; None if it is not."""
         return None
 
@@ -107,7 +111,7 @@ class Several(Reducer):
     def can_be_satisfied(self) -> bool:
         return all(part.can_be_satisfied for part in self.parts)
 
-    def _each(self, method: Callable[..., Any], *shares: Any) -> list[Any]:
+    def _each(self, method: Callable[..., PyTree], *shares: list[PyTree]) -> list[PyTree]:
         return [method(*arguments) for arguments in zip(self.parts, *shares, strict=True)]
 
     def start(self, states: PyTree) -> PyTree:
@@ -140,11 +144,15 @@ class Several(Reducer):
     def follow(self, earlier: Arrays, later: Arrays) -> Arrays:
         return self._each(lambda part, first, second: part.follow(first, second), earlier, later)
 
+    def conclude(self, totals: Arrays, chains: int) -> Arrays:
+        return self._each(lambda part, total: part.conclude(total, chains), totals)
+
     def digest(self, kept: PyTree) -> Arrays:
         return self._each(lambda part, own: part.digest(own), kept)
 
     def digest_bytes(self, chains: int) -> int:
         return sum(part.digest_bytes(chains) for part in self.parts)
 
-    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
-        return next(filter(None, (part.describe_fault(states, slots, t) for part in self.parts)), None)
+    def describe_fault(self, memory: PyTree, states: PyTree, slots: Slots, t: int) -> str | None:
+        causes = (part.describe_fault(own, states, slots, t) for part, own in zip(self.parts, memory, strict=True))
+        return next(filter(None, causes), None)

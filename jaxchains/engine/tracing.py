@@ -13,11 +13,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxchains.backend import dependence
 from jaxchains.backend.code import Code, Outputs, finished
+from jaxchains.backend.fingerprints import type_of
 from jaxchains.engine.drafting import Call, draft_and_form
-from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, is_per_chain, pytree, static
 from jaxchains.engine.random import Keys
 
 KEY = Keys(jax.ShapeDtypeStruct((), np.uint32), jax.ShapeDtypeStruct((), np.uint32))
@@ -27,21 +29,34 @@ KEY = Keys(jax.ShapeDtypeStruct((), np.uint32), jax.ShapeDtypeStruct((), np.uint
 class Traced:
     """A user's function of one chain, applied to blocks with the chains on axis 0."""
 
-    constants: list[Any]
+    constants: list[jax.Array]
     params: PyTree
     code: Code = static()
     name: str = static()
     takes_time: bool = static()
     takes_params: bool = static()
 
-    def __call__(self, *arguments: PyTree, t: Any = 0) -> PyTree:
+    def __call__(self, *arguments: PyTree, t: ArrayLike = 0) -> PyTree:
         return self.checked(*arguments, t=t).value
 
-    def checked(self, *arguments: PyTree, t: Any = 0) -> Outputs:
+    def checked(self, *arguments: PyTree, t: ArrayLike = 0) -> Outputs:
         """Its value for each chain, with what went wrong in making that."""
         arguments = tuple(value.per_chain() if isinstance(value, Keys) else value for value in arguments)
-        shared = partial(self.code.run, self.constants, self.params, jnp.asarray(t, np.int32))
-        return jax.vmap(shared)(*arguments)
+        axes = None, self.params_axis, None, *[0] * len(arguments)
+        return jax.vmap(self.code.run, axes)(self.constants, self.params, jnp.asarray(t, np.int32), *arguments)
+
+    def takes(self, *arguments: PyTree) -> bool:
+        """Whether these blocks have the shapes that it was traced for."""
+        shapes = [leaf.shape[1:] for leaf in jax.tree.leaves(arguments)]
+        return shapes == [type_of(var).shape for var in self.code.jaxpr.invars[self._shared_inputs :]]
+
+    @property
+    def params_axis(self) -> int | None:
+        return 0 if is_per_chain(self.params) else None
+
+    @property
+    def _shared_inputs(self) -> int:
+        return len(self.constants) + len(jax.tree.leaves(self.params)) + 1
 
     @property
     def output(self) -> PyTree:
@@ -60,7 +75,7 @@ class Traced:
 
     @property
     def footprint(self) -> int:
-        return self.code.footprint(len(self.constants) + len(jax.tree.leaves(self.params)) + 1)
+        return self.code.footprint(len(self.constants) if is_per_chain(self.params) else self._shared_inputs)
 
 
 def trace(
@@ -94,18 +109,18 @@ def trace(
 def with_params(tree: PyTree, params: PyTree) -> PyTree:
     """A kernel or reducer whose functions get other `params` of the same shapes."""
 
-    def swap(node: Any) -> Any:
+    def swap(node: PyTree) -> PyTree:
         return replace(node, params=params) if isinstance(node, Traced) and node.takes_params else node
 
     return jax.tree.map(swap, tree, is_leaf=lambda node: isinstance(node, Traced))
 
 
-def uses_params(tree: PyTree) -> bool:
+def functions_in(tree: PyTree) -> list[Traced]:
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Traced))
-    return any(isinstance(node, Traced) and node.takes_params for node in nodes)
+    return [node for node in nodes if isinstance(node, Traced)]
 
 
-def _extra_parameters(function: Any, name: str, arguments: list[str], params: PyTree) -> list[str]:
+def _extra_parameters(function: object, name: str, arguments: list[str], params: PyTree) -> list[str]:
     if not callable(function):
         raise TypeError(f"{name} must be a function, not {function!r}.")
     try:

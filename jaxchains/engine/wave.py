@@ -1,14 +1,11 @@
-"""Chains that are in memory together. All their blocks advance in rounds of one chunk each.
-
-A round counts only once every block has finished it, so an interruption at any moment leaves all the
-chains at one time.
-"""
+"""Chains that are in memory together. All their blocks advance in rounds of one chunk each."""
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn, Self
 
 import jax
 import numpy as np
@@ -17,12 +14,12 @@ from jaxchains.backend import hardware
 from jaxchains.backend.hardware import usual_rules
 from jaxchains.checks import Times, listed
 from jaxchains.engine import blocks, processes, workers
-from jaxchains.engine.blocks import Block
+from jaxchains.engine.blocks import Block, Dropped
 from jaxchains.engine.chunk import NEVER, UNSTARTED, Chunk
-from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.job import Job
 from jaxchains.engine.program import Program
-from jaxchains.engine.pytrees import PyTree, rows_of
-from jaxchains.engine.reducer import Arrays, Reducer, Slots
+from jaxchains.engine.pytrees import for_chains, rows_of
+from jaxchains.engine.reducer import Arrays, Slots
 
 _ROUND_SECONDS = 0.25
 _CHUNK_SECONDS = 0.01  # shorter chunks would spend their time in Python
@@ -31,130 +28,123 @@ _FIRST_DROP = 16
 _FIRST_ROUNDING_CHECK = 1024
 
 
-class Job(NamedTuple):
-    """What every wave of a run shares."""
-
-    kernel: Kernel
-    reducer: Reducer
-    program: Program
-    inputs: list[list[jax.Array]]  # for each device
-    workers: int
-    drops: bool  # whether chains can finish early
-    resized: Callable[[int], Program]  # the program for blocks of another size
-
-
-class Position(NamedTuple):
-    """A wave between two rounds."""
-
-    time: int
-    program: Program  # the job's, until few chains are left
-    blocks: list[Block]
-    frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
-    dropped: tuple[tuple[np.ndarray, PyTree], ...] = ()  # their numbers, and what was kept of them
-
-
+@dataclass(frozen=True)
 class Wave:
-    def __init__(self, job: Job, chains: range, origin: np.ndarray) -> None:
-        self.job, self.chains, self.origin = job, chains, origin
-        unstarted = blocks.unstarted(job.program, len(chains), chains.start % job.kernel.lanes)
-        self.position = Position(UNSTARTED, job.program, unstarted)
+    """Between two rounds, when all its chains are at one `time`. It is on its way to `until`, observed at `times`."""
 
-    def advance(self, totals: Arrays, times: Times, until: int, report: Callable[[int], None]) -> None:
-        """Go on to time `until`, filling the rows of `totals` that belong to the `times` still ahead."""
-        while (now := self.position.time) < until:
-            row = bisect_right(times, now)
-            if self.position.blocks:
-                stops = self._next_stops(listed(times[row : row + self.position.program.shape.stops]), until)
-            else:
-                stops = np.array([until])
-            end = int(stops[-1])
-            span = slice(row, bisect_right(times, end))
-            try:
-                moved = self._round(rows_of(totals, span), listed(times[span]), stops)
-                position = self.position._replace(time=end, blocks=moved)
-                if end in (until, self._next_pause(now)):
-                    self._check_rounding(position)
-                self.position = self._drop(position) if end == _next_drop(now) else position
-            finally:
-                if self.position.time != end:
-                    jax.tree.map(lambda rows: rows.fill(0), rows_of(totals, span))
-            report(len(self.chains) * (end - max(now, 0)))
+    job: Job
+    program: Program  # the job's, until few chains are left
+    chains: range
+    origin: np.ndarray  # of their keys
+    blocks: list[Block]
+    times: Times
+    until: int
+    totals: Arrays  # a row for each of the times. Those still ahead are scratch space, which later waves share
+    time: int = UNSTARTED
+    frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
+    dropped: tuple[Dropped, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.blocks) * self.program.carry_bytes
+
+    @property
+    def rows(self) -> slice:
+        """Those of the totals that are done."""
+        return slice(bisect_right(self.times, self.time))
+
+    def advanced(self) -> Self:
+        """After one more round."""
+        first = self.rows.stop
+        stops = self._next_stops(listed(self.times[first : first + self.program.shape.stops]))
+        end = int(stops[-1])
+        rows = slice(first, bisect_right(self.times, end))
+        later = replace(self, time=end, blocks=self._round(rows_of(self.totals, rows), listed(self.times[rows]), stops))
+        if end in (self.until, self._next_pause()):
+            later._check_rounding()
+        return later._without_finished() if end == _next_drop(self.time) else later
 
     def digest(self) -> Arrays:
         """The reducer's digest of what it kept of each chain."""
-        _, program, remaining, _, dropped = self.position
-        if not jax.tree.leaves(sample := program.output.kept):
-            return self.job.reducer.digest(sample)
-        remaining = blocks.with_remote(program, remaining, "kept")
-        numbers, kept = zip(*dropped, *(block.kept_of_live() for block in remaining), strict=True)
-        if len(kept) == 1:
-            return self.job.reducer.digest(kept[0])
-        order: Any = slice(None)
-        if dropped:
-            order = np.empty(len(self.chains), np.intp)
-            order[np.concatenate(numbers)] = np.arange(len(self.chains))
-        return self.job.reducer.digest(jax.tree.map(lambda *parts: np.concatenate(parts)[order], *kept))
+        shapes, tree = jax.tree.flatten(self.program.output.kept)
+        parts = list(self.dropped)
+        if shapes:
+            parts += [block.kept_of_live() for block in blocks.with_remote(self.program, self.blocks, "kept")]
+        kept = blocks.in_order(parts, shuffled=bool(self.dropped)) if shapes else []
+        return self.job.reducer.digest(jax.tree.unflatten(tree, kept))
 
-    def _next_stops(self, ahead: np.ndarray, until: int) -> np.ndarray:
+    def refreshed(self) -> Self:
+        """With what the reducer keeps of its chains worked out, as after a round."""
+        chunks = self._chunks(self.blocks, [self.time], rows=0)
+        return replace(self, blocks=list(map(Block.after, self.blocks, chunks)))
+
+    def numbers_in_run(self, block: Block) -> np.ndarray:
+        return self.chains.start + block.numbers.astype(np.int64)
+
+    def _next_stops(self, ahead: np.ndarray) -> np.ndarray:
         """Where the next chunk stops: at observed times, then at its end."""
-        program, position = self.position.program, self.position
-        now = max(position.time, 0)
-        if program.shape.stride:
-            length = program.shape.stops * program.shape.stride
-        elif program.seconds_per_step is None:
+        if not self.blocks:
+            return np.array([self.until])
+        shape, now = self.program.shape, max(self.time, 0)
+        if shape.stride:
+            length = shape.stops * shape.stride
+        elif self.program.seconds_per_step is None:
             length = _FIRST_CHUNK
         else:
             seconds = max(_CHUNK_SECONDS, _ROUND_SECONDS / self._blocks_per_worker())
             # No leap beyond the run so far, in case these steps are slower than the ones that were timed.
-            length = min(max(1, int(seconds / program.seconds_per_step)), max(3 * now, 1024))
-        end = min(until, now + processes.agreed(length), self._next_pause(now))
-        return self._stops(ahead[ahead < end], end)[: program.shape.stops]
+            length = min(max(1, int(seconds / self.program.seconds_per_step)), max(3 * now, 1024))
+        end = min(self.until, now + processes.agreed(length), self._next_pause())
+        return self._stops(ahead[ahead < end], end)[: shape.stops]
 
-    def _next_pause(self, now: int) -> int:
+    def _next_pause(self) -> int:
         """The next time at which the host must look at the chains."""
         if self.job.drops:
-            return _next_drop(now)
-        return max(_FIRST_ROUNDING_CHECK, _next_drop(now)) if self.job.kernel.rounds_coarsely else NEVER
+            return _next_drop(self.time)
+        if self.job.kernel.rounds_coarsely:
+            return max(_FIRST_ROUNDING_CHECK, _next_drop(self.time))
+        return NEVER
 
     def _stops(self, observed: np.ndarray, end: int) -> np.ndarray:
-        stride, now = self.position.program.shape.stride, max(self.position.time, 0)
         stops = np.append(observed, end)
-        return np.union1d(stops, np.arange(now + stride, end, stride)) if stride else stops
+        if stride := self.program.shape.stride:
+            return np.union1d(stops, np.arange(max(self.time, 0) + stride, end, stride))
+        return stops
 
     def _blocks_per_worker(self) -> int:
-        return -(-len(self.position.blocks) // (self.job.workers * processes.count()))
+        return -(-len(self.blocks) // (self.job.workers * processes.count()))
 
     def _round(self, totals: Arrays, times: np.ndarray, stops: np.ndarray) -> list[Block]:
-        reducer, program, position = self.job.reducer, self.position.program, self.position
-        if position.frozen is not None:
-            reducer.merge(totals, position.frozen)
-        if not position.blocks:
-            return []
-        plan = program.plan(self.origin, position.time, stops)
-        observed = np.searchsorted(stops, times) if program.shape.stride else slice(len(times))
-        steps = int(stops[-1]) - max(position.time, 0)
-        began, moved, faults = time.perf_counter(), [], []
-        chunks = self._chunks(position.blocks, plan, len(stops) if len(times) else 0, steps)
-        for number, (block, chunk) in enumerate(zip(position.blocks, chunks, strict=True)):
+        """Move every block to the last of the `stops`, and fill the `totals` of the `times` on the way."""
+        reducer = self.job.reducer
+        jax.tree.map(lambda rows: rows.fill(0), totals)
+        if self.frozen is not None:
+            reducer.merge(totals, self.frozen)
+        observed = np.searchsorted(stops, times) if self.program.shape.stride else slice(len(times))
+        began = time.perf_counter()
+        moved, faults = [], []
+        for number, chunk in enumerate(self._chunks(self.blocks, stops, rows=len(stops) if len(times) else 0)):
             if chunk.alarm is not None and (alarm := int(np.asarray(chunk.alarm))) < NEVER:
                 faults.append((alarm, number))
             faulty = reducer.add(totals, rows_of(chunk.rows, observed)) if len(times) else None
             if faulty is not None:
                 faults.append((int(times[faulty]), number))
-            moved.append(block._replace(carry=chunk.carry, kept=chunk.kept, droppable=chunk.droppable))
+            moved.append(self.blocks[number].after(chunk))
         if faults:
             self._raise_fault(*min(faults))  # the earliest, which does not depend on the length of a round
-        if steps:
-            program.seconds_per_step = (time.perf_counter() - began) / steps / self._blocks_per_worker()
+        if work := (int(stops[-1]) - max(self.time, 0)) * self._blocks_per_worker():
+            self.program.seconds_per_step = (time.perf_counter() - began) / work
         return moved
 
-    def _chunks(self, moving: list[Block], plan: np.ndarray, rows: int, steps: int) -> Iterable[Chunk]:
+    def _chunks(self, moving: list[Block], stops: np.ndarray | list[int], rows: int) -> Iterable[Chunk]:
         """A chunk of each block, in order. Of another process's, only the alarm and so many rows are known."""
-        program, share = self.position.program, processes.share(len(moving))
+        program, share = self.program, processes.share(len(moving))
+        bounds = program.bounds(self.origin, self.time, stops)
         # Handing a very short round to the workers would take longer than running it.
-        brief = len(share) == 1 and steps * (program.seconds_per_step or 1) < _CHUNK_SECONDS
+        seconds = (stops[-1] - max(self.time, 0)) * (program.seconds_per_step or 1)
+        brief = len(share) == 1 and seconds < _CHUNK_SECONDS
         spread = map if brief else partial(workers.in_order, workers=self.job.workers)
-        chunks = spread(lambda number: self._run(program.home(number), moving[number], plan), share)
+        chunks = spread(lambda number: self._run(moving[number], bounds, program.home(number)), share)
         if processes.count() == 1:
             return chunks
         own = dict(zip(share, chunks, strict=True))
@@ -163,59 +153,64 @@ class Wave:
         heard = processes.gathered(news, len(moving), (like, program.output.alarm))
         return [own.get(number) or Chunk(None, seen, None, None, alarm) for number, (seen, alarm) in enumerate(heard)]
 
-    def _run(self, home: int, block: Block, plan: np.ndarray) -> Chunk:
-        return self.position.program(home, self.job.inputs[home], block.first, block.slots, block.carry, plan)
+    def _run(self, block: Block, bounds: np.ndarray, home: int = 0) -> Chunk:
+        inputs = self.job.inputs[home]
+        if self.job.has_numbers_per_chain:
+            inputs = self.job.inputs_for(home, self.numbers_in_run(block))
+        return self.program(home, inputs, block.first, block.slots, block.carry, bounds)
 
-    def _drop(self, position: Position) -> Position:
+    def _without_finished(self) -> Self:
         """Set the finished chains aside, if that frees a quarter of the blocks, or lets the rest take smaller ones."""
-        kernel, reducer, program = self.job.kernel, self.job.reducer, position.program
-        if not position.blocks or not self.job.drops:
-            return position
-        known = blocks.with_remote(program, position.blocks, "droppable")
-        running = [blocks.still_running(block, kernel.lanes) for block in known]
+        if not self.blocks or not self.job.drops:
+            return self
+        kernel, reducer, program = self.job.kernel, self.job.reducer, self.program
+        known = blocks.with_remote(program, self.blocks, "droppable")
+        running = [block.running_words(kernel.lanes) for block in known]
         left = sum(map(np.count_nonzero, running)) * kernel.lanes
-        size = hardware.tail_size(program.shape.block, left, position.time * program.block_bytes, kernel.lanes)
-        if 4 * -(-left // size) * size > 3 * len(position.blocks) * program.shape.block:
-            return position
-        known = jax.device_get(blocks.with_remote(program, position.blocks, *blocks.WHOLE))
-        leaving = [
-            block._replace(slots=block.slots._replace(live=block.slots.live & ~mask.repeat(kernel.lanes)))
-            for block, mask in zip(known, running, strict=True)
-        ]
+        size = hardware.tail_size(program.shape.block, left, self.time * program.block_bytes, kernel.lanes)
+        if 4 * -(-left // size) * size > 3 * len(self.blocks) * program.shape.block:
+            return self
+        known = jax.device_get(blocks.with_remote(program, self.blocks, "carry", "kept", "droppable"))
+        leaving = [block.only(~words.repeat(kernel.lanes)) for block, words in zip(known, running, strict=True)]
         frozen = reducer.empty(1, self.chains)
-        if position.frozen is not None:
-            reducer.merge(frozen, position.frozen)
+        if self.frozen is not None:
+            reducer.merge(frozen, self.frozen)
         if jax.tree.leaves(frozen):
-            plan = program.plan(self.origin, position.time, [position.time])
-            for chunk in self._chunks(leaving, plan, rows=1, steps=0):
+            for chunk in self._chunks(leaving, [self.time], rows=1):
                 if reducer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
-                    return position  # they stay, and raise their fault if a later time is observed
-        dropped = (*position.dropped, *(block.kept_of_live() for block in leaving))
-        program = program if size == program.shape.block else self.job.resized(size)
-        return Position(position.time, program, blocks.repack(program, kernel, known, running), frozen, dropped)
+                    return self  # they stay, and raise their fault if a later time is observed
+        program = self.job.resized(size)
+        dropped = (*self.dropped, *(block.kept_of_live() for block in leaving))
+        repacked = blocks.repack(program, kernel, known, running)
+        return replace(self, program=program, blocks=repacked, frozen=frozen, dropped=dropped)
 
-    def _check_rounding(self, position: Position) -> None:
-        if not (self.job.kernel.rounds_coarsely and position.blocks and position.time):
+    def _check_rounding(self) -> None:
+        if not (self.job.kernel.rounds_coarsely and self.time):
             return
-        [block] = jax.device_get(blocks.with_remote(position.program, position.blocks[:1], "carry"))
-        first = self._run(0, block, position.program.plan(self.origin, UNSTARTED, [0])).carry
-        if cause := self.job.kernel.describe_rounding(jax.device_get(first[0]), block.carry[0], position.time):
-            raise ValueError(f"By step {position.time:,}: {cause}")
+        # Blocks that have the same numbers round alike.
+        some = self.blocks if self.job.has_numbers_per_chain else self.blocks[:1]
+        for block in jax.device_get(blocks.with_remote(self.program, some, "carry")):
+            first = self._run(block, self.program.bounds(self.origin, UNSTARTED, [0])).carry
+            kernel = for_chains(self.job.kernel, self.numbers_in_run(block))
+            if cause := kernel.describe_rounding(jax.device_get(first[0]), block.carry[0], self.time):
+                raise ValueError(f"By step {self.time:,}: {cause}")
 
     @usual_rules()
     def _raise_fault(self, t: int, number: int) -> NoReturn:
         """Run the block again up to the fault, so that the hot loop need not carry its details."""
-        kernel, reducer, program = self.job.kernel, self.job.reducer, self.position.program
-        stops, parts = self._stops(np.array([], int), t), [] if self.position.time == UNSTARTED else ["carry"]
-        block = jax.device_get(blocks.with_remote(program, self.position.blocks, *parts)[number])
-        state, _ = self._run(0, block, program.plan(self.origin, self.position.time, stops)).carry
-        slots = Slots(np.asarray(block.slots.number) + np.uint32(block.first), np.asarray(block.slots.live))
-        faulty = kernel.faulty(state)
-        if faulty is not None and (faulty & slots.live).any():
-            slot = int(np.argmax(faulty & slots.live))
-            cause = kernel.describe_fault(state, slot)
-            raise ValueError(f"At step {t:,} of chain {self.chains[slots.number[slot]]:,}: {cause}")
-        raise ValueError(f"At step {t:,}: {reducer.describe_fault(kernel.show(state), slots, t)}")
+        known = self.blocks if self.time == UNSTARTED else blocks.with_remote(self.program, self.blocks, "carry")
+        block = jax.device_get(known[number])
+        bounds = self.program.bounds(self.origin, self.time, self._stops(np.array([], int), t))
+        state, memory = self._run(block, bounds).carry
+        chains = self.numbers_in_run(block)
+        kernel, reducer = for_chains((self.job.kernel, self.job.reducer), chains)
+        marks = kernel.faulty(state)
+        faulty = False if marks is None else marks.reshape(len(chains), -1).any(axis=1) & block.slots.live
+        if np.any(faulty):
+            slot = int(np.argmax(faulty))
+            raise ValueError(f"At step {t:,} of chain {chains[slot]:,}: {kernel.describe_fault(state, slot)}")
+        slots = Slots(block.numbers, block.slots.live)
+        raise ValueError(f"At step {t:,}: {reducer.describe_fault(memory, kernel.show(state), slots, t)}")
 
 
 def _next_drop(now: int) -> int:

@@ -1,6 +1,5 @@
 """The one way to be parallel: threads that each run whole blocks, while the caller waits."""
 
-import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +7,7 @@ from concurrent import futures
 from functools import cache, partial
 from typing import TypeVar
 
-import jax
-
-from jaxchains.backend.hardware import setting
+from jaxchains.backend.settings import as_here
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -23,7 +20,7 @@ def in_order(function: Callable[[Item], Value], items: Sequence[Item], workers: 
     if threading.current_thread().name.startswith(_NAME):  # the cores are taken, and to wait for one could deadlock
         yield from map(function, items)
         return
-    work = _as_here(function)
+    work = as_here(function)
     pending: deque[futures.Future[Value]] = deque()
     try:
         for item in items:
@@ -46,21 +43,9 @@ def at_once(functions: Sequence[Callable[[], Value]]) -> list[Value]:
     """The values of `functions`, each called on a thread of its own."""
     pool = futures.ThreadPoolExecutor(max(1, len(functions)))
     try:
-        return list(map(_result, [pool.submit(_as_here(function)) for function in functions]))
+        return list(map(_result, [pool.submit(as_here(function)) for function in functions]))
     finally:
         pool.shutdown(wait=False)
-
-
-def _as_here(function: Callable[..., Value]) -> Callable[..., Value]:
-    """`function` under the calling thread's settings, which other threads do not inherit."""
-    x64, device, precision = map(setting, ("enable_x64", "default_device", "default_matmul_precision"))
-    context = contextvars.copy_context()
-
-    def work(*arguments: object) -> Value:
-        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
-            return context.copy().run(function, *arguments)
-
-    return work
 
 
 def _result(future: futures.Future[Value]) -> Value:

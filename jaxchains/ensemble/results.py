@@ -13,6 +13,7 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves
 from jaxchains.plots.axes import panels, shortened
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@saved_as("Simulation")
 class Simulation(Result):
     """The observations of one run: `run["name"]` or `run[0]`.
 
@@ -85,6 +87,7 @@ class Simulation(Result):
         return axes if len(axes) > 1 else axes[0]
 
 
+@saved_as("Sweep")
 class Sweep(Result):
     """One `Simulation` for each value of the parameters: `sweep[i]`.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxchains.backend import options
 from jaxchains.engine.program import computed
-from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.pytrees import PyTree, for_chains, rows_of
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import Traced
 
@@ -25,7 +25,8 @@ def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int, moves: in
     steps = t * moves
     size = sum(leaf[0].size for leaf in jax.tree.leaves(states))
     trials = int(np.clip(_TRIAL_NUMBERS // size, 16, _TRIALS))
-    first, states = jax.tree.map(lambda leaf: leaf[np.arange(trials) % len(leaf)], (first, states))
+    chains = np.arange(trials) % len(jax.tree.leaves(states)[0])
+    first, states = rows_of((first, states), chains)
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(states)]
     leaves = jax.tree.leaves(states)
     watched = {
@@ -39,7 +40,7 @@ def describe_loss(move: Traced, first: PyTree, states: PyTree, t: int, moves: in
     def stepped(wide_leaves: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
         keys = Keys(np.full(trials, t, np.uint32), np.arange(trials, dtype=np.uint32))
         times = np.random.default_rng(t).integers(t, size=trials, dtype=np.int32)  # for a step that changes with time
-        return computed(_both_ways, move, keys, times, leaves, wide_leaves)
+        return computed(_both_ways, for_chains(move, chains), keys, times, leaves, wide_leaves)
 
     with jax.enable_x64(True):
         wide_leaves = [watched[position].now if position in watched else leaf for position, leaf in enumerate(leaves)]
@@ -106,9 +107,9 @@ def _root_mean_square(values: np.ndarray) -> np.ndarray:
 def _both_ways(
     move: Traced, keys: Keys, times: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    def one_chain(key: Keys, t: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]) -> PyTree:
-        shared = move.constants, move.params, t, key
+    def one_chain(params: PyTree, key: Keys, t: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]) -> PyTree:
+        shared = move.constants, params, t, key
         return move.code.run(*shared, leaves).value, move.code.run_widened(*shared, wide_leaves).value
 
-    rounded, exact = jax.vmap(one_chain)(keys, times, leaves, wide_leaves)
+    rounded, exact = jax.vmap(one_chain, (move.params_axis, 0, 0, 0, 0))(move.params, keys, times, leaves, wide_leaves)
     return jax.tree.leaves(rounded), jax.tree.leaves(exact)

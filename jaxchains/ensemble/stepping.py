@@ -12,7 +12,8 @@ from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import stored
 from jaxchains.engine import precision
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.precision import Precision, as_arrays
+from jaxchains.backend.settings import x64_is_raised
+from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
@@ -33,7 +34,6 @@ class ChainKernel(Kernel):
     origin: Traced | PyTree
     move: Traced
     dtypes: tuple[np.dtype, ...] = static()
-    is_checked: bool = static()  # false only for a checkpoint of format 1
 
     @property
     def chain_axis(self) -> int:
@@ -45,8 +45,6 @@ class ChainKernel(Kernel):
 
     def block_of(self, states: PyTree, fault: jax.Array | None = None) -> Chains:
         states = cast(states, self.dtypes)
-        if not self.is_checked:
-            return Chains(states, None)
         if fault is None:
             fault = jnp.zeros(len(jax.tree.leaves(states)[0]), jnp.uint8)
         return Chains(states, fault)
@@ -63,6 +61,9 @@ class ChainKernel(Kernel):
 
     def show(self, block: Chains) -> PyTree:
         return block.states
+
+    def take(self, states: PyTree) -> Chains:
+        return self.block_of(states)
 
     def faulty(self, block: Chains) -> jax.Array | None:
         return _faulty(block, {})
@@ -86,7 +87,7 @@ class ChainKernel(Kernel):
 
     @property
     def rounds_coarsely(self) -> bool:
-        return self.is_checked and any(map(rounding.is_coarse, self.dtypes))
+        return any(map(rounding.is_coarse, self.dtypes))
 
     def describe_rounding(self, first: Chains, block: Chains, t: int) -> str | None:
         return rounding.describe_loss(self.move, first.states, block.states, t)
@@ -135,14 +136,14 @@ def chain_kernel(
     starts.check_start_fits(origin, state, name)
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
     origin = origin if isinstance(origin, Traced) else cast(origin, dtypes)
-    return ChainKernel(origin, move, dtypes, precision.current.get() is not Precision.AS_WRITTEN), state, record
+    return ChainKernel(origin, move, dtypes), state, record
 
 
 def _settled(
     traced_for: Callable[[PyTree, bool], Traced], name: str, state: PyTree, state_of: StateOf, is_drawn: bool
 ) -> tuple[Traced, PyTree]:
     """The traced step and its state, which takes the dtypes that the step returns: start=0 suits a real walk."""
-    raised = precision.current.get() is Precision.RAISED
+    raised = x64_is_raised()
     chosen = [raised and rounding.is_coarse(leaf.dtype) for leaf in jax.tree.leaves(state)]
     for _ in range(2 + len(chosen)):
         real = [jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(state)]

@@ -13,6 +13,7 @@ from jaxchains.ensemble.labels import listing
 from jaxchains.finite import convergence, hitting, matrices
 from jaxchains.plots import diagram, laws
 from jaxchains.plots.axes import shortened
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, number
 
@@ -26,6 +27,7 @@ _ROWS, _CLASSES = 12, 4  # shown
 _MOST_ENTRIES = 10**6  # of a table of states by recurrent classes
 
 
+@saved_as("Analysis")
 class Analysis(Result):
     """Fields are named as the members of `FiniteChain`. One that does not exist, or is too large to find, is None.
 

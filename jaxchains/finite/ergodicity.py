@@ -13,6 +13,7 @@ from jaxchains.finite import coupling, elimination, evolution, stationary
 from jaxchains.finite.matrices import Matrix, as_dense
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.plots.axes import label, panels, whole_ticks
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, spread
 
@@ -25,6 +26,7 @@ _BATCH = 2**18  # operations on a stack of matrices
 _FEW = 16  # states up to which a whole stack is quicker than its matrices one by one
 
 
+@saved_as("Ergodicity")
 class Ergodicity(Result):
     """For the product of the matrices from `since` to each of `times`, which end blocks of steps.
 

@@ -14,6 +14,7 @@ from jaxchains import checks
 from jaxchains.mixing.knowledge import WORST
 from jaxchains.mixing.method import NONE
 from jaxchains.plots import curves
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result, plain
 from jaxchains.results.summary import Drawing, Summary, spread
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _BAR = 40  # characters for a distance of 1
 
 
+@saved_as("Curve")
 class Curve(Result):
     """The total-variation distance from stationarity at each of `times`, for chains begun at `start`.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains.backend.hardware import stored
 from jaxchains.engine import precision
-from jaxchains.engine.precision import Precision
+from jaxchains.backend.settings import x64_is_raised
 from jaxchains.engine.pytrees import PyTree, pytree, static
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
@@ -39,7 +39,7 @@ def centred(values: Any, base: Any) -> Any:
 
 def _float_for(dtype: np.dtype) -> np.dtype:
     """Features take twice as long in 64 bits, which only floats of that width need."""
-    if precision.current.get() is Precision.RAISED and dtype not in (np.float64, np.complex128):
+    if x64_is_raised() and dtype not in (np.float64, np.complex128):
         return np.dtype(np.float32)
     return jax.dtypes.canonicalize_dtype(float)
 

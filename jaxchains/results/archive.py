@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxchains import saved
 from jaxchains.checks import FilePath
 from jaxchains.results.writing import writing
 
@@ -23,42 +24,32 @@ class Format(NamedTuple):
 
     name: str
     noun: str
-    exact: bool  # whether NumPy's scalars and JAX's narrow floats keep their types
 
 
-RESULT = Format("jaxchains", "result", exact=False)
-CHECKPOINT = Format("jaxchains checkpoint", "checkpoint", exact=True)
+RESULT = Format("jaxchains", "result")
+CHECKPOINT = Format("jaxchains checkpoint", "checkpoint")
 
 
-def write(path: FilePath, value: Any, form: Format = RESULT, result: Any = None) -> None:
-    """Save records, arrays and plain containers of them. A checkpoint with a `result` can be read as that one."""
+def write(path: FilePath, form: Format, **parts: object) -> None:
+    """Save records, arrays and plain containers of them. Every archive has the part `value`."""
     arrays: dict[str, Any] = {}
-    value = jax.tree.map(_Exact.where_needed, value) if form.exact else value
-    manifest = {"format": form.name, "version": VERSION, "value": _encode(value, arrays)}
-    if result is not None:
-        manifest["result"] = _encode(result, arrays)
+    encoded = {name: _encode(part, arrays, exact=name == "state") for name, part in parts.items() if part is not None}
+    manifest = {"format": form.name, "version": VERSION, **encoded}
     with writing(path) as file:
         np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
 
-def read(path: FilePath, kinds: Mapping[str, type]) -> Any:
-    """The value that `write` saved, with records rebuilt from the classes in `kinds`."""
-    with open(path, "rb") as file:
-        return decoded(file, str(path), kinds, RESULT)
-
-
-def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format) -> Any:
-    """The value in an open file, whose `name` is for messages."""
+def read(file: IO[bytes], name: str, form: Format, part: str = "value") -> Any:
+    """A part of an open file, whose `name` is for messages. Read as a result, a checkpoint gives the one it holds."""
     try:
         with zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             if members.testzip():  # before NumPy trusts any array's header
                 raise ValueError("a checksum is wrong")
             manifest = json.loads(arrays["manifest"].tobytes())
-            part = "value" if manifest["format"] == form.name else "result"
-            if part == "result" and (form != RESULT or part not in manifest):
-                raise ValueError("it is a result" if form != RESULT else "it is a checkpoint: repeat its call")
+            if manifest["format"] != form.name:
+                part = _part_of_other(manifest, form)
             if manifest["version"] <= VERSION:
-                return _decode(manifest[part], arrays, kinds)
+                return _decode(manifest[part], arrays)
     except _DAMAGE as error:
         raise ValueError(f"{name} is not a whole {form.noun} saved by jaxchains ({error}).") from error
     raise ValueError(
@@ -66,8 +57,18 @@ def decoded(file: IO[bytes], name: str, kinds: Mapping[str, type], form: Format)
     )
 
 
+def _part_of_other(manifest: dict[str, object], wanted: Format) -> str:
+    if wanted == CHECKPOINT:
+        raise ValueError("it is a result")
+    if "result" not in manifest:
+        raise ValueError("it is a checkpoint with no result yet: repeat its call")
+    return "result"
+
+
 def fields_of(record: Any) -> dict[str, Any]:
-    """A dataclass's fields by name, not copied."""
+    """Those of a dataclass or a named tuple by name, not copied."""
+    if isinstance(record, tuple):
+        return record._asdict()  # type: ignore[attr-defined]
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
@@ -76,40 +77,39 @@ def is_flat(items: Iterable[Any]) -> bool:
     return set(map(type, items)) <= {int, str, bool, type(None)}
 
 
-@dataclasses.dataclass
-class _Exact:
-    """A NumPy value that would otherwise come back with another type."""
+def _encode(value: Any, arrays: dict[str, np.ndarray], exact: bool) -> Any:
+    """JSON for `value`, in which every object has one key that names its type.
 
-    value: Any
+    If `exact`, all comes back with the type that it had, or is refused.
+    """
 
-    @classmethod
-    def where_needed(cls, leaf: Any) -> Any:
-        scalar = isinstance(leaf, np.generic)
-        return cls(leaf) if scalar or (isinstance(leaf, np.ndarray) and leaf.dtype.isbuiltin == 2) else leaf
+    def encode(part: object) -> Any:
+        return _encode(part, arrays, exact)
 
-
-def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """JSON for `value`, in which every object has one key that names its type."""
-    if isinstance(value, _Exact):
-        raw = _encode(np.frombuffer(value.value.tobytes(), np.uint8), arrays)
-        return {"bytes": [raw, value.value.dtype.name, value.value.shape]}
+    if exact and (isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2)):
+        return {"bytes": [encode(np.frombuffer(value.tobytes(), np.uint8)), value.dtype.name, value.shape]}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, np.ndarray):
+        name = f"array{len(arrays)}"
         # Narrow floats such as bfloat16 have no place in NumPy's format, and widen without loss.
-        arrays[name := f"array{len(arrays)}"] = value.astype(np.float32) if value.dtype.kind == "V" else value
+        arrays[name] = value.astype(np.float32) if value.dtype.kind == "V" else value
         return {"array": name}
     if isinstance(value, list):
-        return value if is_flat(value) else [_encode(item, arrays) for item in value]
+        return value if is_flat(value) else list(map(encode, value))
     if isinstance(value, dict):
-        return {"dict": [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]}
+        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
     if type(value) is tuple:
-        return {"tuple": _encode(list(value), arrays)}
-    if type(value).__name__ in getattr(value, "kinds", ()):
-        return {"record": [type(value).__name__, _encode(fields_of(value), arrays)]}
-    return _encode(without_class(value), arrays)
+        return {"tuple": encode(list(value))}
+    if type(value) in saved.NAMES:
+        return {"record": [saved.NAMES[type(value)], encode(fields_of(value))]}
+    if not exact:
+        return encode(without_class(value))
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
+    raise TypeError(f"A {type(value).__name__} cannot be part of a saved state.")
 
 
 def without_class(value: Any) -> dict[str, Any] | str:
@@ -120,18 +120,20 @@ def without_class(value: Any) -> dict[str, Any] | str:
     return {jax.tree_util.keystr(path, simple=True): child for path, child in children}
 
 
-def _decode(value: Any, arrays: Mapping[str, np.ndarray], kinds: Mapping[str, type]) -> Any:
+def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     match value:
         case list():
-            return value if is_flat(value) else [_decode(item, arrays, kinds) for item in value]
+            return value if is_flat(value) else [_decode(item, arrays) for item in value]
         case {"array": name}:
             return arrays[name]
         case {"bytes": [raw, dtype, shape]}:
-            return _decode(raw, arrays, kinds).view(dtype).reshape(shape)[()]
+            return _decode(raw, arrays).view(dtype).reshape(shape)[()]
         case {"dict": pairs}:
-            return dict(_decode(pairs, arrays, kinds))
+            return dict(_decode(pairs, arrays))
         case {"tuple": items}:
-            return tuple(_decode(items, arrays, kinds))
-        case {"record": [kind, fields]}:
-            return kinds[kind](**_decode(fields, arrays, kinds))
+            return tuple(_decode(items, arrays))
+        case {"range": ends}:
+            return range(*ends)
+        case {"record": [name, fields]}:
+            return saved.CLASSES[name](**_decode(fields, arrays))
     return value

@@ -20,14 +20,13 @@ if TYPE_CHECKING:
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record(ABC):
-    """Named NumPy arrays with a text view, an HTML view, a table and a plot. Subclasses are dataclasses."""
+    """Named NumPy arrays with a text view, an HTML view, a table and a plot. 
 
-    # Saved files name their records, so a class can be renamed only with a migration.
-    kinds: ClassVar[dict[str, type[Record]]] = {}
+    Subclasses are dataclasses, and each is `saved_as` a name.
+    """
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
-        Record.kinds[cls.__name__] = cls
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -61,15 +60,16 @@ class Result(Record):
 
     def save(self, path: FilePath) -> None:
         """Write a file that `jaxchains.load` reads. An existing file is replaced only by a whole one."""
-        archive.write(path, self)
+        archive.write(path, archive.RESULT, value=self)
 
     def _title(self, text: str) -> str:
         return f"{'' if self.complete else 'INCOMPLETE (interrupted). '}{text}, seed {self.seed}"
 
 
 def load(path: FilePath) -> Any:
-    """Read a result written by its `save`, or that of a finished checkpoint. No code in the file is run."""
-    return archive.read(path, Record.kinds)
+    """Read a result written by its `save`, or that of a checkpoint, as far as it has come. No code is run."""
+    with open(path, "rb") as file:
+        return archive.read(file, str(path), archive.RESULT)
 
 
 def plain(value: Any) -> Any:

@@ -14,6 +14,7 @@ from jaxchains.ensemble.observers.base import Observation
 from jaxchains.plots import curves, laws
 from jaxchains.plots.axes import MOST_NAMES, shortened
 from jaxchains.plots.curves import MOST_LINES, Estimates
+from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ _QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _FEW_TIMES = 4
 
 
+@saved_as("Counts")
 class Counts(Observation):
     """`counts` has shape (times, bins), or (times, *shape, bins) for an array statistic.
 

@@ -29,7 +29,7 @@ class RowGuard(Reducer):
     def add(self, totals: Arrays, rows: np.ndarray) -> int | None:
         return int(np.flatnonzero(rows)[0]) if rows.any() else None
 
-    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+    def describe_fault(self, memory: None, states: PyTree, slots: Slots, t: int) -> str | None:
         fault = Fault(int(self.row(None, states, slots, jnp.int32(t))))
         return fault.describe(self.statistic.name) if fault else None
 

@@ -19,6 +19,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import Bound, Observation, Observer, StatisticReducer, bind_statistic
 from jaxchains.plots import curves
 from jaxchains.plots.curves import Estimates
+from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread, with_error
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ class FirstHit(StatisticReducer):
         return 4 * chains * self.per_chain
 
 
+@saved_as("HittingTimes")
 class HittingTimes(Observation):
     """`hits[i]` chains first met the target at step `hit_times[i]`; `unfinished` had not by `steps`.
 

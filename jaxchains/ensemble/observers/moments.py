@@ -27,6 +27,7 @@ from jaxchains.ensemble.observers.base import (
 )
 from jaxchains.plots import curves
 from jaxchains.plots.curves import Estimates
+from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread, with_error
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class PowerSums(StatisticReducer):
             for power, sums in enumerate(_about(other, total[:, 0])):
                 total[:, 1 + power] += sums
 
-    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+    def describe_fault(self, memory: None, states: PyTree, slots: Slots, t: int) -> str | None:
         for path, leaf in jax.tree.leaves_with_path(self.values(states, t)):
             if not jnp.isfinite(_block_sums(leaf, slots.live)[1]).all():
                 values = np.asarray(leaf, float)[slots.live].ravel()
@@ -158,6 +159,7 @@ def _estimates(total: np.ndarray, chains: int) -> dict[str, np.ndarray]:
     }
 
 
+@saved_as("Averages")
 class Averages(Observation):
     """Each field has the statistic's structure, with the times on axis 0.
 

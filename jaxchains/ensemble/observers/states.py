@@ -26,6 +26,7 @@ from jaxchains.ensemble.observers.base import (
 from jaxchains.ensemble.observers.guards import EndGuard
 from jaxchains.plots import curves, laws
 from jaxchains.plots.axes import shortened
+from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread
 
 if TYPE_CHECKING:
@@ -157,6 +158,7 @@ class _States(Observation):
         return values, name or "state", None if self.labels is None else list(map(str, self.labels))
 
 
+@saved_as("SamplePaths")
 class SamplePaths(_States):
     """`paths` has the state's structure, and each array the shape (chains, times, ...)."""
 
@@ -182,6 +184,7 @@ class SamplePaths(_States):
         return curves.paths(ax, self.times, *self._first_number(self.paths, 2))
 
 
+@saved_as("FinalStates")
 class FinalStates(_States):
     """`final` has the state's structure, with the chains on axis 0."""
 

@@ -65,7 +65,7 @@ class Tally(StatisticReducer):
             outside = np.zeros(1) if all_inside else (found == cells).any(axis=1)
         return int(np.flatnonzero(outside)[0]) if outside.any() else None
 
-    def describe_fault(self, states: PyTree, slots: Slots, t: int) -> str | None:
+    def describe_fault(self, memory: None, states: PyTree, slots: Slots, t: int) -> str | None:
         faults = self._faults(states, t)
         if faults is not None and faults[slots.live].any():
             return Fault(int(faults[slots.live].max())).describe("statistic")

@@ -11,6 +11,7 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.checks import FilePath
 from jaxchains.models.images.pixels import write_png
 from jaxchains.plots.pictures import pictures
+from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@saved_as("Restoration")
 class Restoration(Annealing):
     """An `Annealing` whose `state` is also an `image`, True where white. `noisy` is what was seen."""
 
@@ -37,6 +39,7 @@ class Restoration(Annealing):
         write_png(path, self.image)
 
 
+@saved_as("PixelProbabilities")
 class PixelProbabilities(Result):
     """The posterior `probability` that each pixel is white.
 

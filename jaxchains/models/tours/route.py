@@ -10,6 +10,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.plots import tours
+from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _NAMED = 12  # cities in the summary
 
 
+@saved_as("Route")
 class Route(Annealing):
     """An `Annealing` whose `state` is a tour. `legs[i]` is the way from its i-th city to the next.
 

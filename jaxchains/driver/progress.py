@@ -2,10 +2,9 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
-
-from jaxchains.engine import journal
 
 _PATIENCE = 2.0  # seconds
 _BETWEEN_LINES = 60.0
@@ -13,14 +12,24 @@ _NOTEBOOKS = {"ipykernel", "marimo", "pyodide_kernel"}  # the packages whose str
 
 
 class Progress:
-    """Counts chain steps toward `total`, which is None when the run decides its own length."""
+    """Counts chain steps."""
 
-    def __init__(self, total: int | None, shown: bool) -> None:
-        self._total, self.done = total, 0
+    def __init__(self, shown: bool) -> None:
+        self.done = 0
+        self._total: int | None = None
         self._due = time.monotonic() + _PATIENCE if shown and sys.stderr else float("inf")
         self._bar: Any = None
-        if kept := journal.current.get():
-            kept.progress = self
+
+    @contextmanager
+    def toward(self, total: int | None, done: int) -> Iterator[None]:
+        """`total` is None when the run decides its own length."""
+        self._total = total
+        self.done = done
+        try:
+            yield
+        finally:
+            if self._bar is not None:
+                self._bar.close()
 
     def __call__(self, steps: int) -> None:
         self.done += steps
@@ -32,13 +41,6 @@ class Progress:
                 self._open_bar()
             else:
                 self._log_line()
-
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
 
     def _open_bar(self) -> None:
         from tqdm import tqdm

@@ -1,0 +1,114 @@
+"""One call of a verb: its shared options, and the loop that takes it to its result."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import jax
+
+from jaxchains import checks
+from jaxchains.driver import identity, interruption
+from jaxchains.driver.checkpoints import Checkpoint, NotSaved, claimed
+from jaxchains.driver.identity import Subject
+from jaxchains.driver.progress import Progress
+from jaxchains.driver.sweeping import SweepState
+from jaxchains.driver.verb import Answer, State, Verb
+from jaxchains.engine import precision, processes
+from jaxchains.engine.run import Engine
+
+Arguments = Mapping[str, Any]  # all those of a public function, of which the first is its model
+
+
+@contextmanager
+def calling(name: str, arguments: Arguments, extensible: bool = False) -> Iterator["Call"]:
+    """Acts on the arguments `seed`, `progress`, `workers`, `block` and `checkpoint`, and sets the precision.
+
+    The finished checkpoint of an `extensible` verb may be given more `chains`.
+    """
+    arguments, path = dict(arguments), arguments["checkpoint"]
+    try:
+        with nullcontext() if path is None else claimed(path):
+            call = Call(name, arguments, extensible)
+            with precision.for_call(arguments), jax.set_mesh(None):
+                yield call
+    except (KeyboardInterrupt, NotSaved) as interrupt:
+        # Stopped before it has anything to keep, a call must not leave an older one's work in its place.
+        interruption.keep(lambda: None, interrupt)
+        raise
+
+
+class Call:
+    def __init__(self, name: str, arguments: Arguments, extensible: bool) -> None:
+        self._name, self._arguments = name, arguments
+        self._began = time.perf_counter()
+        seed, workers, block = (arguments[option] for option in ("seed", "workers", "block"))
+        seed = None if seed is None else checks.seed_or_fresh(seed)
+        workers = None if workers is None else checks.whole("workers", workers, 1, 1024)
+        block = None if block is None else checks.whole("block", block, 1)
+        self._checkpoint = None
+        if arguments["checkpoint"] is not None:
+            self._checkpoint = Checkpoint(arguments["checkpoint"], name, {**arguments, "seed": seed}, extensible)
+        self._progress = Progress(arguments["progress"])
+        self.seed = self.default("seed", checks.seed_or_fresh(None)) if seed is None else seed
+        self.engine = Engine(self.seed, workers, block, self._progress)
+        # What a seed's result depends on, besides the call itself.
+        self.settings = self._checkpoint.environment() if self._checkpoint else identity.environment()
+        if block:
+            self.settings["block"] = block
+
+    def default(self, name: str, number: int) -> int:
+        """A choice that follows the machine or chance, as the first process made it when the work was begun."""
+        number = processes.agreed(number)
+        return self._checkpoint.remembered(name, number) if self._checkpoint else number
+
+    def clock(self) -> float:
+        """The seconds that the work has taken, as all processes see them. Time spent stopped does not count."""
+        return processes.agreed(time.perf_counter() - self._began)
+
+    def drive(self, verb: Verb[State, Answer], subjects: Iterable[Subject] = (), steps: int | None = None) -> Answer:
+        """Advance until it is finished. `steps` is the length of the bar, if that is known.
+
+        The `subjects` hold the user's functions. They are read only if a checkpoint or other processes must match them.
+        """
+        checkpoint = self._checkpoint
+        if checkpoint or processes.count() > 1:
+            subjects = list(subjects)
+            identity.require_same_in_all_processes({**self._arguments, "seed": self.seed}, subjects)
+        state = checkpoint.opened(verb, list(subjects), self.seed) if checkpoint else verb.init()
+        resumed_at = checkpoint.seconds if checkpoint else 0.0
+        try:
+            with self._progress.toward(steps, done=checkpoint.steps if checkpoint else 0):
+                while not verb.finished(state):
+                    if resumed_at:
+                        self._began = time.perf_counter() - resumed_at
+                    state = verb.advance(state)
+                    if resumed_at:  # the first round compiled again, which is no part of the work
+                        self._began = time.perf_counter() - resumed_at
+                        resumed_at = 0.0
+                    if checkpoint and checkpoint.is_due(state):
+                        self._save(verb, state)
+            result = verb.result(state)
+            if checkpoint and not checkpoint.was_finished:
+                checkpoint.save(state, result, self.clock(), self._progress.done, finished=True)
+        except (KeyboardInterrupt, NotSaved, ValueError) as cause:
+            self._keep(verb, state, cause)
+            raise
+        assert result is not None
+        return result
+
+    def _save(self, verb: Verb[State, Answer], state: State) -> None:
+        assert self._checkpoint
+        self._checkpoint.save_so_far(state, partial(verb.result, state), self.clock(), self._progress.done)
+
+    def _keep(self, verb: Verb[State, Answer], state: State, cause: BaseException) -> None:
+        """After a fault, only the values of a sweep that came before it are worth keeping."""
+        if isinstance(cause, ValueError) and not (isinstance(state, SweepState) and state.finished):
+            return
+        interruption.keep(partial(verb.result, state), cause)
+        if self._checkpoint and isinstance(cause, KeyboardInterrupt) and processes.count() == 1:
+            try:
+                self._save(verb, state)
+            except NotSaved as error:
+                cause.add_note(str(error))

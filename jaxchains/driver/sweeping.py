@@ -1,0 +1,102 @@
+"""A sweep: one verb made of a verb for each value."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from jaxchains.driver.verb import Answer, State, Verb
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.saved import saved_as
+
+Gathered = TypeVar("Gathered")
+
+
+class Together(Verb[PyTree, list[Answer]], Generic[State, Answer]):
+    """All the values of a sweep in shared blocks. Its result has an answer for each value that it has come to."""
+
+    @abstractmethod
+    def split(self, state: PyTree) -> list[State]:
+        """For the first values, as far as they are finished: the states that their own verbs would have ended in."""
+
+
+@saved_as("sweep")
+class SweepState(NamedTuple):
+    states: tuple[PyTree, ...] = ()  # of the values that have begun one by one
+    finished: int = 0  # how many of them
+    shared: PyTree | None = None  # the state of `together`, while that does the work
+
+
+@dataclass(frozen=True)
+class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
+    """Runs the values `together` where it can, and otherwise one by one."""
+
+    count: int
+    verb_of: Callable[[int, Sequence[State]], Verb[State, Answer]]  # given a value's number and the states before it
+    gather: Callable[[list[Answer], bool], Gathered]  # given the first values' answers, and whether it is complete
+    together: Together[State, Answer] | None = None
+    describe: Callable[[int], str] | None = None  # a value, for the message of a fault
+    # Both only spare work.
+    _verbs: dict[int, Verb[State, Answer]] = field(default_factory=dict)
+    _answers: dict[int, Answer | None] = field(default_factory=dict)
+
+    def init(self) -> SweepState:
+        return SweepState(shared=self.together.init() if self.together else None)
+
+    def advance(self, state: SweepState) -> SweepState:
+        if state.shared is not None:
+            return self._advance_together(state)
+        states, number = state.states, state.finished
+        try:
+            verb = self._verb(number, states)
+            own = states[number] if number < len(states) else verb.init()
+            if not verb.finished(own):
+                own = verb.advance(own)
+        except ValueError as fault:
+            if self.describe:
+                fault.add_note(f"That is value {number:,} of the sweep: {self.describe(number)}.")
+            raise
+        return SweepState((*states[:number], own, *states[number + 1 :]), number + verb.finished(own))
+
+    def finished(self, state: SweepState) -> bool:
+        if self.together and state.shared is not None:
+            return self.together.finished(state.shared)
+        return state.finished == self.count
+
+    def result(self, state: SweepState) -> Gathered | None:
+        if self.together and state.shared is not None:
+            answers = self.together.result(state.shared) or []
+        else:
+            # An unfinished value is left out once there are finished ones, so that all the answers are alike.
+            found = (self._answer(number, state) for number in range(state.finished or len(state.states[:1])))
+            answers = [answer for answer in found if answer is not None]
+        return self.gather(answers, self.finished(state)) if answers else None
+
+    def extended(self, state: SweepState) -> SweepState:
+        return SweepState(state.states) if state.shared is None else self._one_by_one(state)
+
+    def _advance_together(self, state: SweepState) -> SweepState:
+        if self.together is None:  # it was begun on another device
+            return SweepState()
+        try:
+            return SweepState(shared=self.together.advance(state.shared))
+        except ValueError:
+            # One by one, the values before the fault are finished, and the fault is that of a plain run.
+            return self._one_by_one(state)
+
+    def _one_by_one(self, state: SweepState) -> SweepState:
+        return SweepState(tuple(self.together.split(state.shared)) if self.together else ())
+
+    def _verb(self, number: int, states: Sequence[State]) -> Verb[State, Answer]:
+        if number not in self._verbs:
+            self._verbs.clear()  # a verb may hold large tables
+            self._verbs[number] = self.verb_of(number, states[:number])
+        return self._verbs[number]
+
+    def _answer(self, number: int, state: SweepState) -> Answer | None:
+        if number in self._answers:
+            return self._answers[number]
+        answer = self._verb(number, state.states).result(state.states[number])
+        if number < state.finished:
+            self._answers[number] = answer
+        return answer

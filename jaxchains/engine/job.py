@@ -1,0 +1,62 @@
+"""A kernel and a reducer, compiled and on their devices. Every wave of a run shares them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxchains.engine import memory
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.program import Program, compiled, on_device
+from jaxchains.engine.pytrees import PyTree, for_chains, is_per_chain
+from jaxchains.engine.reducer import Reducer
+
+
+@dataclass(frozen=True)
+class Job:
+    kernel: Kernel
+    reducer: Reducer
+    program: Program
+    inputs: list[list[PyTree]]  # their numbers, for each device. Those that are `PerChain` stay on the host
+    workers: int
+    drops: bool  # whether chains can finish early
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, reducer: Reducer, block: int, blocks: int, workers: int, every_step: bool, resident: bool
+    ) -> Self:
+        """For so many `blocks` in this process."""
+        program = compiled(kernel, reducer, block, every_step, devices=blocks)
+        memory.require_room(program, blocks, workers, resident)
+        inputs = [on_device(device, _numbers(kernel, reducer)) for device in program.devices[:blocks]]
+        drops = reducer.can_be_satisfied or (kernel.can_finish and reducer.timeless)
+        return cls(kernel, reducer, program, inputs, workers, drops)
+
+    def retuned(self, kernel: Kernel) -> Self:
+        """With a kernel that has other numbers of the same shapes. Only those that changed go to the devices."""
+        if kernel is self.kernel:
+            return self
+        pairs = list(zip(_numbers(self.kernel, self.reducer), _numbers(kernel, self.reducer), strict=True))
+        inputs = [
+            [there if new is old else on_device(device, new) for there, (old, new) in zip(own, pairs, strict=True)]
+            for device, own in zip(self.program.devices, self.inputs, strict=False)
+        ]
+        return replace(self, kernel=kernel, inputs=inputs)
+
+    def resized(self, block: int) -> Program:
+        """The program for blocks of another size."""
+        if block == self.program.shape.block:
+            return self.program
+        return compiled(self.kernel, self.reducer, block, self.program.every_step, devices=len(self.inputs))
+
+    @property
+    def has_numbers_per_chain(self) -> bool:
+        return any(map(is_per_chain, self.inputs[0]))
+
+    def inputs_for(self, home: int, chains: np.ndarray) -> list[PyTree]:
+        return jax.tree.leaves(for_chains(self.inputs[home], chains))
+
+
+def _numbers(kernel: Kernel, reducer: Reducer) -> list[PyTree]:
+    return jax.tree.leaves((kernel, reducer), is_leaf=is_per_chain)
