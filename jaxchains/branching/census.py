@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxchains.backend.hardware import on_cpu
+from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.sums import LARGEST
@@ -81,7 +81,7 @@ def _batches(kernel: TeamKernel, families: int) -> Iterator[tuple[int, int]]:
 def _teams(families: int, generations: int) -> int:
     """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
     worthwhile = min(math.isqrt(families * generations) // 2048, families // 2048)
-    return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if on_cpu() else 1
+    return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if device_traits().core_per_block else 1
 
 
 def _spells(run: Run, kernel: TeamKernel, families: int, report: Callable[[int], None]) -> Iterator[Arrays]:

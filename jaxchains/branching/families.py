@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.backend.hardware import fold, on_cpu, stored
+from jaxchains.backend.hardware import fold, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import breeder_of, by_generation
 from jaxchains.branching.schedule import Schedule
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
 def layout() -> Layout:
     # An accelerator needs many lanes, and steps that ask nothing of the host.
-    return Layout(1024, 32, 512, 1) if on_cpu() else Layout(2**20, 2, None, 32)
+    return Layout(1024, 32, 512, 1) if device_traits().core_per_block else Layout(2**20, 2, None, 32)
 
 
 def escape_sizes(schedule: Schedule) -> np.ndarray:

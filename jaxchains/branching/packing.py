@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchains.backend.hardware import default_device, on_cpu
+from jaxchains.backend.hardware import default_device
+from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import FEW_LAWS, MOST_LEVELS, Breeder, Law
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sums import FEW, Sums, sums_of
@@ -19,7 +20,7 @@ _MOST_VALUES = 2**25  # in the rows of all a schedule's laws
 
 def breeder_of(schedule: Schedule, parents: int) -> Breeder:
     """A breeder for at most so many parents."""
-    return _breeder(schedule, parents, on_cpu(), default_device())
+    return _breeder(schedule, parents, device_traits().cheap_branches, default_device())
 
 
 @lru_cache(maxsize=4)

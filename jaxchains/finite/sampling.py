@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.backend.hardware import fold, gather, on_cpu, stored
+from jaxchains.backend.hardware import fold, gather, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.pytrees import pytree, static
 from jaxchains.finite import alias, threads
 from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
@@ -29,9 +30,9 @@ class Table(ABC):
         return self.begin(row, high)[1](low)
 
     def pick_for_block(self, row: jax.Array, high: jax.Array, draw_low: Callable[[], jax.Array]) -> jax.Array:
-        """As `pick`, but on the CPU the second word is drawn only on the rare steps when it can matter."""
+        """As `pick`, but where branches are cheap the second word is drawn only on the rare steps that need it."""
         slack, finish = self.begin(row, high)
-        if not on_cpu() or len(row) < 256:
+        if not device_traits().cheap_branches or len(row) < 256:
             return finish(draw_low())
         return lax.cond(fold(jnp.minimum, slack) == 0, lambda: finish(draw_low()), lambda: finish(None))
 

@@ -15,7 +15,8 @@ from jax import lax
 from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Setup
-from jaxchains.backend.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
@@ -171,7 +172,7 @@ class TableKernel(Kernel):
 
         first, second = (gather(block.ravel(), places(cell)) for cell in losses)
         unit = stored(((first > 0) & (second > 0)).astype(jnp.int32))
-        if on_cpu() and len(block) > _MOST_REWRITTEN:
+        if device_traits().core_per_block and len(block) > _MOST_REWRITTEN:
             where, changes = stored(
                 (jnp.concatenate(list(map(places, noise))), jnp.concatenate([unit, unit, -unit, -unit]))
             )

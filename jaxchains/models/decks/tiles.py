@@ -6,7 +6,8 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 
-from jaxchains.backend.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, stored
+from jaxchains.backend.traits import device_traits
 
 LANES = 64
 BANK = 8  # rows
@@ -32,7 +33,7 @@ def rows_of(decks: jax.Array) -> list[jax.Array]:
 def over_rows(operation: Operation, terms: jax.Array) -> jax.Array:
     """The sum or the maximum of each chain's rows, which are not negative, with the shape (tiles, 1, 64)."""
     zero = jnp.zeros((), terms.dtype)
-    if not on_cpu() or not terms.shape[1]:
+    if not device_traits().needs_vector_loops or not terms.shape[1]:
         return jax.lax.reduce(terms, zero, operation, [1])[:, None]
     # XLA's own reduction takes one chain at a time.
     rest: list[jax.Array] = []
@@ -46,7 +47,7 @@ def over_rows(operation: Operation, terms: jax.Array) -> jax.Array:
 
 def running(operation: Operation, terms: jax.Array, *, reverse: bool = False) -> jax.Array:
     """As `over_rows`, for each row with those before it."""
-    if not on_cpu():
+    if not device_traits().needs_vector_loops:
         return jax.lax.associative_scan(operation, terms, reverse, axis=1)
     for level in range((terms.shape[1] - 1).bit_length()):
         shift = -(2**level) if reverse else 2**level
@@ -74,7 +75,7 @@ def placed(decks: jax.Array, targets: jax.Array, values: jax.Array) -> jax.Array
 
 def inverse(decks: jax.Array) -> jax.Array:
     """Each card's place from the cards in order, or the reverse."""
-    if decks.shape[1] > _MOST_UNROLLED or not on_cpu():
+    if decks.shape[1] > _MOST_UNROLLED or not device_traits().needs_vector_loops:
         return placed(jnp.zeros_like(decks), decks, places(decks))
     found = jnp.zeros_like(decks)
     for place, row in enumerate(rows_of(decks)):
@@ -97,7 +98,7 @@ def merged(decks: jax.Array, firsts: list[jax.Array], second: jax.Array, sources
     `sources` has the shape (tiles, groups, 8, 64), and `second` says which window each is in.
     """
     tiles, groups, _, _ = sources.shape
-    if decks.shape[1] > _MOST_BANKED or not on_cpu():
+    if decks.shape[1] > _MOST_BANKED or not device_traits().needs_vector_loops:
         return taken(decks, sources.reshape(decks.shape))
     # A window has one row with each remainder modulo 8. Choosing those first takes half as many choices in all.
     banks = list(jnp.unstack(decks.reshape(tiles, groups, BANK, 1, LANES), axis=1))

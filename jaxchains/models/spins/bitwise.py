@@ -15,7 +15,8 @@ import numpy as np
 from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.backend.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
@@ -141,7 +142,8 @@ class BitKernel(SpinKernel):
                 return below, None
 
             rounds = jnp.arange(len(planes), dtype=jnp.uint32), planes
-            below = lax.scan(compare, jnp.zeros_like(own), rounds, unroll=1 if on_cpu() else 4)[0]
+            unroll = 1 if device_traits().cheap_loops else 4
+            below = lax.scan(compare, jnp.zeros_like(own), rounds, unroll=unroll)[0]
             flips = below ^ at_least[len(levels) if self.rough else degree // 2 + 1]
             flipped = stored(jnp.where(jnp.arange(width) < size, own ^ flips, own))
             return lax.dynamic_update_slice_in_dim(words, flipped, first, 1, allow_negative_indices=False), None

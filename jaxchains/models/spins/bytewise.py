@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 
 from jaxchains.annealing import metropolis
-from jaxchains.backend.hardware import fold_once, gather, on_cpu, stored
+from jaxchains.backend.hardware import fold_once, gather, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
@@ -51,7 +52,7 @@ def packed(per_lane: Any) -> jax.Array:
 def _in_vectors(function: Any, words: jax.Array, *others: Any) -> Any:
     """`function` of arrays with the words on their last axis, padded so that no loop ends in scalar code."""
     count = words.shape[-1]
-    if not on_cpu() or count == 1 or count % _VECTOR == 0:
+    if not device_traits().needs_vector_loops or count == 1 or count % _VECTOR == 0:
         return function(words, *others)
 
     def padded(array: jax.Array) -> jax.Array:
@@ -117,8 +118,10 @@ class ByteKernel(SpinKernel):
         if block.age is None:
             return Spins(words, block.words, tracked, None)
         afresh = partial(self.energy, words)
-        # A GPU would have to ask the host which way to branch.
-        energy = lax.cond(block.age[0] % _REFRESH == 0, afresh, lambda: tracked) if on_cpu() else afresh()
+        if device_traits().cheap_branches:
+            energy = lax.cond(block.age[0] % _REFRESH == 0, afresh, lambda: tracked)
+        else:
+            energy = afresh()
         return Spins(words, block.words, energy, block.age + 1)
 
     def flips(self, up: jax.Array, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:

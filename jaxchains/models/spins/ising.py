@@ -13,7 +13,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
-from jaxchains.backend.hardware import cores, on_cpu, setting
+from jaxchains.backend.hardware import cores, setting
+from jaxchains.backend.traits import Traits, device_traits
 from jaxchains.engine import workers
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite.matrices import Matrix
@@ -50,7 +51,7 @@ class Ising(Problem):
         if not np.isfinite(self._fields).all():
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
-        self._layouts: dict[tuple[bool, precision.Scale], layout.Layout] = {}
+        self._layouts: dict[tuple[Traits, precision.Scale], layout.Layout] = {}
         self._kernels: dict[Any, SpinKernel] = {}
 
     @classmethod
@@ -139,9 +140,10 @@ class Ising(Problem):
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
         sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
         scale = precision.in_this_call(self._scale)
-        if (on_cpu(), scale) not in self._layouts:
-            self._layouts[on_cpu(), scale] = layout.Layout(self._couplings, self._fields, scale)
-        laid = self._layouts[on_cpu(), scale]
+        traits = device_traits()
+        if (traits, scale) not in self._layouts:
+            self._layouts[traits, scale] = layout.Layout(self._couplings, self._fields, scale)
+        laid = self._layouts[traits, scale]
         if (key := (sign, rough, setting("enable_x64"), laid)) not in self._kernels:
             self._kernels[key] = laid.kernel(sign, rough, heat_bath=not rough)
         kernel = self._kernels[key] if spins is None else self._kernels[key].starting_at(spins)

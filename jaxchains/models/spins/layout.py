@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxchains.backend.hardware import on_cpu
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.precision import as_arrays
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bitwise import BitKernel
@@ -21,7 +21,9 @@ _FEWEST_FOR_BITS = 64  # sites, below which they do not fill a vector
 def is_dense(couplings: Matrix) -> bool:
     """Whether a matrix product finds the fields sooner than look-ups do."""
     sites = couplings.shape[0]
-    return 2 * couplings.nnz > sites * (sites + 256) if on_cpu() else sites > 8 and 4 * couplings.nnz > sites**2
+    if device_traits().matrix_units:
+        return sites > 8 and 4 * couplings.nnz > sites**2
+    return 2 * couplings.nnz > sites * (sites + 256)
 
 
 class Layout:
@@ -52,7 +54,7 @@ class Layout:
         common |= {"rough": rough, "heat_bath": heat_bath}
         if tiling is None:
             square = np.pad(self._numbers(couplings.toarray()), (0, self._padding))
-            small = on_cpu() and self.whole and abs(square).max() < 128
+            small = not device_traits().matrix_units and self.whole and abs(square).max() < 128
             square = as_arrays(square.astype(np.int8 if small else float), "J")
             return DenseKernel(**common, fields=self._numbers(self._by_number(fields)), couplings=square)
         common |= {"spans": tiling.spans, "neighbours": tiling.neighbours}
@@ -82,6 +84,6 @@ class Layout:
 def _groups(layers: np.ndarray) -> tuple[tuple[int | None, int], ...]:
     """Runs of tiles with the same number of layers, each of which becomes a loop; or one loop that looks it up."""
     # One loop compiles sooner, but on a GPU the number of layers should be fixed.
-    if (on_cpu() and layers.max() > 1) or (np.diff(layers) < 0).any():
+    if (device_traits().cheap_branches and layers.max() > 1) or (np.diff(layers) < 0).any():
         return ((None, len(layers)),)
     return tuple(Counter(layers.tolist()).items())

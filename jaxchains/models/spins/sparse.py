@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxchains.backend.hardware import gather, on_cpu, stored
+from jaxchains.backend.hardware import gather, stored
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.bytewise import ONES, SHIFTS, ByteKernel, unpacked
@@ -84,7 +85,8 @@ class GraphKernel(ByteKernel):
     def _over_tiles(self, body: Any, words: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`body(tile, its sums, words)` gives new words, and numbers of shape (4, width, words) to be summed."""
         width = self.neighbours.shape[-1]
-        parts = 1 if on_cpu() else math.gcd(4, width)  # added at once, or a GPU would spend its time moving the total
+        # Parts of a tile's terms are added at once, or a GPU would spend its turns moving the total.
+        parts = 1 if device_traits().cheap_loops else math.gcd(4, width)
 
         def visit(layers: int | None, carry: Any, tile: jax.Array) -> Any:
             words, layer, total = carry

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxchains.backend.hardware import on_cpu
+from jaxchains.backend.traits import device_traits
 from jaxchains.finite.matrices import Matrix
 
 # Sites up to which XLA makes one CPU kernel of the whole loop over tiles, whose turns then cost next to nothing.
@@ -47,7 +47,7 @@ def tile(graph: Matrix, look_ups: int | None, in_order: bool = False) -> Tiling:
     else:
         width, depth = _quickest(sizes, degrees[order], look_ups)
     spans = _cut(sizes, degrees[order], width, depth)
-    if in_order and not on_cpu() and spans[:, 3].max() <= 4 * spans[:, 3].mean():
+    if in_order and not device_traits().cheap_branches and spans[:, 3].max() <= 4 * spans[:, 3].mean():
         spans[:, 3] = spans[:, 3].max()  # a GPU's loops are far quicker at a fixed length
     visits = np.arange(len(spans)) if in_order else np.argsort(spans[:, 3], kind="stable")
     spans[visits, 2] = spans[visits, 3].cumsum() - spans[visits, 3]
@@ -99,7 +99,7 @@ def _quickest(sizes: np.ndarray, degrees: np.ndarray, look_ups: int) -> tuple[in
     shallowest = 6 if look_ups == 1 else 4
     widths: Sequence[int] = 1, 2, 4, 8, 12, 24, 32, 48, 64, 96, 128, 192, 256
     depths: Sequence[int]
-    if not on_cpu():
+    if not device_traits().cheap_loops:
         widths, prices = sorted([16, *widths[2:]]), _Prices(25, 1, 1000, 400)
         depths = sorted({min(depth, max(1, degrees.max())) for depth in (4, 6, 8, 12, 16, 24)})
     elif len(degrees) <= _FUSED:
