@@ -37,6 +37,9 @@ class MatrixKernel(Kernel):
     def show(self, block: jax.Array) -> jax.Array:
         return block.astype(jnp.int32)
 
+    def take(self, states: jax.Array) -> jax.Array:
+        return states.astype(jnp.uint32)
+
     def finished(self, block: jax.Array) -> jax.Array:
         return self.absorbing[block]
 
@@ -67,6 +70,10 @@ class InhomogeneousKernel(Kernel):
 
     def show(self, block: Any) -> jax.Array:
         return self.inner.show(block[0])
+
+    def take(self, states: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # The flag follows from the time, so `unpack` need not keep it.
+        return self.inner.take(states), jnp.zeros(states.shape, bool)
 
     def faulty(self, block: Any) -> jax.Array:
         return block[1]

@@ -13,6 +13,7 @@ from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.finite import evolution
 from jaxchains.models.decks.laws import log_factorials
+from jaxchains.models.states import StateSpace
 from jaxchains.models.symmetric import Collector, Counting, GroupWalk, Reading, WalkKernel
 from jaxchains.models.urns import ehrenfest
 
@@ -34,7 +35,14 @@ class CubeKernel(WalkKernel):
         return 4 * self.size if callable(self.origin) else 4 * -(-self.size // 32)
 
     def start(self, keys: Keys) -> jax.Array:
-        bits = jnp.pad(self.first_states(keys).astype(jnp.uint32), ((0, -self.size % 32), (0, 0)))
+        return self._block_of(self.first_states(keys))
+
+    def take(self, states: jax.Array) -> jax.Array:
+        return self._block_of(states.T)
+
+    def _block_of(self, coordinates: jax.Array) -> jax.Array:
+        """From the shape (size, chains)."""
+        bits = jnp.pad(coordinates.astype(jnp.uint32), ((0, -self.size % 32), (0, 0)))
         return (bits.reshape(-1, 32, bits.shape[1]) << _PLACES).sum(axis=1, dtype=jnp.uint32)
 
     def draw(self, keys: Keys) -> Redraw:
@@ -81,7 +89,6 @@ class Hypercube(GroupWalk):
 
     def __init__(self, bits: int) -> None:
         self.size = checks.whole("bits", bits, 1, 2**15)
-        self._what = f"{self.size:,} zeros and ones"
 
     def stationary(self, key: jax.Array) -> jax.Array:
         return jax.random.bernoulli(key, shape=(self.size,)).astype(jnp.int32)
@@ -89,8 +96,12 @@ class Hypercube(GroupWalk):
     def _home(self) -> np.ndarray:
         return np.zeros(self.size, np.int32)
 
-    def _are_states(self, states: np.ndarray) -> bool:
-        return bool(np.isin(states, (0, 1)).all())
+    @property
+    def _space(self) -> StateSpace:
+        def are_bits(states: np.ndarray) -> np.ndarray:
+            return ((states == 0) | (states == 1)).all(axis=1)
+
+        return StateSpace((self.size,), np.int32, f"{self.size:,} zeros and ones", are_bits)
 
     def _readings(self) -> list[Reading]:
         logs = log_factorials(self.size)

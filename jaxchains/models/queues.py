@@ -17,6 +17,7 @@ from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain
+from jaxchains.models.states import StateSpace, are_counts
 
 _MOST_TRANSITIONS = 10**8
 _FULL_LOAD = 1 - 1e-15  # a load of 1 may round to less
@@ -108,10 +109,18 @@ class TandemQueue:
         kernel = QueueKernel((thresholds >> 32).astype(np.uint32), thresholds.astype(np.uint32), origin, drawn)
         return Prepared(kernel, jax.ShapeDtypeStruct((len(self),), np.int32), start if drawn else origin, params)
 
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
+
+        def are_lengths(states: np.ndarray) -> np.ndarray:
+            return are_counts(states).all(axis=1)
+
+        description = f"a whole length for each of the {len(self):,} stations"
+        return StateSpace((len(self),), np.int32, description, are_lengths).checked(states)
+
     def _lengths(self, given: Any, name: str) -> np.ndarray:
         lengths = np.atleast_1d(given)
-        whole = lengths.dtype.kind in "iuf" and ((lengths >= 0) & (lengths < 2**31) & (lengths % 1 == 0)).all()
-        if not whole or lengths.shape[-1] != len(self):
+        if not are_counts(lengths).all() or lengths.shape[-1] != len(self):
             other = ', or be "stationary"' * (name == "start")
             raise ValueError(
                 f"{name} must give each of the {len(self):,} stations a whole length{other}, not {given!r}."
@@ -167,6 +176,9 @@ class QueueKernel(Kernel):
 
     def show(self, block: jax.Array) -> jax.Array:
         return block.T
+
+    def take(self, states: jax.Array) -> jax.Array:
+        return states.T.astype(jnp.int32)
 
     def faulty(self, block: jax.Array) -> jax.Array:
         return (block < 0).any(axis=0)

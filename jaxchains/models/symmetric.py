@@ -17,6 +17,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import evolution
 from jaxchains.mixing.kernels import Waiting
 from jaxchains.mixing.knowledge import Knowledge, Statistic
+from jaxchains.models.states import StateSpace
 
 _CHEAP = 10**8  # steps x size, for an exact curve beside the bounds
 
@@ -69,6 +70,12 @@ class Counting(Wrapper):
     def show(self, block: jax.Array) -> PyTree:
         return block
 
+    def unpack(self, block: jax.Array) -> jax.Array:
+        return block
+
+    def pack(self, chains: jax.Array) -> jax.Array:
+        return chains.astype(jnp.int32)
+
 
 @pytree
 class Collector(Counting):
@@ -91,7 +98,6 @@ class GroupWalk(ABC):
     size: int
     kernel: type[WalkKernel]
     stopping: type[Wrapper]  # of that kernel; it waits for a strong stationary time
-    _what: str  # a state is
 
     @abstractmethod
     def stationary(self, key: jax.Array) -> jax.Array:
@@ -100,8 +106,9 @@ class GroupWalk(ABC):
     @abstractmethod
     def _home(self) -> np.ndarray: ...
 
+    @property
     @abstractmethod
-    def _are_states(self, states: np.ndarray) -> bool: ...
+    def _space(self) -> StateSpace: ...
 
     @abstractmethod
     def _readings(self) -> list[Reading]: ...
@@ -122,6 +129,10 @@ class GroupWalk(ABC):
         laws, uniform = self._laws(distinct), self._readings()[0].law
         return np.clip([evolution.distance(law, uniform) for law in laws], 0, 1)[np.searchsorted(distinct, times)]
 
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
+        return self._space.checked(states)
+
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None or params is not None:
             raise TypeError(f"{self!r} takes no start_law= or params=. Give start= a function start(key).")
@@ -136,8 +147,10 @@ class GroupWalk(ABC):
             examples = home[None] if start == self.stationary else np.asarray(origin(Keys(words, words)))
         else:
             examples = np.asarray(origin)[None]
-        if examples.shape[1:] != home.shape or not self._are_states(examples):
-            raise ValueError(f'start must be {self._what}, a function start(key) that returns one, or "random".')
+        if not self._space.holds_all(examples):
+            raise ValueError(
+                f'start must be {self._space.description}, a function start(key) that returns one, or "random".'
+            )
         if not callable(start):
             origin = record = examples[0].astype(np.int32)
         return Prepared(self.kernel(origin, self.size), jax.ShapeDtypeStruct(home.shape, np.int32), record)

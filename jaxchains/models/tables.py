@@ -24,6 +24,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.finite.coupling import north_west_corner
 from jaxchains.finite.sequences import counts_of_pairs
+from jaxchains.models.states import StateSpace, are_counts
 
 _MOST_CELLS = 2 * 10**7  # of all the tables listed
 _MOST_TOTAL = 2**30
@@ -136,13 +137,26 @@ class ContingencyTables:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain, such as tables.finite_chain().")
         table = north_west_corner(self.rows, self.columns).toarray() if start is None else np.asarray(start)
-        if table.shape != self.shape or table.dtype.kind not in "iuf" or not ((table >= 0) & (table % 1 == 0)).all():
+        if table.shape != self.shape or not are_counts(table).all():
             raise ValueError(f"start must be a table of counts with shape {self.shape}, not {start!r}.")
-        rows, columns = table.sum(axis=1), table.sum(axis=0)
-        if (rows != self.rows).any() or (columns != self.columns).any():
+        if not self._are_states(table[None]).all():
+            rows, columns = table.sum(axis=1), table.sum(axis=0)
             raise ValueError(f"start has the margins {rows} and {columns}, not {self.rows} and {self.columns}.")
         table = table.astype(np.int32)
         return Prepared(TableKernel(table), jax.ShapeDtypeStruct(self.shape, np.int32), table, params)
+
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The tables on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
+        description = f"a table of counts with the margins {self.rows} and {self.columns}"
+        return StateSpace(self.shape, np.int32, description, self._are_states).checked(states)
+
+    def _are_states(self, tables: np.ndarray) -> np.ndarray:
+        valid = np.asarray(are_counts(tables).all(axis=(1, 2)))
+        counts = tables[valid].astype(np.int32)
+        right_rows = (counts.sum(axis=2) == self.rows).all(axis=1)
+        right_columns = (counts.sum(axis=1) == self.columns).all(axis=1)
+        valid[valid.nonzero()] = right_rows & right_columns
+        return valid
 
 
 @pytree
@@ -184,6 +198,9 @@ class TableKernel(Kernel):
 
     def show(self, block: jax.Array) -> jax.Array:
         return block.T.reshape(-1, *self.origin.shape)
+
+    def take(self, states: jax.Array) -> jax.Array:
+        return states.reshape(len(states), -1).T.astype(jnp.int32)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

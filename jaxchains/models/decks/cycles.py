@@ -11,7 +11,7 @@ from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.kernel import Wrapper
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.decks.tiles import over_rows, places, rows_of
+from jaxchains.models.decks.tiles import over_rows, places, rows_of, tiled, untiled
 
 
 @pytree
@@ -39,6 +39,12 @@ class CycleTypes(Wrapper):
 
     def show(self, block: jax.Array) -> jax.Array:
         return _rank(block)
+
+    def unpack(self, block: jax.Array) -> jax.Array:
+        return untiled(block)
+
+    def pack(self, chains: jax.Array) -> jax.Array:
+        return tiled(chains.T.astype(self.inner.dtype))
 
 
 def cycle_type(decks: jax.Array) -> jax.Array:

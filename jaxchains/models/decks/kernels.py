@@ -11,7 +11,7 @@ from jaxchains.backend.hardware import stored
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks import draws
-from jaxchains.models.decks.tiles import BANK, LANES, inverse, merged, placed, places, running, taken, tiled
+from jaxchains.models.decks.tiles import BANK, LANES, inverse, merged, placed, places, running, taken, tiled, untiled
 from jaxchains.models.symmetric import WalkKernel
 
 
@@ -35,12 +35,19 @@ class DeckKernel(WalkKernel):
         return self.rows * self.dtype.itemsize
 
     def start(self, keys: Keys) -> jax.Array:
-        decks = tiled(self.first_states(keys).astype(self.dtype))
+        return self._tiles_of(self.first_states(keys))
+
+    def take(self, states: jax.Array) -> jax.Array:
+        return self._tiles_of(states.T)
+
+    def _tiles_of(self, cards: jax.Array) -> jax.Array:
+        """From the shape (size, chains)."""
+        decks = tiled(cards.astype(self.dtype))
         decks = jnp.pad(decks, ((0, 0), (0, self.rows - self.size), (0, 0)))
         return jnp.where(places(decks) < self.size, decks, places(decks))
 
     def show(self, block: jax.Array) -> jax.Array:
-        return block[:, : self.size].swapaxes(1, 2).reshape(-1, self.size).astype(jnp.int32)
+        return untiled(block[:, : self.size]).astype(jnp.int32)
 
 
 @pytree
@@ -62,6 +69,9 @@ class TopToRandomKernel(DeckKernel):
 
     def show(self, block: jax.Array) -> jax.Array:
         return super().show(inverse(block))
+
+    def take(self, states: jax.Array) -> jax.Array:
+        return inverse(super().take(states))
 
 
 @pytree

@@ -10,6 +10,7 @@ from jaxchains import checks
 from jaxchains.finite import evolution
 from jaxchains.models.decks import cycles, kernels, laws, statistics
 from jaxchains.models.decks.stopping import AllMarked, AllToldApart, BottomCardInserted
+from jaxchains.models.states import StateSpace, are_permutations
 from jaxchains.models.symmetric import GroupWalk, Reading
 
 _MOST_CARDS = 2**15
@@ -20,7 +21,6 @@ _MOST_FOR_EXACT_TRANSPOSITIONS = 30
 class Shuffle(GroupWalk):
     def __init__(self, cards: int = 52) -> None:
         self.size = checks.whole("cards", cards, 1, _MOST_CARDS)
-        self._what = f"an order of the cards 0 to {self.size - 1:,}"
 
     def stationary(self, key: jax.Array) -> jax.Array:
         return jax.random.permutation(key, self.size)
@@ -28,8 +28,9 @@ class Shuffle(GroupWalk):
     def _home(self) -> np.ndarray:
         return np.arange(self.size, dtype=np.int32)
 
-    def _are_states(self, states: np.ndarray) -> bool:
-        return bool((np.sort(states, axis=1) == self._home()).all())
+    @property
+    def _space(self) -> StateSpace:
+        return StateSpace((self.size,), np.int32, f"an order of the cards 0 to {self.size - 1:,}", are_permutations)
 
 
 class Riffle(Shuffle):

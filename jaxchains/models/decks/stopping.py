@@ -9,7 +9,7 @@ from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.mixing.kernels import Waiting
 from jaxchains.models.decks.kernels import Deal
-from jaxchains.models.decks.tiles import LANES, over_rows, places, running
+from jaxchains.models.decks.tiles import LANES, over_rows, places, running, tiled, untiled
 from jaxchains.models.symmetric import Collector
 
 
@@ -53,3 +53,11 @@ class AllToldApart(Wrapper):
 
     def show(self, block: jax.Array) -> Waiting:
         return Waiting(over_rows(jnp.add, block).ravel() == self.inner.rows)
+
+    def unpack(self, block: jax.Array) -> jax.Array:
+        return untiled(block[:, : self.inner.size])
+
+    def pack(self, chains: jax.Array) -> jax.Array:
+        # Each place beyond the deck is a group of its own.
+        begins = jnp.pad(chains, ((0, 0), (0, self.inner.rows - self.inner.size)), constant_values=1)
+        return tiled(begins.T.astype(self.inner.dtype))

@@ -22,6 +22,11 @@ def tiled(rows: jax.Array) -> jax.Array:
     return rows.reshape(-1, rows.shape[-1] // LANES, LANES).swapaxes(0, 1)
 
 
+def untiled(tiles: jax.Array) -> jax.Array:
+    """(tiles, rows, 64) as (chains, rows)."""
+    return tiles.swapaxes(1, 2).reshape(-1, tiles.shape[1])
+
+
 def places(decks: jax.Array) -> jax.Array:
     return jnp.arange(decks.shape[1], dtype=decks.dtype)[:, None]
 

@@ -42,6 +42,12 @@ class Board(NamedTuple):
         line = stored(stored(even | odd << 8).view(jnp.int8))[:, : self.rows * self.stride]
         return stored(stored(line).reshape(-1, self.rows, self.stride)[..., : self.columns]).reshape(len(line), -1)
 
+    def colours(self, pictures: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The inverse of `joined`: `split`, on the device and for a picture in each row."""
+        rows = jnp.pad(pictures.reshape(-1, *self), ((0, 0), (0, 0), (0, self.stride - self.columns)))
+        line = jnp.pad(rows.reshape(len(rows), -1), ((0, 0), (0, 2 * self.half - self.rows * self.stride)))
+        return line[:, ::2], line[:, 1::2]
+
     def around(self, colour: int, others: jax.Array) -> jax.Array:
         """The sum of the four neighbours of each place of one colour."""
         reach = self.stride // 2 + 1
@@ -86,7 +92,9 @@ class PictureKernel(Mover):
                 return self.seen[index] * jnp.where(self._bits(keys, index) & 1, np.int8(1), np.int8(-1))
             return jnp.broadcast_to(self.given[index], (len(keys.low), self.board.half))
 
-        even, odd = stored((colour(0), colour(1)))
+        return self._block_of(*stored((colour(0), colour(1))))
+
+    def _block_of(self, even: jax.Array, odd: jax.Array) -> Pictures:
         cost = self._cost(even, odd, self.board.around(1, even))
         return Pictures((even, odd), cost, jnp.zeros(len(cost), jnp.float32))
 
@@ -122,6 +130,17 @@ class PictureKernel(Mover):
 
     def show(self, block: Pictures) -> jax.Array:
         return self.board.joined(block.colours)
+
+    def take(self, states: jax.Array) -> Pictures:
+        return self._block_of(*self.board.colours(states.astype(jnp.int8)))
+
+    def unpack(self, block: Pictures) -> dict[str, jax.Array]:
+        # Computed again by another program, a cost might be rounded differently.
+        return {"state": self.show(block), "cost": block.cost}
+
+    def pack(self, chains: dict[str, jax.Array]) -> Pictures:
+        block = self.take(chains["state"])
+        return block._replace(cost=chains["cost"].astype(block.cost.dtype))
 
 
 def _total(values: jax.Array) -> jax.Array:

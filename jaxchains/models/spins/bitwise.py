@@ -167,3 +167,9 @@ class BitKernel(SpinKernel):
     def show(self, block: Spins) -> jax.Array:
         bits = (_at_sites(block.words, self.number)[:, None] >> _LANE[:, None]) & 1
         return (2 * bits.astype(jnp.int8) - 1).reshape(-1, len(self.number))
+
+    def take(self, states: jax.Array) -> Spins:
+        up = (states > 0).astype(jnp.uint32).reshape(-1, 32, len(self.number))
+        by_site = (up << _LANE[:, None]).sum(axis=1, dtype=jnp.uint32)
+        words = jnp.zeros((len(by_site), len(self.given)), jnp.uint32).at[:, self.number].set(by_site)
+        return self._with_energy(words, jnp.zeros_like(words))

@@ -12,7 +12,7 @@ from jax import lax
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import fold_once, gather, stored
 from jaxchains.backend.traits import device_traits
-from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.pytrees import PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 
@@ -79,6 +79,11 @@ class ByteKernel(SpinKernel):
     def usual_chains(self) -> int:
         return 64 if len(self.number) > 1024 else 128 if len(self.number) > 256 else 256
 
+    @property
+    def _exact(self) -> bool:
+        """Whether energies are whole numbers, and so follow from the spins."""
+        return jnp.issubdtype(self.fields.dtype, jnp.integer)
+
     @abstractmethod
     def pass_over(self, words: jax.Array, keys: Keys, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Update every site once. Also returns the sum of s x field over the flips, of shape (4, words)."""
@@ -93,7 +98,7 @@ class ByteKernel(SpinKernel):
         external = jnp.where(unpacked(words), self.fields[:, None], -self.fields[:, None])
         twice = _in_vectors(self.alignment, words) + external.sum(axis=1, dtype=external.dtype)
         twice = _by_chain(twice)
-        return -twice // 2 if jnp.issubdtype(twice.dtype, jnp.integer) else -twice / 2
+        return -twice // 2 if self._exact else -twice / 2
 
     @property
     def footprint(self) -> int:
@@ -102,10 +107,11 @@ class ByteKernel(SpinKernel):
     def start(self, keys: Keys) -> Spins:
         given = self.given[:, None].astype(jnp.uint32)
         random = self.draw(keys).bits(jnp.arange(len(given))[:, None]) & ONES
-        words = stored(jnp.where(given == RANDOM, random, given * ONES))
+        return self._block_of(stored(jnp.where(given == RANDOM, random, given * ONES)))
+
+    def _block_of(self, words: jax.Array) -> Spins:
         energy = self.energy(words)
-        exact = jnp.issubdtype(energy.dtype, jnp.integer)
-        return Spins(words, words, energy, None if exact else jnp.zeros(energy.shape, jnp.int32))
+        return Spins(words, words, energy, None if self._exact else jnp.zeros(energy.shape, jnp.int32))
 
     def swept(self, words: jax.Array, noise: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As `pass_over`, at each chain's beta."""
@@ -157,6 +163,20 @@ class ByteKernel(SpinKernel):
 
     def show(self, block: Spins) -> jax.Array:
         return self.spins_of(block.words)
+
+    def take(self, states: jax.Array) -> Spins:
+        return self._block_of(self.words_of(states))
+
+    def unpack(self, block: Spins) -> PyTree:
+        if self._exact:
+            return self.show(block)
+        return {"state": self.show(block), "energy": block.energy, "age": block.age}
+
+    def pack(self, chains: PyTree) -> Spins:
+        if self._exact:
+            return self.take(chains)
+        words = self.words_of(chains["state"])
+        return Spins(words, words, chains["energy"].astype(self.fields.dtype), chains["age"].astype(jnp.int32))
 
     def spins_of(self, words: jax.Array) -> jax.Array:
         """Of shape (chains, sites)."""

@@ -30,7 +30,7 @@ class DenseKernel(ByteKernel):
     @property
     def _float(self) -> np.dtype:
         """The dtype of fields. Whole ones are exact in float32, with x64 too."""
-        return np.dtype(np.float32) if jnp.issubdtype(self.fields.dtype, jnp.integer) else self.fields.dtype
+        return np.dtype(np.float32) if self._exact else self.fields.dtype
 
     def _signs(self, words: jax.Array) -> jax.Array:
         """Of shape (sites, 4, words)."""

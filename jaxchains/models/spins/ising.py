@@ -22,6 +22,7 @@ from jaxchains.models import frames
 from jaxchains.models.spins import couplings as pairs
 from jaxchains.models.spins import layout, precision
 from jaxchains.models.spins.kernel import SpinKernel
+from jaxchains.models.states import StateSpace
 
 MOST_ENUMERATED = 20  # spins
 
@@ -187,14 +188,28 @@ class Ising(Problem):
         """With no negative coupling, heat-bath sweeps keep every state between all spins down and all up."""
         return (-1, 1) if (self._couplings.data >= 0).all() else None
 
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
+        spins = np.asarray(self._in_own_order(states))
+        if spins.ndim > 2 and math.prod(spins.shape[1:]) == len(self):  # each has the shape of a lattice or picture
+            spins = spins.reshape(-1, len(self))
+        return self._space.checked(spins)
+
+    @property
+    def _space(self) -> StateSpace:
+        def are_spins(states: np.ndarray) -> np.ndarray:
+            return ((states == 1) | (states == -1)).all(axis=1)
+
+        return StateSpace((len(self),), np.int8, f"{len(self):,} spins of +1 or -1", are_spins)
+
     def _start(self, start: Any) -> np.ndarray | None:
         """The spins that a user's `start` stands for, or None for random ones."""
         if start is None or (isinstance(start, str) and start == "random"):
             return None
         start = self._in_own_order(start)
         spins = np.full(len(self), start) if np.ndim(start) == 0 else np.array(start).ravel()
-        if spins.shape != (len(self),) or not np.isin(spins, (-1, 1)).all():
-            raise ValueError(f'start must be {len(self):,} spins of +1 or -1, one for all, or "random".')
+        if not self._space.holds_all(spins[None]):
+            raise ValueError(f'start must be {self._space.description}, one for all, or "random".')
         return spins
 
     def _in_own_order(self, spins: Any) -> Any:

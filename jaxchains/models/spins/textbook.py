@@ -28,8 +28,8 @@ class Sweeper(Kernel):
     """A kernel that starts from given spins, and is swept at a beta that its chains share."""
 
     @abstractmethod
-    def take(self, spins: jax.Array) -> jax.Array:
-        """The block that holds `spins`, of shape (chains, sites)."""
+    def take(self, states: jax.Array) -> jax.Array:
+        """The block that holds these spins, of shape (chains, sites)."""
 
     @abstractmethod
     def sweep(self, block: jax.Array, keys: Keys, beta: jax.Array) -> jax.Array: ...
@@ -66,8 +66,8 @@ class InOrder(Sweeper):
     def footprint(self) -> int:
         return self.kernel.footprint
 
-    def take(self, spins: jax.Array) -> jax.Array:
-        return self.kernel.words_of(spins)
+    def take(self, states: jax.Array) -> jax.Array:
+        return self.kernel.words_of(states)
 
     def sweep(self, block: jax.Array, keys: Keys, beta: jax.Array) -> jax.Array:
         return self.kernel.swept(block, self.kernel.draw(keys), jnp.full(keys.low.shape, beta))[0]
@@ -109,8 +109,8 @@ class AtRandom(Sweeper):
     def footprint(self) -> int:
         return 8 * len(self.fields)
 
-    def take(self, spins: jax.Array) -> jax.Array:
-        return spins
+    def take(self, states: jax.Array) -> jax.Array:
+        return states.astype(jnp.int8)
 
     def sweep(self, block: jax.Array, keys: Keys, beta: jax.Array) -> jax.Array:
         count = len(self.fields)

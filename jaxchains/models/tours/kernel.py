@@ -48,7 +48,7 @@ class TourKernel(Mover):
             order = lax.sort((*ranks, cities), num_keys=2)[2]
         else:
             order = jnp.broadcast_to(self.given, shape)
-        return Tours(order, lengths(self.distances, order), jnp.zeros(len(order), jnp.float32))
+        return self.take(order)
 
     def sweep(self, block: Tours, noise: Keys, beta: jax.Array) -> Tours:
         def one_round(carry: Any, keys: Keys) -> Any:
@@ -69,8 +69,20 @@ class TourKernel(Mover):
     def show(self, block: Tours) -> jax.Array:
         return block.order
 
+    def take(self, states: jax.Array) -> Tours:
+        order = jnp.asarray(states, jnp.int32)
+        return Tours(order, lengths(self.distances, order), jnp.zeros(len(order), jnp.float32))
 
-def take(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def unpack(self, block: Tours) -> dict[str, jax.Array]:
+        # Summed again by another program, a length might be rounded differently.
+        return {"state": block.order, "cost": block.length}
+
+    def pack(self, chains: dict[str, jax.Array]) -> Tours:
+        block = self.take(chains["state"])
+        return block._replace(length=chains["cost"].astype(block.length.dtype))
+
+
+def entries_at(rows: jax.Array, columns: jax.Array) -> jax.Array:
     """Each chain's entries at its own `columns`."""
     first = rows.shape[1] * lax.broadcasted_iota(jnp.int32, columns.shape, 0)
     return stored(gather(rows.ravel(), stored(first + columns)))

@@ -17,7 +17,7 @@ from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours import moves
-from jaxchains.models.tours.kernel import TourKernel, take
+from jaxchains.models.tours.kernel import TourKernel, entries_at
 from jaxchains.models.tours.moves import NO_TWIST, Move
 from jaxchains.models.tours.neighbours import SLOTS, Ceiling
 
@@ -88,7 +88,7 @@ class Optimiser(TourKernel):
         won = stored(stored(jnp.where(taken, bids, 0)).reshape(len(order), -1, self.teams).max(axis=1))
         offers = self._move(won >> 4 & 2**_SITE_BITS - 1, _Sides.unpacked(won), partners).only_if(won > 0)
         sources, made = moves.together(stored(offers), self.cities)
-        return take(order, sources), made.sum(axis=1, dtype=jnp.float32) / self.sites
+        return entries_at(order, sources), made.sum(axis=1, dtype=jnp.float32) / self.sites
 
     @property
     def _positions(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Optimiser(TourKernel):
         slots = bits & SLOTS - 1, bits // SLOTS & SLOTS - 1
         first, second = (stored(gather(self.origins.ravel(), stored(city * SLOTS + slot))) for slot in slots)
         joined = (first == before) | self.distances.symmetric & (first == after)
-        near = take(_inverse(order), jnp.where(joined, second, first))
+        near = entries_at(_inverse(order), jnp.where(joined, second, first))
         # One slot stands for any city at all, so that no edge is out of reach.
         offset = stored((chain_bits % np.uint32(self.cities)).astype(jnp.int32))
         anywhere = self._wrapped(offset + (np.arange(self.sites) * _STRIDE % self.cities).astype(np.int32))
@@ -122,7 +122,7 @@ class Optimiser(TourKernel):
         legs = stored(between(_from(located, 0, sites + 1), _from(located, 1, sites + 1)))
         # Joining a city to its partner and cutting the partner's edge is the step from t2 to t4, and from t4 to t6.
         link = between(_at(located, p3 + 1), _from(located, 1, sites))
-        steps = {side: (stored(link - take(legs, p3 + side)), _at(located, p3 + 2 * side)) for side in sides}
+        steps = {side: (stored(link - entries_at(legs, p3 + side)), _at(located, p3 + 2 * side)) for side in sides}
         for four, (first_step, t4) in steps.items():
             p5, second_steps = _at((p3, steps), self._wrapped(p3 + 2 * four - 1))
             for one in sides if symmetric else (_BEFORE,):
@@ -141,8 +141,8 @@ class Optimiser(TourKernel):
 
     def _move(self, site: jax.Array, sides: _Sides, partners: jax.Array) -> Move:
         one, four, six = sides
-        p3 = take(partners, site)
-        p5 = take(partners, self._wrapped(p3 + 2 * four - 1))
+        p3 = entries_at(partners, site)
+        p5 = entries_at(partners, self._wrapped(p3 + 2 * four - 1))
         cuts = site % self.cities + one, p3 + four, jnp.where(six == _NO_SIDE, p3 + four, p5 + six)
         first, second, third = (jnp.where(cut == 0, self.cities, cut) for cut in cuts)
         twist = jnp.where(four == one, jnp.where(six == one, first, second), jnp.where(six == one, third, NO_TWIST))
@@ -154,7 +154,7 @@ def _from(rows: Any, start: int, count: int) -> Any:
 
 
 def _at(rows: Any, columns: jax.Array) -> Any:
-    return jax.tree.map(lambda one: take(one, columns), rows)
+    return jax.tree.map(lambda one: entries_at(one, columns), rows)
 
 
 def _inverse(order: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from jaxchains.backend.hardware import stored
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import edges
-from jaxchains.models.tours.kernel import TourKernel, take
+from jaxchains.models.tours.kernel import TourKernel, entries_at
 from jaxchains.models.tours.moves import NO_TWIST, Move
 
 
@@ -31,7 +31,7 @@ class Sampler(TourKernel):
         cuts = stored(1 + (bits[1:] % np.uint32(n)).astype(jnp.int32))
         move = Move.reversal(*cuts) if symmetric else Move.at(cuts[0], cuts[1], cuts[2], NO_TWIST)
         ends = jnp.stack([move.low, move.high] if symmetric else move[:3], axis=1)
-        before, after = take(order, ends - 1).T, take(order, jnp.where(ends == n, 0, ends)).T
+        before, after = entries_at(order, ends - 1).T, entries_at(order, jnp.where(ends == n, 0, ends)).T
         between = partial(edges, self.distances)
         if symmetric:
             added, real = between(*before) + between(*after), move.low + 1 < move.high
@@ -41,7 +41,7 @@ class Sampler(TourKernel):
         rise = added - between(before, after).sum(axis=0)
         taken = real & fair & metropolis.accepts(metropolis.log_ratio(beta, rise), bits[0])
         shuffle = jax.tree.map(lambda part: part[:, None], stored(move.only_if(taken).shuffle()))
-        return take(order, shuffle.source(jnp.arange(n, dtype=jnp.int32))), taken
+        return entries_at(order, shuffle.source(jnp.arange(n, dtype=jnp.int32))), taken
 
 
 @pytree
@@ -60,14 +60,14 @@ class Folder(TourKernel):
         # Edge e leaves position e.
         edge, fold = np.arange(n, dtype=np.int32), stored((keys.bits(n) % np.uint32(n)).astype(jnp.int32))
         facing = jnp.where(edge <= fold, fold, fold + n) - edge
-        mirrored = take(order, facing)
+        mirrored = entries_at(order, facing)
         after, mirrored_after = stored((jnp.roll(order, -1, axis=1), jnp.roll(mirrored, 1, axis=1)))
         a, b, c, d = map(self.distances.locate, (order, after, mirrored, mirrored_after))
         rise = between(a, c) + between(b, d) - between(a, b) - between(c, d)
         taken = metropolis.accepts(metropolis.log_ratio(beta[:, None], rise), keys.bits(edge), heat_bath=True)
         taken = stored((taken & (edge + 1 < facing)).astype(jnp.int32))
         # The first edge of a pair decides for both. A city moves if an odd number of reversals hold it.
-        cut = take(taken, jnp.minimum(edge, facing))
+        cut = entries_at(taken, jnp.minimum(edge, facing))
         moved = _parities(cut.astype(jnp.int8)) != cut
         return jnp.where(moved, mirrored_after, order), taken.sum(axis=1, dtype=jnp.float32) * 2 / n
 

@@ -16,6 +16,7 @@ from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.search import Film
 from jaxchains.engine.precision import as_arrays
 from jaxchains.models import frames
+from jaxchains.models.states import StateSpace, are_permutations
 from jaxchains.models.tours import neighbours
 from jaxchains.models.tours.distances import (
     LARGEST,
@@ -140,6 +141,12 @@ class Tour(Problem):
             present=self._route,
         )
 
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The tours on axis 0, each turned to begin at city 0; or a ValueError that names the first bad one."""
+        description = f"an order of the cities 0 to {len(self) - 1:,}"
+        orders = StateSpace((len(self),), np.int32, description, are_permutations).checked(states)
+        return _from_city_0(orders)
+
     @cached_property
     def wants_x64(self) -> bool:
         """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
@@ -168,13 +175,13 @@ class Tour(Problem):
         rule = f"{name} must hold each of the cities 0 to {len(self) - 1:,} once"
         if order.shape[-1:] != (len(self),) or order.dtype.kind not in "iuf":
             raise ValueError(f"{rule}; this has the shape {order.shape} and dtype {order.dtype}.")
-        if (wrong := (np.sort(order) != np.arange(len(self))).any(axis=-1)).any():
+        wrong = ~are_permutations(order)
+        if wrong.any():
             raise ValueError(f"{rule}; this lacks city {np.setdiff1d(range(len(self)), order[wrong][0])[0]}.")
         return order.astype(np.int32)
 
     def _from_first(self, start: Any) -> np.ndarray:
-        order = self._checked(np.ravel(start), "start")
-        return np.roll(order, -order.argmin())
+        return _from_city_0(self._checked(np.ravel(start), "start"))
 
     def _route(self, result: Annealing, film: Film) -> Route:
         points = self.points if self.points is None else degrees(self.points, self.metric or "")
@@ -187,6 +194,13 @@ class Tour(Problem):
             stage_times=film.times,
             stage_costs=self.cost(film.states),
         )
+
+
+def _from_city_0(orders: np.ndarray) -> np.ndarray:
+    """The same tours, which lie along the last axis."""
+    cities = orders.shape[-1]
+    positions = (orders.argmin(axis=-1, keepdims=True) + np.arange(cities)) % cities
+    return np.take_along_axis(orders, positions, axis=-1)
 
 
 def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | None = None) -> tuple[Distances, float]:
