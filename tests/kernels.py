@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.engine.kernel import Kernel, Wrapper
-from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.pytrees import pytree, static
 
 LANE = np.arange(32, dtype=np.uint32)
 
@@ -27,6 +27,10 @@ class PackedBits(Kernel):
     def show(self, block):
         bits = ((block[..., None] >> LANE) & 1).reshape(2, -1)
         return (2 * bits[0] + bits[1]).astype(jnp.int32)
+
+    def take(self, states):
+        bits = jnp.stack([states >> 1, states & 1]).astype(jnp.uint32)
+        return (bits.reshape(2, -1, 32) << LANE).sum(axis=-1, dtype=jnp.uint32)
 
     def finished(self, block):
         return self.show(block) == 3
@@ -54,6 +58,9 @@ class Pair(Kernel):
     def show(self, block):
         return (block[0] * self.states + block[1]).astype(jnp.int32)
 
+    def take(self, states):
+        return self.inner.take(states // self.states), self.inner.take(states % self.states)
+
 
 @pytree
 class Ladder(Kernel):
@@ -73,6 +80,9 @@ class Ladder(Kernel):
     def show(self, block):
         return 2 * block[0].astype(jnp.int32) + block[1]
 
+    def take(self, states):
+        return jnp.stack([states >= 2, states % 2 == 1])
+
 
 @pytree
 class Numbered(Wrapper):
@@ -81,6 +91,16 @@ class Numbered(Wrapper):
     def show(self, block):
         spins = self.inner.show(block)
         return ((spins > 0) << jnp.arange(spins.shape[1])).sum(axis=1, dtype=jnp.int32)
+
+
+@pytree
+class AllUp(Wrapper):
+    """A sweeper, which has no start of its own, from all spins up."""
+
+    sites: int = static()
+
+    def start(self, keys):
+        return self.inner.take(jnp.ones((len(keys.low), self.sites), jnp.int32))
 
 
 @pytree

@@ -15,11 +15,16 @@ import scipy.sparse
 from scipy import stats
 
 import jaxchains as jc
+from jaxchains.annealing.mover import Scheduled
 from jaxchains.backend import hardware
+from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Several
 from jaxchains.engine.run import Run
 from jaxchains.ensemble.model import Prepared
-from jaxchains.models.spins import layout
+from jaxchains.finite.chain import InhomogeneousChain
+from jaxchains.models import hypercube
+from jaxchains.models.decks import cycles, stopping
+from jaxchains.models.spins import layout, textbook
 from tests import kernels
 from tests.support import fits, random_matrix, same
 
@@ -239,6 +244,172 @@ def test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
     assert "callback" not in module
     if case is not CASES["user's step with poisson"]:  # whose rejection loop is the user's own
         assert not re.search(r"\bwhile\[", str(program.function.trace(*program.arguments).jaxpr))
+
+
+def at_beta(problem):
+    return problem.at(0.4).prepare().kernel
+
+
+def annealer(problem):
+    return Scheduled(problem.setup("anneal").mover, np.array([0.4], np.float32), np.int32(0))
+
+
+def glass(sites, density, whole):
+    rng = np.random.default_rng(0)
+    couplings = rng.integers(-3, 4, (sites, sites)) if whole else rng.normal(size=(sites, sites))
+    return jc.Ising(np.triu(couplings * (rng.random((sites, sites)) < density), 1), 1)
+
+
+def sweeper(kind):
+    problem = glass(9, 0.4, whole=False)
+    return kernels.AllUp(kind.of(problem.J, problem.h, heat_bath=True), 9)
+
+
+def walk(model):
+    return model.prepare().kernel
+
+
+def picture():
+    return jc.models.NoisyImage(np.random.default_rng(0).random((5, 6)) < 0.5, 0.2)
+
+
+def tour():
+    return jc.Tour.from_points(np.random.default_rng(0).random((7, 2)))
+
+
+# Each makes its kernel afresh, as the device in use would have it. The glasses are sparse on a CPU and dense on a GPU.
+WITH_STATES = {
+    "matrix": lambda: CHAIN.prepare(start=0).kernel,
+    "matrices in turn": lambda: InhomogeneousChain([P, P @ P], cyclic=True).prepare(start=0).kernel,
+    "spins in bits": lambda: at_beta(jc.Ising.lattice((8, 8))),
+    "whole couplings": lambda: at_beta(glass(35, 0.6, whole=True)),
+    "real couplings": lambda: at_beta(glass(35, 0.6, whole=False)),
+    "sites in order": lambda: sweeper(textbook.InOrder),
+    "sites at random": lambda: sweeper(textbook.AtRandom),
+    "picture": lambda: annealer(picture()),
+    "sampled tour": lambda: at_beta(tour()),
+    "riffle": lambda: walk(jc.models.Riffle(11)),
+    "top to random": lambda: walk(jc.models.TopToRandom(5)),
+    "transpositions": lambda: walk(jc.models.RandomTranspositions(5)),
+    "hypercube": lambda: walk(jc.models.Hypercube(35)),
+    "queues": lambda: walk(jc.models.TandemQueue(0.3, [0.5, 0.6])),
+    "tables": lambda: walk(jc.models.ContingencyTables([3, 4], [2, 2, 3])),
+    **{name: CASES[name].kernel for name in ("packed", "pair", "ladder")},
+}
+LUMPED = {
+    "ones": lambda: hypercube.Ones(walk(jc.models.Hypercube(35))),
+    "marked cards": lambda: stopping.AllMarked(walk(jc.models.RandomTranspositions(5))),
+    "cycle types": lambda: cycles.CycleTypes(walk(jc.models.RandomTranspositions(5))),
+    "cards told apart": lambda: stopping.AllToldApart(walk(jc.models.Riffle(11))),
+}
+
+
+def keys_at(t):
+    return Keys(jnp.uint32(t), jnp.arange(128, dtype=jnp.uint32))
+
+
+def compiled(function):
+    """As the engine has it, with the kernel's numbers as inputs. It is traced anew, for the device in use."""
+    return jax.jit(lambda *arguments: function(*arguments))
+
+
+@compiled
+def three_steps(kernel, block, first):
+    return jax.lax.fori_loop(first, first + 3, lambda t, old: kernel.step(old, kernel.draw(keys_at(t)), t), block)
+
+
+def midway(kernel):
+    return three_steps(kernel, compiled(type(kernel).start)(kernel, keys_at(99)), 0)
+
+
+def unpacked(kernel, block):
+    return jax.device_get(compiled(type(kernel).unpack)(kernel, block))
+
+
+def packed(kernel, chains):
+    return compiled(type(kernel).pack)(kernel, chains)
+
+
+def form(tree):
+    return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree)
+
+
+@pytest.mark.parametrize("name", WITH_STATES)
+def test_take_undoes_show_in_any_integer_dtype(name):
+    kernel = WITH_STATES[name]()
+    block = midway(kernel)
+    show, take = compiled(type(kernel).show), compiled(type(kernel).take)
+    states = np.asarray(show(kernel, block))
+    taken = take(kernel, states.astype(np.int16))
+    assert same(show(kernel, taken), states) and form(taken) == form(block)
+    if isinstance(kernel, Scheduled):
+        np.testing.assert_allclose(kernel.inner.cost(taken), kernel.inner.cost(block), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", WITH_STATES | LUMPED)
+def test_an_unpacked_block_goes_on_to_the_bit_and_suits_any_device(name, request):
+    make = (WITH_STATES | LUMPED)[name]
+    kernel = make()
+    block = midway(kernel)
+    chains = unpacked(kernel, block)
+    assert {len(leaf) for leaf in jax.tree.leaves(chains)} == {128}
+    again = packed(kernel, chains)
+    assert form(again) == form(block)
+    assert same(three_steps(kernel, again, 3), three_steps(kernel, block, 3))
+
+    request.getfixturevalue("as_on_gpu")
+    other = make()
+    moved = packed(other, chains)
+    assert form(moved) == form(jax.eval_shape(other.start, keys_at(0)))
+    returned = unpacked(other, moved)
+    assert form(returned) == form(chains) and same(returned, chains)
+
+
+@pytest.mark.parametrize("name", ["spins in bits", "whole couplings", "real couplings", "picture", "sampled tour"])
+def test_the_best_states_and_their_costs_survive_unpacking(name):
+    kernel = WITH_STATES[name]()
+    mover = kernel.inner
+    earlier = midway(kernel)
+    block = three_steps(kernel, earlier, 3)
+
+    @compiled
+    def best_of(mover, block, best):
+        best = mover.better(block, best)
+        return best, mover.show(best), mover.cost(best)
+
+    best, *expected = best_of(mover, block, earlier)
+    restored = [packed(mover, unpacked(mover, one)) for one in (earlier, best)]
+    assert same(best_of(mover, *restored)[1:], expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "good", "bad", "rule"),
+    [
+        (jc.Ising.lattice(3), [1, -1, 1], [1, 0, 1], "3 spins of"),
+        (picture(), [1] * 30, [255] * 30, "30 spins of"),
+        (tour(), range(7), [0] * 7, "an order of the cities 0 to 6"),
+        (jc.models.Riffle(3), [2, 0, 1], [1, 2, 3], "an order of the cards 0 to 2"),
+        (jc.models.Hypercube(2), [0, 1], [0, 0.5], "2 zeros and ones"),
+        (jc.models.TandemQueue(0.3, [0.5, 0.6]), [0, 7], [0, 2**31], "a whole length"),
+        (jc.models.ContingencyTables([1, 2], [2, 1]), [[1, 0], [1, 1]], [[1, 0], [0, 2]], "a table of counts"),
+        (jc.models.ContingencyTables([1, 2], [2, 1]), [[1, 0], [1, 1]], [[2, -1], [0, 2]], "a table of counts"),
+        (jc.models.ContingencyTables([1, 2], [2, 1]), [[1, 0], [1, 1]], [[1, 0], [1, np.nan]], "a table of counts"),
+    ],
+)
+def test_a_model_checks_a_batch_of_states(model, good, bad, rule):
+    states = model.check_states(np.array([good, good], float))
+    assert states.dtype.kind == "i" and same(states, np.array([good, good]))
+    with pytest.raises(ValueError, match=f"State 2 must be {rule}"):
+        model.check_states(np.array([good, good, bad, bad]))
+    with pytest.raises(ValueError, match=f"State 0 must be {rule}"):
+        model.check_states(np.full(states.shape, "a"))
+    with pytest.raises(ValueError, match=f"must have the shape .* Each must be {rule}"):
+        model.check_states(np.array(good))
+
+
+def test_checked_states_are_as_a_kernel_shows_them():
+    assert tour().check_states(np.array([[5, 6, 0, 1, 2, 3, 4], range(7)])).tolist() == [[*range(7)]] * 2
+    assert picture().check_states(np.ones((2, 5, 6))).shape == (2, 30)
 
 
 def test_a_one_per_cent_bias_is_rejected():
