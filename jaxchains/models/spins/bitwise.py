@@ -7,7 +7,7 @@ random word, so every chain has its own randomness, and its own beta.
 from functools import reduce
 from itertools import pairwise
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax import lax
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.backend.traits import device_traits
-from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.pytrees import Array, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 
@@ -45,7 +45,7 @@ def _planes(per_chain: jax.Array) -> jax.Array:
     return rows.reshape(shape)
 
 
-def _at_sites(words: jax.Array, sites: jax.Array) -> jax.Array:
+def _at_sites(words: jax.Array, sites: Array) -> jax.Array:
     """`words[:, sites]`, as a flat look-up, which needs no transposing."""
     rows = jnp.arange(0, words.size, words.shape[1], dtype=jnp.uint32).reshape(-1, *[1] * sites.ndim)
     return stored(gather(words.ravel(), rows + sites.astype(jnp.uint32)))
@@ -59,7 +59,8 @@ def _fractions(keys: Keys) -> jax.Array:
 def _count_bits(words: jax.Array) -> jax.Array:
     """For each chain, how many of its bits are set along the last axis of (words, items)."""
     groups = jnp.split(jnp.pad(words, ((0, 0), (0, -words.shape[1] % _GROUP))), _GROUP, axis=1)
-    nibbles: Any = stored(sum((group[:, None] >> _LANE[:4, None]) & np.uint32(0x11111111) for group in groups))
+    spread = ((group[:, None] >> _LANE[:4, None]) & np.uint32(0x11111111) for group in groups)
+    nibbles = stored(jnp.asarray(sum(spread)))
     counts = (nibbles[:, None] >> 4 * _LANE[:8, None, None]) & np.uint32(15)
     return counts.astype(jnp.int32).sum(axis=-1, dtype=jnp.int32).ravel()
 
@@ -71,10 +72,10 @@ class BitKernel(SpinKernel):
     Its moves are either rough, or by heat bath.
     """
 
-    spans: Any
-    neighbours: Any  # (tiles, degree, width)
-    negative: Any  # likewise: all ones where the coupling is -1
-    bonds: Any  # (3, bonds): both ends, and whether negative
+    spans: Array  # as in `Tiling`
+    neighbours: Array  # (tiles, degree, width)
+    negative: Array  # likewise: all ones where the coupling is -1
+    bonds: Array  # (3, bonds): both ends, and whether negative
 
     @property
     def lanes(self) -> int:
@@ -86,7 +87,10 @@ class BitKernel(SpinKernel):
 
     @property
     def least_block(self) -> int:
-        return 64 if len(self.number) > 2048 else 128 if len(self.number) > 256 else 512
+        sites = len(self.number)
+        if sites > 2048:
+            return 64
+        return 128 if sites > 256 else 512
 
     def _with_energy(self, words: jax.Array, changed: jax.Array) -> Spins:
         first, second = (_at_sites(words, ends) for ends in self.bonds[:2])
@@ -111,13 +115,14 @@ class BitKernel(SpinKernel):
         thresholds = stored(jnp.minimum(rounded, 2.0**digits - 1).astype(jnp.uint32))
         planes = _planes(thresholds)[:digits, ..., None]
         planes = stored(planes.reshape(-1, _DIGITS_AT_ONCE, *planes.shape[1:]))
-        keys = Keys(*(word[:, None] if word.ndim else word for word in stored(noise)))
+        keys = stored(noise).column()
 
-        def update(words: jax.Array, tile: Any) -> tuple[jax.Array, None]:
+        def update(words: jax.Array, tile: tuple[Array, Array, Array]) -> tuple[jax.Array, None]:
             (first, size, *_), neighbours, negative = tile
             own = stored(lax.dynamic_slice_in_dim(words, first, width, 1, allow_negative_indices=False))
             broken = _at_sites(words, neighbours) ^ own[:, None] ^ negative
-            at_least = [_ALL, *[np.uint32(0)] * (degree + 1)]
+            # Entry u of these has the chains in which a site has at least, or exactly, u broken bonds.
+            at_least: list[PyTree] = [_ALL, *[np.uint32(0)] * (degree + 1)]
             for bond in range(degree):
                 at_least[1:] = [more | (fewer & broken[:, bond]) for fewer, more in pairwise(at_least)]
             exactly = [some & ~more for some, more in pairwise(at_least)]
@@ -129,7 +134,7 @@ class BitKernel(SpinKernel):
             # As in `ByteKernel.flips`, the uniform is turned over where the rarer outcome is down.
             turned = np.uint32(0) if self.rough else stored(own ^ at_least[degree // 2 + 1])
 
-            def compare(below: jax.Array, round_: Any) -> tuple[jax.Array, None]:
+            def compare(below: jax.Array, round_: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
                 """From the least digit up: is the uniform below the threshold so far?"""
                 number, digit_planes = round_
                 site = (sites * len(planes) + number) * (_DIGITS_AT_ONCE // 2)
@@ -158,9 +163,8 @@ class BitKernel(SpinKernel):
         return ((self.differing(block, other, 1)[:, None] >> _LANE) & 1).ravel() == 0
 
     def better(self, block: Spins, best: Spins) -> Spins:
-        lanes = stored(
-            ((block.energy < best.energy).reshape(-1, 32) << _LANE).sum(axis=1, keepdims=True, dtype=jnp.uint32)
-        )
+        wins = (block.energy < best.energy).reshape(-1, 32)
+        lanes = stored((wins << _LANE).sum(axis=1, keepdims=True, dtype=jnp.uint32))
         words = (block.words & lanes) | (best.words & ~lanes)
         return Spins(words, best.changed, jnp.minimum(block.energy, best.energy))
 

@@ -1,8 +1,9 @@
 """Sweeps of spins, four chains to a word: byte k of a site's word is 1 where chain k's spin is up."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax import lax
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import fold_once, gather, stored
 from jaxchains.backend.traits import device_traits
-from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.pytrees import Array, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 
@@ -20,6 +21,8 @@ ONES = np.uint32(0x01010101)
 SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
 _VECTOR = 16  # words that a CPU moves at once
 _REFRESH = 16  # sweeps after which an energy that is not exact is computed afresh
+
+PerLane = jax.Array | Sequence[jax.Array]  # four arrays, or one with the lanes on axis 0
 
 
 class Spins(NamedTuple):
@@ -29,12 +32,13 @@ class Spins(NamedTuple):
     age: jax.Array | None  # (chains,): sweeps so far, unless the energy is exact
 
 
-def unpacked(words: jax.Array) -> jax.Array:
+def split_lanes(words: jax.Array) -> jax.Array:
     """The four bytes of each word, on a new first axis."""
     return ((words >> SHIFTS.reshape(4, *[1] * words.ndim)) & np.uint32(255)).astype(jnp.int32)
 
 
 def _by_lane(per_chain: jax.Array) -> jax.Array:
+    """(chains,) as (4, words)."""
     return per_chain.reshape(-1, 4).T
 
 
@@ -44,12 +48,13 @@ def _by_chain(per_lane: jax.Array) -> jax.Array:
     return moved.reshape(-1, *moved.shape[2:])
 
 
-def packed(per_lane: Any) -> jax.Array:
+def join_lanes(per_lane: PerLane) -> jax.Array:
+    """The inverse of `split_lanes`."""
     first, *rest = (lane.astype(jnp.uint32) << shift for lane, shift in zip(per_lane, SHIFTS, strict=True))
     return sum(rest, first)
 
 
-def _in_vectors(function: Any, words: jax.Array, *others: Any) -> Any:
+def _in_vectors(function: Callable[..., PyTree], words: jax.Array, *others: PyTree) -> PyTree:
     """`function` of arrays with the words on their last axis, padded so that no loop ends in scalar code."""
     count = words.shape[-1]
     if not device_traits().needs_vector_loops or count == 1 or count % _VECTOR == 0:
@@ -58,14 +63,15 @@ def _in_vectors(function: Any, words: jax.Array, *others: Any) -> Any:
     def padded(array: jax.Array) -> jax.Array:
         return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % _VECTOR)]) if array.ndim else array
 
-    return jax.tree.map(lambda array: array[..., :count], function(*stored(jax.tree.map(padded, (words, *others)))))
+    arguments = stored(jax.tree.map(padded, (words, *others)))
+    return jax.tree.map(lambda array: array[..., :count], function(*arguments))
 
 
 @pytree
 class ByteKernel(SpinKernel):
     """Words have the shape (sites, chains / 4). If all numbers are whole units, energies are tracked exactly."""
 
-    fields: Any
+    fields: Array  # the external field on each site, by new number
 
     @property
     def lanes(self) -> int:
@@ -77,7 +83,10 @@ class ByteKernel(SpinKernel):
 
     @property
     def usual_chains(self) -> int:
-        return 64 if len(self.number) > 1024 else 128 if len(self.number) > 256 else 256
+        sites = len(self.number)
+        if sites > 1024:
+            return 64
+        return 128 if sites > 256 else 256
 
     @property
     def _exact(self) -> bool:
@@ -95,7 +104,7 @@ class ByteKernel(SpinKernel):
     def energy(self, words: jax.Array) -> jax.Array:
         """Of each chain, computed afresh."""
         # The alignment counts each coupling twice, and each external field once.
-        external = jnp.where(unpacked(words), self.fields[:, None], -self.fields[:, None])
+        external = jnp.where(split_lanes(words), self.fields[:, None], -self.fields[:, None])
         twice = _in_vectors(self.alignment, words) + external.sum(axis=1, dtype=external.dtype)
         twice = _by_chain(twice)
         return -twice // 2 if self._exact else -twice / 2
@@ -130,12 +139,12 @@ class ByteKernel(SpinKernel):
             energy = afresh()
         return Spins(words, block.words, energy, block.age + 1)
 
-    def flips(self, up: jax.Array, aligned: Any, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
+    def flips(self, up: jax.Array, aligned: PerLane, keys: Keys, site: jax.Array, slope: jax.Array) -> jax.Array:
         """A word of decisions, from the word `up` and each lane's s x field. One loop makes and uses the noise."""
         ratios = [slope[k] * aligned[k].astype(jnp.float32) for k in range(4)]
         if self.rough:
             first, second = keys.words(site)
-            noise: Any = first, first >> 16, second, second >> 16
+            noise: tuple[jax.Array, ...] = first, first >> 16, second, second >> 16
         elif self.heat_bath:
             # A small draw gives the rarer outcome. Turned over where that is down, it always means up, and so
             # copies of a ferromagnet that share their noise stay in order.
@@ -145,19 +154,19 @@ class ByteKernel(SpinKernel):
         else:
             noise = *keys.words(2 * site), *keys.words(2 * site + 1)
         rule = {"rough": self.rough, "hesitant": self.rough, "heat_bath": self.heat_bath}
-        return packed([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
+        return join_lanes([metropolis.accepts(ratios[k], noise[k], **rule) for k in range(4)])
 
     def accepted(self, block: Spins) -> jax.Array:
         # Some rows are first added as whole words, which is quicker than a reduction.
         flips = jnp.pad(block.words ^ block.before, ((0, -len(block.words) % 16), (0, 0)))
         counts = fold_once(jnp.add, flips, 16)
-        return _by_chain(unpacked(counts).sum(axis=1)) / len(self.number)
+        return _by_chain(split_lanes(counts).sum(axis=1)) / len(self.number)
 
     def agree(self, block: Spins, other: Spins) -> jax.Array:
-        return _by_chain(unpacked(self.differing(block, other, 0))) == 0
+        return _by_chain(split_lanes(self.differing(block, other, 0))) == 0
 
     def better(self, block: Spins, best: Spins) -> Spins:
-        lanes = stored(packed(_by_lane(block.energy < best.energy)))
+        lanes = stored(join_lanes(_by_lane(block.energy < best.energy)))
         words = (block.words & lanes) | (best.words & ~lanes)
         return best._replace(words=words, energy=jnp.minimum(block.energy, best.energy))
 
@@ -180,9 +189,9 @@ class ByteKernel(SpinKernel):
 
     def spins_of(self, words: jax.Array) -> jax.Array:
         """Of shape (chains, sites)."""
-        return _by_chain((2 * unpacked(gather(words, self.number)) - 1).astype(jnp.int8))
+        return _by_chain((2 * split_lanes(gather(words, self.number)) - 1).astype(jnp.int8))
 
     def words_of(self, spins: jax.Array) -> jax.Array:
         """The inverse of `spins_of`."""
-        by_site = packed((spins > 0).reshape(-1, 4, len(self.number)).transpose(1, 2, 0))
+        by_site = join_lanes((spins > 0).reshape(-1, 4, len(self.number)).transpose(1, 2, 0))
         return jnp.zeros((len(self.fields), by_site.shape[1]), jnp.uint32).at[self.number].set(by_site)

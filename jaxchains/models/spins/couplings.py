@@ -14,11 +14,11 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
 
     `labels` that include the table's own names set their order. Any others replace them.
     """
-    from scipy.sparse import csr_array
-
-    labels, listed = None if labels is None else list(labels), None
+    labels = None if labels is None else list(labels)
+    listed = None
     if hasattr(table, "edges") and hasattr(table, "nodes"):
-        also, listed = [*table.nodes, *also], list(table.edges(data="weight", default=1))
+        also = [*table.nodes, *also]
+        listed = list(table.edges(data="weight", default=1))
     elif isinstance(table, Mapping) and not is_sparse(table):
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
             raise TypeError(f"The keys of {name} must be pairs of variables.")
@@ -31,13 +31,7 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
                 raise TypeError("it is complex")
             matrix = as_sparse(table if is_sparse(table) else np.atleast_1d(np.asarray(table, float))).astype(float)
         else:
-            names = in_order([*also, *(end for entry in listed for end in entry[:2])])
-            names = labels if labels and set(labels) >= set(names) else names
-            labels = names if labels is None else labels
-            position = {label: index for index, label in enumerate(names)}
-            ends = np.array([[position[first], position[second]] for first, second, _ in listed], int).reshape(-1, 2)
-            values = np.array([value for _, _, value in listed], float)
-            matrix = csr_array((values, tuple(ends.T)), shape=(len(names),) * 2)
+            matrix, labels = _from_list(listed, labels, also)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a matrix of real numbers, a dict by pairs, or a graph ({error}).") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
@@ -48,6 +42,22 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
         at = int(np.isfinite(entries.data).argmin())
         raise ValueError(f"{name}[{entries.row[at]}, {entries.col[at]}] is {entries.data[at]}. It must be finite.")
     return matrix, labels
+
+
+def _from_list(
+    listed: list[tuple[Any, ...]], labels: list[Any] | None, also: Iterable[Any]
+) -> tuple[Matrix, list[Any]]:
+    """From entries that each hold two names and a number. The names in `also` need have no entry."""
+    from scipy.sparse import csr_array
+
+    names = in_order([*also, *(end for entry in listed for end in entry[:2])])
+    if labels and set(labels) >= set(names):
+        names = labels
+    position = {label: index for index, label in enumerate(names)}
+    ends = np.array([[position[first], position[second]] for first, second, _ in listed], int).reshape(-1, 2)
+    values = np.array([value for _, _, value in listed], float)
+    matrix = csr_array((values, tuple(ends.T)), shape=(len(names), len(names)))
+    return matrix, names if labels is None else labels
 
 
 def _from_frame(frame: Any, name: str, labels: list[Any] | None) -> tuple[np.ndarray, list[Any] | None]:
@@ -80,12 +90,14 @@ def in_order(names: list[Any]) -> list[Any]:
 def off_diagonal(matrix: Matrix) -> Matrix:
     from scipy.sparse import diags_array
 
-    return as_sparse(matrix - diags_array(diagonal)) if (diagonal := matrix.diagonal()).any() else matrix
+    diagonal = matrix.diagonal()
+    return as_sparse(matrix - diags_array(diagonal)) if diagonal.any() else matrix
 
 
 def each_pair_once(matrix: Matrix) -> Matrix:
     """The symmetric form of a matrix that gives each pair once, or equally both ways."""
-    if (loops := np.flatnonzero(matrix.diagonal())).size:
+    loops = np.flatnonzero(matrix.diagonal())
+    if loops.size:
         raise ValueError(f"J[{loops[0]}, {loops[0]}] is not 0. Fields go in h, and a QUBO in Ising.from_qubo.")
     matrix.eliminate_zeros()
     back = as_sparse(matrix.T)

@@ -20,8 +20,9 @@ from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models import frames
 from jaxchains.models.spins import couplings as pairs
-from jaxchains.models.spins import layout, precision
+from jaxchains.models.spins import precision
 from jaxchains.models.spins.kernel import SpinKernel
+from jaxchains.models.spins.layout import Layout
 from jaxchains.models.states import StateSpace
 
 MOST_ENUMERATED = 20  # spins
@@ -37,8 +38,6 @@ class Ising(Problem):
         labels: A name for each spin. Those of a graph or dict are sorted, unless listed here in another order.
     """
 
-    kernels_changed_since_format_1 = True
-
     def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
         matrix, labels = pairs.square(J, "J", labels, _names_in(h))
         known = Labels(labels, matrix.shape[0])
@@ -46,20 +45,25 @@ class Ising(Problem):
         self._couplings = pairs.each_pair_once(matrix)
         if hasattr(h, "axes") and frames.is_default(h.axes[0]) and known.numbers is None:
             raise ValueError("The spins have names, and h has none. Give it an index, or give h.to_numpy().")
-        h = 0.0 if h is None else h
-        fields = h if hasattr(h, "items") else np.ravel(h) if np.ndim(h) else np.full(known.count, h)
+        if hasattr(h, "items"):
+            fields = h
+        elif np.ndim(h):
+            fields = np.ravel(h)
+        else:
+            fields = np.full(known.count, 0.0 if h is None else h)
         self._fields = known.vector(fields, "h", missing=0.0).astype(float)
         if not np.isfinite(self._fields).all():
             raise ValueError(f"h must be finite, and holds {self._fields[~np.isfinite(self._fields)][0]}.")
         self.offset = checks.real("offset", offset)
-        self._layouts: dict[tuple[Traits, precision.Scale], layout.Layout] = {}
-        self._kernels: dict[Any, SpinKernel] = {}
+        self._layouts: dict[Traits, Layout] = {}
+        self._kernels: dict[tuple[Layout, int, bool, bool], SpinKernel] = {}
 
     @classmethod
     def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
         """The cost `offset + sum_ij Q_ij x_i x_j`, in which x is 1 where the spin is +1, and else 0."""
         matrix, labels = pairs.square(Q, "Q", labels)
-        quadratic, linear = pairs.off_diagonal(matrix), matrix.diagonal()
+        linear = matrix.diagonal()
+        quadratic = pairs.off_diagonal(matrix)
         quadratic = quadratic + quadratic.T
         constant = offset + quadratic.sum() / 8 + linear.sum() / 2
         fields = -(linear / 2 + quadratic.sum(axis=1) / 4)
@@ -120,7 +124,8 @@ class Ising(Problem):
         if np.shape(spins)[-1:] != (len(self),):
             raise ValueError(f"A state has {len(self):,} spins on its last axis; this has the shape {np.shape(spins)}.")
         if isinstance(spins, jax.core.Tracer):
-            signs, (rows, columns) = jnp.asarray(spins, float), self._upper.tocoo().coords
+            signs = jnp.asarray(spins, float)
+            rows, columns = self._upper.tocoo().coords
             bonds = (signs[..., rows] * signs[..., columns] * self._upper.data).sum(axis=-1)
             return self.offset - bonds - (signs * self._fields).sum(axis=-1)
         flat = np.asarray(spins).reshape(-1, len(self))
@@ -139,27 +144,34 @@ class Ising(Problem):
         return (np.concatenate(energies).reshape(np.shape(spins)[:-1]) + self.offset)[()]
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        sign, rough, spins = -1 if negated else 1, purpose == "anneal", self._start(start)
-        scale = precision.in_this_call(self._scale)
+        sign = -1 if negated else 1
+        spins = self._start(start)
+        kernel = self._spin_kernel(sign, rough=purpose == "anneal")
+        if spins is not None:
+            kernel = kernel.starting_at(spins)
+        return self._setup(kernel, spins, sign, exact=self._scale.whole)
+
+    def _spin_kernel(self, sign: int, rough: bool) -> SpinKernel:
+        """From random spins. Kernels and their layout are kept, since a large graph takes long to tile."""
         traits = device_traits()
-        if (traits, scale) not in self._layouts:
-            self._layouts[traits, scale] = layout.Layout(self._couplings, self._fields, scale)
-        laid = self._layouts[traits, scale]
-        if (key := (sign, rough, setting("enable_x64"), laid)) not in self._kernels:
-            self._kernels[key] = laid.kernel(sign, rough, heat_bath=not rough)
-        kernel = self._kernels[key] if spins is None else self._kernels[key].starting_at(spins)
-        return self._setup(kernel, spins, sign, exact=laid.whole)
+        if traits not in self._layouts:
+            self._layouts[traits] = Layout(self._couplings, self._fields, self._scale)
+        layout = self._layouts[traits]
+        key = layout, sign, rough, setting("enable_x64")
+        if key not in self._kernels:
+            self._kernels[key] = layout.kernel(sign, rough, heat_bath=not rough)
+        return self._kernels[key]
 
     def _setup(self, mover: Mover, spins: np.ndarray | None, sign: int, **more: Any) -> Setup:
         return Setup(
-            mover,
-            jax.ShapeDtypeStruct((len(self),), np.int8),
-            "random" if spins is None else spins,
-            len(self),
-            lambda states: sign * self.cost(states),
-            lambda probe: self._temperatures,
-            sign * self.offset,
-            len(self) * math.log(2),
+            mover=mover,
+            state=jax.ShapeDtypeStruct((len(self),), np.int8),
+            start="random" if spins is None else spins,
+            size=len(self),
+            costs=lambda states: sign * self.cost(states),
+            temperatures=lambda probe: self._temperatures,
+            offset=sign * self.offset,
+            log_reference_mass=len(self) * math.log(2),
             **more,
         )
 
@@ -245,7 +257,8 @@ class Ising(Problem):
         sizes = abs(np.concatenate([self._couplings.data, self._fields[self._fields != 0], self._local_scales]))
         low, high = np.quantile(self._local_scales, [0.1, 0.75])
         melted = max(2 * high, (abs(self._couplings).sum(axis=1) + abs(self._fields)).max())
-        return Temperatures(melted, 0.8 * high, 0.2 * low, min(0.1 * low, max(sizes.min(), 1e-9 * high) / 8))
+        frozen = min(0.1 * low, max(sizes.min(), 1e-9 * high) / 8)
+        return Temperatures(melted, hot=0.8 * high, cool=0.2 * low, frozen=frozen)
 
 
 def _names_in(h: Any) -> list[Any]:

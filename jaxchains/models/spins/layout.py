@@ -1,7 +1,7 @@
 """Choosing and filling the kernel that suits some couplings."""
 
 from collections import Counter
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,9 +13,19 @@ from jaxchains.models.spins.dense import PANEL, DenseKernel
 from jaxchains.models.spins.kernel import RANDOM, SpinKernel
 from jaxchains.models.spins.precision import Scale
 from jaxchains.models.spins.sparse import GraphKernel
-from jaxchains.models.spins.tiles import tile
+from jaxchains.models.spins.tiles import Tiling, tile
 
 _FEWEST_FOR_BITS = 64  # sites, below which they do not fill a vector
+
+
+class _Common(TypedDict):
+    """The fields of every `SpinKernel`."""
+
+    unit: np.ndarray
+    number: np.ndarray
+    given: np.ndarray
+    rough: bool
+    heat_bath: bool
 
 
 def is_dense(couplings: Matrix) -> bool:
@@ -33,49 +43,91 @@ class Layout:
     """
 
     def __init__(self, couplings: Matrix, fields: np.ndarray, scale: Scale, in_order: bool = False) -> None:
-        self._unit, self.whole = scale.unit, scale.whole
-        self._couplings, self._fields = couplings / self._unit, fields / self._unit
-        sites, degrees = len(fields), np.diff(couplings.indptr)
-        plain = self.whole and not in_order and not fields.any() and (abs(self._couplings.data) < 1.5).all()
+        self._unit = scale.unit
+        self._whole = scale.whole
+        self._couplings = couplings / scale.unit
+        self._fields = fields / scale.unit
+
+        sites = len(fields)
+        degrees = np.diff(couplings.indptr)
+        plain = self._whole and not in_order and not fields.any() and (abs(self._couplings.data) < 1.5).all()
         self._bitwise = plain and sites >= _FEWEST_FOR_BITS and 2 <= degrees.min() == degrees.max() <= 8
         self._sizes = abs(self._couplings).sum(axis=1)
-        self._in_bytes = self.whole and self._sizes.max() < 255.5
-        look_ups = None if self._bitwise else 1 if self._in_bytes else 4
-        self._tiling = None if is_dense(couplings) and not self._bitwise else tile(couplings, look_ups, in_order)
-        self._order = np.arange(sites) if self._tiling is None else self._tiling.order
-        self._padding = -sites % min(PANEL, sites) if self._tiling is None else self._tiling.neighbours.shape[-1]
+        self._in_bytes = self._whole and self._sizes.max() < 255.5
+
+        self._tiling: Tiling | None = None
+        if self._bitwise:
+            self._tiling = tile(couplings, None, in_order)
+        elif not is_dense(couplings):
+            self._tiling = tile(couplings, 1 if self._in_bytes else 4, in_order)
+
+        if self._tiling is None:
+            self._order = np.arange(sites)
+            self._padding = -sites % min(PANEL, sites)
+        else:
+            self._order = self._tiling.order
+            self._padding = self._tiling.neighbours.shape[-1]
 
     def kernel(self, sign: int, rough: bool, heat_bath: bool) -> SpinKernel:
         """For the cost times `sign`, starting from random spins."""
-        couplings, fields, tiling = sign * self._couplings, sign * self._fields, self._tiling
-        number = np.argsort(self._order).astype(np.int32)
-        given = self._by_number(np.full(len(fields), RANDOM, np.uint8))
-        common: dict[str, Any] = {"unit": as_arrays(self._unit, "J"), "number": number, "given": given}
-        common |= {"rough": rough, "heat_bath": heat_bath}
-        if tiling is None:
-            square = np.pad(self._numbers(couplings.toarray()), (0, self._padding))
-            small = not device_traits().matrix_units and self.whole and abs(square).max() < 128
-            square = as_arrays(square.astype(np.int8 if small else float), "J")
-            return DenseKernel(**common, fields=self._numbers(self._by_number(fields)), couplings=square)
-        common |= {"spans": tiling.spans, "neighbours": tiling.neighbours}
-        tiled = self._numbers(np.append(couplings.data, 0)[tiling.edges])
+        couplings = sign * self._couplings
+        fields = sign * self._fields
+        common = _Common(
+            unit=as_arrays(self._unit, "J"),
+            number=np.argsort(self._order).astype(np.int32),
+            given=self._by_number(np.full(len(fields), RANDOM, np.uint8)),
+            rough=rough,
+            heat_bath=heat_bath,
+        )
+        if self._tiling is None:
+            return self._dense_kernel(common, couplings, fields)
         if self._bitwise:
-            entries = couplings.tocoo()
-            bonds = np.stack([number[entries.row], number[entries.col], -(entries.data < 0).astype(np.int32)])
-            bonds = bonds[:, bonds[0] < bonds[1]]
-            return BitKernel(**common, negative=(tiled >> 1).astype(np.uint32), bonds=bonds.astype(np.uint32))
-        total, size, in_bytes = couplings.sum(axis=1), self._sizes, self._in_bytes
+            return self._bit_kernel(common, couplings, self._tiling)
+        return self._graph_kernel(common, couplings, fields, self._tiling)
+
+    def _dense_kernel(self, common: _Common, couplings: Matrix, fields: np.ndarray) -> DenseKernel:
+        square = np.pad(self._numbers(couplings.toarray()), (0, self._padding))
+        small = not device_traits().matrix_units and self._whole and abs(square).max() < 128
+        square = as_arrays(square.astype(np.int8 if small else float), "J")
+        return DenseKernel(**common, fields=self._numbers(self._by_number(fields)), couplings=square)
+
+    def _bit_kernel(self, common: _Common, couplings: Matrix, tiling: Tiling) -> BitKernel:
+        number = common["number"]
+        entries = couplings.tocoo()
+        bonds = np.stack([number[entries.row], number[entries.col], -(entries.data < 0).astype(np.int32)])
+        return BitKernel(
+            **common,
+            spans=tiling.spans,
+            neighbours=tiling.neighbours,
+            negative=(self._tiled(couplings, tiling) >> 1).astype(np.uint32),
+            bonds=bonds[:, bonds[0] < bonds[1]].astype(np.uint32),
+        )
+
+    def _graph_kernel(self, common: _Common, couplings: Matrix, fields: np.ndarray, tiling: Tiling) -> GraphKernel:
+        totals = couplings.sum(axis=1)
+        if self._in_bytes:
+            lift = self._numbers(self._by_number((self._sizes - totals) / 2)).astype(np.uint32)
+            rest = fields - self._sizes
+        else:
+            lift = None
+            rest = fields - totals
         return GraphKernel(
             **common,
             fields=self._numbers(self._by_number(fields)),
-            couplings=tiled,
-            lift=self._numbers(self._by_number((size - total) / 2)).astype(np.uint32) if in_bytes else None,
-            rest=self._numbers(self._by_number(fields - (size if in_bytes else total))),
+            spans=tiling.spans,
+            neighbours=tiling.neighbours,
+            couplings=self._tiled(couplings, tiling),
+            lift=lift,
+            rest=self._numbers(self._by_number(rest)),
             groups=_groups(tiling.spans[:, 3]),
         )
 
+    def _tiled(self, couplings: Matrix, tiling: Tiling) -> np.ndarray:
+        """The coupling to each of the tiling's neighbours, and 0 for padding."""
+        return self._numbers(np.append(couplings.data, 0)[tiling.edges])
+
     def _numbers(self, values: np.ndarray) -> np.ndarray:
-        return np.rint(values).astype(np.int32) if self.whole else as_arrays(values, "J")
+        return np.rint(values).astype(np.int32) if self._whole else as_arrays(values, "J")
 
     def _by_number(self, values: np.ndarray) -> np.ndarray:
         return np.pad(values[self._order], (0, self._padding))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxchains.engine.precision import Precision, current
 from jaxchains.finite.matrices import Matrix
 
 _FINEST = 1e-5  # relative size below which float32 keeps too few digits of a number in a sum
@@ -15,10 +14,11 @@ _MOST_ROUNDS = 24  # of a descent
 class Scale(NamedTuple):
     unit: float  # by which a kernel's numbers are divided
     whole: bool  # whether they are then integers that can be added in int32
-    large_integers: float = 0  # the largest, if they have a common divisor but only float64 adds them exactly
+    large_integers: bool = False  # whether they have a common divisor, but only float64 adds them exactly
 
 
 def scale_of(couplings: Matrix, fields: np.ndarray) -> Scale:
+    """The greatest common divisor of the numbers if int32 can then add them, and otherwise about the largest."""
     sizes = _sizes(couplings, fields)
     if not len(sizes):
         return Scale(1.0, True)
@@ -31,15 +31,8 @@ def scale_of(couplings: Matrix, fields: np.ndarray) -> Scale:
                 return Scale(unit, True)
     if (sizes * 2**10 % 1 == 0).all():
         # Dividing by a power of two rounds nothing.
-        return Scale(2.0 ** math.frexp(sizes.max())[1], False, large_integers=float(sizes.max()))
+        return Scale(2.0 ** math.frexp(sizes.max())[1], False, large_integers=True)
     return Scale(float(sizes.max()), False)
-
-
-def in_this_call(scale: Scale) -> Scale:
-    """A checkpoint of format 1 holds energies in units of the largest number."""
-    if scale.large_integers and current.get() is Precision.AS_WRITTEN:
-        return scale._replace(unit=scale.large_integers)
-    return scale
 
 
 def wants_x64(couplings: Matrix, fields: np.ndarray, offset: float, scale: Scale) -> bool:

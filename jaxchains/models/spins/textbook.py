@@ -5,7 +5,6 @@ The moves are exact, and visit the sites in their own order or at random. No ene
 
 import math
 from abc import abstractmethod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models.spins.bytewise import ByteKernel
@@ -80,11 +79,11 @@ class InOrder(Sweeper):
 class AtRandom(Sweeper):
     """A sweep is as many updates as there are sites, each at a site that every chain draws for itself."""
 
-    bounds: Any  # where each site's entries begin, and the last one's end
-    neighbours: Any  # with one more entry, for padding
-    couplings: Any
-    fields: Any
-    unit: Any
+    bounds: Array  # where each site's entries begin, and the last one's end
+    neighbours: Array  # with one more entry, for padding
+    couplings: Array
+    fields: Array
+    unit: Array
     depth: int = static()  # neighbours that are looked up at once
     heat_bath: bool = static()
 
@@ -93,9 +92,15 @@ class AtRandom(Sweeper):
         degrees = np.diff(couplings.indptr)
         depth = max(1, min(int(degrees.max()), math.ceil(2 * degrees.mean())))
         unit = scale_of(couplings, fields).unit
-        neighbours = np.pad(couplings.indices.astype(np.int32), (0, 1))
-        scaled = as_arrays(np.pad(couplings.data, (0, 1)) / unit, "J"), as_arrays(fields / unit, "h")
-        return cls(couplings.indptr.astype(np.int32), neighbours, *scaled, as_arrays(unit, "J"), depth, heat_bath)
+        return cls(
+            bounds=couplings.indptr.astype(np.int32),
+            neighbours=np.pad(couplings.indices.astype(np.int32), (0, 1)),
+            couplings=as_arrays(np.pad(couplings.data, (0, 1)) / unit, "J"),
+            fields=as_arrays(fields / unit, "h"),
+            unit=as_arrays(unit, "J"),
+            depth=depth,
+            heat_bath=heat_bath,
+        )
 
     @property
     def chain_axis(self) -> int:

@@ -40,10 +40,12 @@ def tile(graph: Matrix, look_ups: int | None, in_order: bool = False) -> Tiling:
     """
     degrees = np.diff(graph.indptr)
     colours = _levels(graph) if in_order else _colour(graph, np.argsort(-degrees, kind="stable"))
-    order, sizes = np.lexsort((-degrees, colours)), np.bincount(colours)
+    order = np.lexsort((-degrees, colours))
+    sizes = np.bincount(colours)
     if look_ups is None:
         parts = -(-sizes.max() // 4096)
-        width, depth = -(-sizes.max() // (16 * parts)) * 16, degrees.max()
+        width = -(-sizes.max() // (16 * parts)) * 16
+        depth = degrees.max()
     else:
         width, depth = _quickest(sizes, degrees[order], look_ups)
     spans = _cut(sizes, degrees[order], width, depth)
@@ -58,14 +60,17 @@ def tile(graph: Matrix, look_ups: int | None, in_order: bool = False) -> Tiling:
     first = spans[home, 2] * depth * width + number - spans[home, 0]
     places = np.repeat(first - width * graph.indptr[:-1].astype(int), degrees) + width * np.arange(graph.nnz)
     shape = spans[:, 3].sum(), depth, width
-    neighbours, edges = np.zeros(shape, np.int32), np.full(shape, -1)
-    neighbours.ravel()[places], edges.ravel()[places] = number[graph.indices], np.arange(graph.nnz)
+    neighbours = np.zeros(shape, np.int32)
+    neighbours.ravel()[places] = number[graph.indices]
+    edges = np.full(shape, -1)
+    edges.ravel()[places] = np.arange(graph.nnz)
     return Tiling(order, spans[visits].astype(np.int32), neighbours, edges)
 
 
 def _colour(graph: Matrix, order: np.ndarray) -> np.ndarray:
     """Give each site in turn the first colour that none of its neighbours has."""
-    starts, neighbours = graph.indptr.tolist(), graph.indices.tolist()
+    starts = graph.indptr.tolist()
+    neighbours = graph.indices.tolist()
     colours = [-1] * len(order)
     for site in order.tolist():
         taken = {colours[other] for other in neighbours[starts[site] : starts[site + 1]]}
@@ -78,7 +83,8 @@ def _colour(graph: Matrix, order: np.ndarray) -> np.ndarray:
 
 def _levels(graph: Matrix) -> np.ndarray:
     """Colours that rise along every edge, from its earlier site to its later one."""
-    starts, neighbours = graph.indptr.tolist(), graph.indices.tolist()
+    starts = graph.indptr.tolist()
+    neighbours = graph.indices.tolist()
     levels = [-1] * graph.shape[0]
     for site in range(len(levels)):
         levels[site] = 1 + max((levels[other] for other in neighbours[starts[site] : starts[site + 1]]), default=-1)
@@ -87,7 +93,8 @@ def _levels(graph: Matrix) -> np.ndarray:
 
 def _cut(sizes: np.ndarray, degrees: np.ndarray, width: int, depth: int) -> np.ndarray:
     """Spans, with no first layers yet, for colours of these `sizes` whose `degrees` fall."""
-    ends, counts = sizes.cumsum(), -(-sizes // width)
+    ends = sizes.cumsum()
+    counts = -(-sizes // width)
     first = np.repeat(ends - sizes - width * (counts.cumsum() - counts), counts) + width * np.arange(counts.sum())
     layers = np.maximum(1, -(-degrees[first] // depth))
     return np.stack([first, np.diff(first, append=ends[-1]), 0 * first, layers], axis=1)
@@ -100,18 +107,23 @@ def _quickest(sizes: np.ndarray, degrees: np.ndarray, look_ups: int) -> tuple[in
     widths: Sequence[int] = 1, 2, 4, 8, 12, 24, 32, 48, 64, 96, 128, 192, 256
     depths: Sequence[int]
     if not device_traits().cheap_loops:
-        widths, prices = sorted([16, *widths[2:]]), _Prices(25, 1, 1000, 400)
+        widths = sorted([16, *widths[2:]])
         depths = sorted({min(depth, max(1, degrees.max())) for depth in (4, 6, 8, 12, 16, 24)})
+        prices = _Prices(site=25, look_up=1, tile=1000, layer=400)
     elif len(degrees) <= _FUSED:
-        depths, prices = range(shallowest, 9, 2), _Prices(50, look_ups, 80, 12)
+        depths = range(shallowest, 9, 2)
+        prices = _Prices(site=50, look_up=look_ups, tile=80, layer=12)
     else:
-        depths, prices = [*range(shallowest, 9, 2), 12, 16, 24], _Prices(50, look_ups, 1000, 200)
+        depths = [*range(shallowest, 9, 2), 12, 16, 24]
+        prices = _Prices(site=50, look_up=look_ups, tile=1000, layer=200)
 
     def price(shape: tuple[int, int]) -> int:
         width, depth = shape
         layers = _cut(sizes, degrees, width, depth)[:, 3]
-        per_tile, per_layer = prices.site * width + prices.tile, prices.look_up * (depth + 1) * width + prices.layer
+        per_tile = prices.site * width + prices.tile
+        per_layer = prices.look_up * (depth + 1) * width + prices.layer
         return len(layers) * per_tile + layers.sum() * per_layer
 
-    widths = [width for width in widths if min(len(degrees) >> 14, sizes.max(), 256) <= width < 2 * sizes.max() + 4]
+    narrowest = min(len(degrees) >> 14, sizes.max(), 256)
+    widths = [width for width in widths if narrowest <= width < 2 * sizes.max() + 4]
     return min(product(widths, depths), key=price)
