@@ -1,7 +1,7 @@
 """Sweeps of a whole picture, with vectors along its pixels, so that a few chains fill the machine."""
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.hardware import fold_once, stored
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, pytree, static
 from jaxchains.engine.random import Keys
 
 
@@ -25,7 +25,7 @@ class Board(NamedTuple):
 
     @property
     def stride(self) -> int:
-        return self.columns + 1 | 1
+        return (self.columns + 1) | 1
 
     @property
     def half(self) -> int:
@@ -33,11 +33,13 @@ class Board(NamedTuple):
         return -(-self.rows * self.stride // 128) * 64
 
     def split(self, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One picture's two colours, on the host."""
         line = np.zeros(2 * self.half, np.int8)
         line[: self.rows * self.stride].reshape(self.rows, -1)[:, : self.columns] = spins.reshape(self)
         return line[::2].copy(), line[1::2].copy()
 
     def joined(self, colours: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """The pictures, with shape (chains, pixels)."""
         even, odd = (colour.view(jnp.uint8).astype(jnp.uint16) for colour in colours)
         line = stored(stored(even | odd << 8).view(jnp.int8))[:, : self.rows * self.stride]
         return stored(stored(line).reshape(-1, self.rows, self.stride)[..., : self.columns]).reshape(len(line), -1)
@@ -67,10 +69,10 @@ class Pictures(NamedTuple):
 class PictureKernel(Mover):
     """Updates one colour of the chessboard, and then the other."""
 
-    seen: Any  # the colours of the noisy image
-    given: Any  # those of the start, or None for a random one
-    smoothness: Any
-    field: Any
+    seen: tuple[np.ndarray, np.ndarray]  # the colours of the noisy image
+    given: tuple[np.ndarray, np.ndarray] | None  # those of the start, or None for a random one
+    smoothness: Array
+    field: Array
     board: Board = static()
     rough: bool = static()  # Metropolis flips that may only optimise; or else a heat bath, which keeps states in order
 
@@ -89,7 +91,8 @@ class PictureKernel(Mover):
     def start(self, keys: Keys) -> Pictures:
         def colour(index: int) -> jax.Array:
             if self.given is None:
-                return self.seen[index] * jnp.where(self._bits(keys, index) & 1, np.int8(1), np.int8(-1))
+                signs = jnp.where(self._bits(keys, index) & 1, np.int8(1), np.int8(-1))
+                return jnp.multiply(self.seen[index], signs)
             return jnp.broadcast_to(self.given[index], (len(keys.low), self.board.half))
 
         return self._block_of(*stored((colour(0), colour(1))))
@@ -99,10 +102,12 @@ class PictureKernel(Mover):
         return Pictures((even, odd), cost, jnp.zeros(len(cost), jnp.float32))
 
     def sweep(self, block: Pictures, noise: Keys, beta: jax.Array) -> Pictures:
-        first, (old_even, old_odd) = self._bits(noise, 0), block.colours
-        even = self._updated(0, old_even, self.board.around(0, old_odd), first, beta)
+        old_even, old_odd = block.colours
+        even_bits = self._bits(noise, 0)
+        even = self._updated(0, old_even, self.board.around(0, old_odd), even_bits, beta)
         around = self.board.around(1, even)
-        odd = self._updated(1, old_odd, around, first >> 16 if self.rough else self._bits(noise, 1), beta)
+        odd_bits = even_bits >> 16 if self.rough else self._bits(noise, 1)  # a rough move needs only 16
+        odd = self._updated(1, old_odd, around, odd_bits, beta)
         flips = _total((even != old_even).astype(jnp.int8) + (odd != old_odd))
         return Pictures((even, odd), self._cost(even, odd, around), flips / np.float32(np.prod(self.board)))
 

@@ -25,7 +25,8 @@ class Restoration(Annealing):
     noisy: np.ndarray
 
     def summary(self) -> Summary:
-        summary, changed = super().summary(), np.mean(self.image != self.noisy)
+        summary = super().summary()
+        changed = np.mean(self.image != self.noisy)
         return replace(summary, lines=[*summary.lines, f"The restored .image differs in {changed:.1%} of the pixels."])
 
     def plot(self, ax: Any = None) -> Any:
@@ -58,9 +59,11 @@ class PixelProbabilities(Result):
         return self.probability > 0.5
 
     def summary(self) -> Summary:
-        chains, model = self.settings["chains"], self.settings["model"]
+        chains = self.settings["chains"]
+        model = self.settings["model"]
         undecided = np.mean((self.lower < 0.5) & (self.upper > 0.5))
-        wrong, width = np.minimum(self.probability, 1 - self.probability).mean(), np.mean(self.upper - self.lower)
+        wrong = np.minimum(self.probability, 1 - self.probability).mean()
+        width = np.mean(self.upper - self.lower)
         lines = [
             f"Under the model, {wrong:.2%} of the pixels of .image are expected to be wrong.",
             f"The {100 * self.confidence:g}% bounds (.lower, .upper) on .probability are {width:.2g} wide on average, "

@@ -1,7 +1,7 @@
 """What the kernels for tours share."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import Distances, lengths
 
@@ -25,7 +25,7 @@ class TourKernel(Mover):
     """A sweep is some rounds of moves. Lengths are computed afresh after it, so they never drift."""
 
     distances: Distances
-    given: Any  # the start, or None for a random one
+    given: Array | None  # the start, or None for a random one
     rounds: int = static()
 
     @property
@@ -38,7 +38,7 @@ class TourKernel(Mover):
 
     @abstractmethod
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """New orders, and the fraction of each chain's proposals that was taken."""
+        """New orders, and the fraction of each chain's proposals that was accepted."""
 
     def start(self, keys: Keys) -> Tours:
         shape = len(keys.low), self.cities
@@ -51,13 +51,14 @@ class TourKernel(Mover):
         return self.take(order)
 
     def sweep(self, block: Tours, noise: Keys, beta: jax.Array) -> Tours:
-        def one_round(carry: Any, keys: Keys) -> Any:
-            order, taken = self.round(carry[0], keys, beta)
-            return (order, carry[1] + taken), None
+        def one_round(carry: tuple[jax.Array, jax.Array], keys: Keys) -> tuple[tuple[jax.Array, jax.Array], None]:
+            order, so_far = carry
+            order, accepted = self.round(order, keys, beta)
+            return (order, so_far + accepted), None
 
         forks = noise.fork(jnp.arange(self.rounds)[:, None])
-        order, taken = lax.scan(one_round, (block.order, jnp.zeros_like(block.accepted)), forks)[0]
-        return Tours(order, lengths(self.distances, order), taken / self.rounds)
+        (order, accepted), _ = lax.scan(one_round, (block.order, jnp.zeros_like(block.accepted)), forks)
+        return Tours(order, lengths(self.distances, order), accepted / self.rounds)
 
     def cost(self, block: Tours) -> jax.Array:
         return block.length

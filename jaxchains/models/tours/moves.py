@@ -1,6 +1,6 @@
 """The one kind of move: cut a tour in up to three places, and join the pieces another way."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,49 +25,53 @@ class Move(NamedTuple):
     | `high` | second, first reversed |
     """
 
-    low: Any
-    middle: Any
-    high: Any
-    twist: Any
+    low: jax.Array
+    middle: jax.Array
+    high: jax.Array
+    twist: jax.Array | int
 
     @classmethod
-    def at(cls, one: jax.Array, two: jax.Array, three: jax.Array, twist: Any) -> "Move":
-        low, high = jnp.minimum(jnp.minimum(one, two), three), jnp.maximum(jnp.maximum(one, two), three)
+    def at(cls, one: jax.Array, two: jax.Array, three: jax.Array, twist: jax.Array | int) -> "Move":
+        low = jnp.minimum(jnp.minimum(one, two), three)
+        high = jnp.maximum(jnp.maximum(one, two), three)
         return cls(low, one + two + three - low - high, high, twist)
 
     @classmethod
     def reversal(cls, one: jax.Array, two: jax.Array) -> "Move":
         return cls.at(one, two, two, two)
 
-    def only_if(self, taken: jax.Array) -> "Move":
-        return Move(*(jnp.where(taken, cut, 0) for cut in self))
+    def only_if(self, accepted: jax.Array) -> "Move":
+        return Move(*(jnp.where(accepted, cut, 0) for cut in self))
 
-    def shuffle(self) -> "Shuffle":
+    def position_map(self) -> "PositionMap":
         low, middle, high, twist = self
-        stay = twist == middle
+        stay = jnp.asarray(twist == middle)  # whether the pieces keep their order
         seam = jnp.where(stay, middle, low + high - middle)
-        front_reversed, back_reversed = stay | (twist == low), stay | (twist == high)
+        front_reversed = stay | (twist == low)
+        back_reversed = stay | (twist == high)
         front = jnp.where(stay, low + middle - 1, jnp.where(front_reversed, low + high - 1, middle - low))
         back = jnp.where(stay, middle + high - 1, jnp.where(back_reversed, low + high - 1, middle - high))
         # -p is (p ^ -1) + 1.
-        flips = -front_reversed.astype(jnp.int32), -back_reversed.astype(jnp.int32)
-        return Shuffle(low, seam, high, flips[0], front - flips[0], flips[1], back - flips[1])
+        front_flip = -front_reversed.astype(jnp.int32)
+        back_flip = -back_reversed.astype(jnp.int32)
+        return PositionMap(low, seam, high, front_flip, front - front_flip, back_flip, back - back_flip)
 
 
-class Shuffle(NamedTuple):
+class PositionMap(NamedTuple):
     """A move as a map of positions, which is linear on [low, seam) and on [seam, high)."""
 
-    low: Any
-    seam: Any
-    high: Any
-    front_flip: Any
-    front_shift: Any
-    back_flip: Any
-    back_shift: Any
+    low: jax.Array
+    seam: jax.Array
+    high: jax.Array
+    front_flip: jax.Array
+    front_shift: jax.Array
+    back_flip: jax.Array
+    back_shift: jax.Array
 
     def source(self, position: jax.Array) -> jax.Array:
         """Where the city that is now at `position` was before."""
-        front, back = (position ^ self.front_flip) + self.front_shift, (position ^ self.back_flip) + self.back_shift
+        front = (position ^ self.front_flip) + self.front_shift
+        back = (position ^ self.back_flip) + self.back_shift
         moved = (position >= self.low) & (position < self.high)
         return jnp.where(moved, jnp.where(position < self.seam, front, back), position)
 
@@ -85,15 +89,15 @@ def together(offers: Move, cities: int) -> tuple[jax.Array, jax.Array]:
 
     # Positions are traced back through an outer move before those within it, so in the order of `low`.
     rank = stored((other.low - earlier < this.low).sum(axis=1, dtype=jnp.int32))
-    shuffles = stored(jnp.stack(offers.only_if(made).shuffle()))
-    shuffles = stored(jnp.where(rank[:, :, None] == index, shuffles[..., None], 0).sum(axis=2, dtype=jnp.int32))
+    maps = stored(jnp.stack(offers.only_if(made).position_map()))
+    maps = stored(jnp.where(rank[:, :, None] == index, maps[..., None], 0).sum(axis=2, dtype=jnp.int32))
 
     def trace_back(sources: jax.Array, group: jax.Array) -> tuple[jax.Array, None]:
         for column in range(group.shape[2]):
-            sources = Shuffle(*group[:, :, column, None]).source(sources)
+            sources = PositionMap(*group[:, :, column, None]).source(sources)
         return sources, None
 
-    groups = jnp.moveaxis(shuffles.reshape(len(shuffles), chains, -1, min(count, _UNROLLED)), 2, 0)
+    groups = jnp.moveaxis(maps.reshape(len(maps), chains, -1, min(count, _UNROLLED)), 2, 0)
     return lax.scan(trace_back, lax.broadcasted_iota(jnp.int32, (chains, cities), 1), groups)[0], made
 
 

@@ -1,7 +1,7 @@
 """Which new edges are worth proposing, and the temperatures that their lengths imply."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchains.annealing.problem import Temperatures
 from jaxchains.models.tours import starts
-from jaxchains.models.tours.distances import Distances, Points, Table, edges
+from jaxchains.models.tours.distances import DistanceMatrix, Distances, Points, edges
 
 SLOTS = 32
 _NEAREST, _BRIDGES = 12, 6
@@ -24,8 +24,8 @@ class Ceiling(NamedTuple):
     freeze early. Under a ceiling a tour can hold one long edge, which then moves freely until it finds a short one.
     """
 
-    length: Any
-    lifted: Any
+    length: float
+    lifted: float
 
     def lowered(self, lengths: jax.Array, beta: jax.Array) -> jax.Array:
         return jnp.minimum(lengths, jnp.where(beta > self.lifted, jnp.inf, self.length))
@@ -41,7 +41,7 @@ class Neighbourhood(NamedTuple):
 
 def survey(distances: Distances, chart: np.ndarray | None) -> Neighbourhood:
     """`chart` holds the points as they are drawn."""
-    return _of_table(distances) if isinstance(distances, Table) else _of_points(distances, np.asarray(chart))
+    return _of_table(distances) if isinstance(distances, DistanceMatrix) else _of_points(distances, np.asarray(chart))
 
 
 def temperatures(distances: Distances, near: Neighbourhood, tangled: bool) -> Temperatures:
@@ -52,10 +52,12 @@ def temperatures(distances: Distances, near: Neighbourhood, tangled: bool) -> Te
     if near.ceiling:
         cool = 0.95 / near.ceiling.lifted  # so that every schedule ends with the ceiling lifted
         return Temperatures(8 * cool, 4 * cool, cool, cool / 10)
-    scales, pairs = near.scales[near.scales > 0], np.random.default_rng(0).integers(len(distances), size=(2, 4096))
+    scales = near.scales[near.scales > 0]
+    pairs = np.random.default_rng(0).integers(len(distances), size=(2, 4096))
     overall = np.ptp(np.quantile(edges(distances, *pairs), [0.1, 0.75])) or 1.0
     low, high = np.quantile(scales, [0.25, 0.75]) if len(scales) else (overall / 10, overall)
-    hot, cool = 0.5 * high, 0.08 * low
+    hot = 0.5 * high
+    cool = 0.08 * low
     return Temperatures(max(2 * hot, 0.1 * overall) if tangled else hot, hot, cool, cool / 10)
 
 
@@ -64,8 +66,9 @@ def _slots(ranked: np.ndarray, count: int) -> np.ndarray:
     return ranked[:, (ranked.shape[1] * np.linspace(0, 1, count, endpoint=False) ** 2).astype(int)]
 
 
-def _of_table(table: Table) -> Neighbourhood:
-    if (n := len(table)) == 1:
+def _of_table(table: DistanceMatrix) -> Neighbourhood:
+    n = len(table)
+    if n == 1:
         return Neighbourhood(np.zeros((1, SLOTS), int), np.zeros(1))
     capped = _capped(table)
     arriving, tolls = _reduced(capped or table)
@@ -80,7 +83,7 @@ def _of_table(table: Table) -> Neighbourhood:
     return near._replace(ceiling=ceiling, tolls=tolls) if usable else near
 
 
-def _capped(table: Table) -> Table | None:
+def _capped(table: DistanceMatrix) -> DistanceMatrix | None:
     """If huge lengths forbid so many edges that they would set the temperatures, the table with moderate ones."""
     top = table.matrix.max()
     allowed = table.matrix < top / 2
@@ -88,7 +91,7 @@ def _capped(table: Table) -> Table | None:
         return None
     # The cap is higher where a tour of allowed edges is harder to find: among many cities, and with no reversals.
     cap = max(2, len(table) / (64 if table.symmetric else 8)) * table.matrix.max(where=allowed, initial=0)
-    return Table(np.minimum(table.matrix, cap), table.symmetric) if 0 < 5 * cap < top else None
+    return DistanceMatrix(np.minimum(table.matrix, cap), table.symmetric) if 0 < 5 * cap < top else None
 
 
 def _shortest(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +107,7 @@ def _scales(shortest: np.ndarray) -> np.ndarray:
     return np.ptp(shortest[:, : _REACH + 1], axis=1)
 
 
-def _reduced(table: Table) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+def _reduced(table: DistanceMatrix) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """The edges to each city, less tolls to leave and to reach a city, which every tour pays alike; and the tolls.
 
     What remains shows which edges are short for their cities, also where some city is far from all the others.
@@ -113,19 +116,28 @@ def _reduced(table: Table) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
 
     rest = np.array(table.matrix if table.symmetric else table.matrix.T, order="C")
     np.fill_diagonal(rest, np.inf)
-    rest -= (reach := rest.min(axis=1))[:, None]
-    rest -= (leave := rest.min(axis=0))
-    if softness := 0.2 * np.median(_scales(_shortest(rest)[1])):
+    reach = rest.min(axis=1)
+    rest -= reach[:, None]
+    leave = rest.min(axis=0)
+    rest -= leave
+    softness = 0.2 * np.median(_scales(_shortest(rest)[1]))
+    if softness:
         # Sinkhorn's scaling, over the edges that have any weight. It is clipped, since they may hold no tour.
         rows, columns = np.nonzero(rest < 20 * softness)
         weights = csr_array((np.exp(-rest[rows, columns] / softness), (rows, columns)), rest.shape)
-        transposed, factors = weights.T, np.ones(len(rest))
+        transposed = weights.T
+        factors = np.ones(len(rest))
         for _ in range(min(200, 1 + 10**8 // weights.nnz)):
             factors = np.clip(1 / (transposed @ (1 / (weights @ factors))), 1e-9, 1e9)
-        rest -= (more := softness * np.log(factors))
-        rest -= (least := rest.min(axis=1))[:, None]
-        leave, reach = leave + more, reach + least
-    return rest, ((leave + reach) / 2,) * 2 if table.symmetric else (leave, reach)
+        more = softness * np.log(factors)
+        rest -= more
+        leave += more
+        least = rest.min(axis=1)
+        rest -= least[:, None]
+        reach += least
+    if table.symmetric:
+        leave = reach = (leave + reach) / 2
+    return rest, (leave, reach)
 
 
 def _follows_no_map(ranked: np.ndarray, short: np.ndarray) -> bool:
@@ -142,7 +154,8 @@ def _of_points(points: Points, chart: np.ndarray) -> Neighbourhood:
     from scipy.spatial import KDTree
 
     _, first, place, sizes = np.unique(chart, axis=0, return_index=True, return_inverse=True, return_counts=True)
-    place, tree = place.ravel(), KDTree(points.axes.T[first])
+    place = place.ravel()
+    tree = KDTree(points.axes.T[first])
     ranks = np.arange(min(2, tree.n), min(_NEAREST + 1, tree.n) + 1)
     ranked = tree.query(tree.data, ranks)[1]
     near = edges(points, first[ranked[:, : _REACH + 1]], first[:, None])
@@ -154,7 +167,8 @@ def _of_points(points: Points, chart: np.ndarray) -> Neighbourhood:
     origins = np.argsort(place, kind="stable")[(sizes.cumsum() - sizes)[slots] + members]
     if len(points) <= _MOST_FOR_A_RANDOM_START:
         return Neighbourhood(origins, _scales(near))
-    return Neighbourhood(origins, _scales(near), np.argsort(np.argsort(starts.shortest_edges_first(tree.data))[place]))
+    turn_of_place = np.argsort(starts.shortest_edges_first(tree.data))
+    return Neighbourhood(origins, _scales(near), start=np.argsort(turn_of_place[place]))
 
 
 def _bridges(chart: np.ndarray, ranked: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ makes the move a reversal. With asymmetric distances every edge is cut in its ow
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,10 @@ import numpy as np
 
 from jaxchains.annealing import metropolis
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.pytrees import Array, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours import moves
+from jaxchains.models.tours.distances import Located
 from jaxchains.models.tours.kernel import TourKernel, entries_at
 from jaxchains.models.tours.moves import NO_TWIST, Move
 from jaxchains.models.tours.neighbours import SLOTS, Ceiling
@@ -32,15 +33,15 @@ _BEFORE, _AFTER, _NO_SIDE = range(3)
 class _Sides(NamedTuple):
     """A kind of move: the side of t2 on which t1 lies, that of t3 for t4, and that of t5 for t6 if there is one."""
 
-    one: Any
-    four: Any
-    six: Any
+    one: int | jax.Array
+    four: int | jax.Array
+    six: int | jax.Array
 
-    def packed(self) -> np.int32:
+    def code(self) -> np.int32:
         return np.int32(self.one | self.four << 1 | self.six << 2)
 
     @classmethod
-    def unpacked(cls, bits: jax.Array) -> "_Sides":
+    def from_code(cls, bits: jax.Array) -> "_Sides":
         return cls(bits & 1, bits >> 1 & 1, bits >> 2 & 3)
 
 
@@ -52,7 +53,7 @@ class Optimiser(TourKernel):
     are made together.
     """
 
-    origins: Any  # as in `Neighbourhood`
+    origins: Array  # as in `Neighbourhood`
     ceiling: Ceiling | None
 
     @property
@@ -71,22 +72,29 @@ class Optimiser(TourKernel):
     @property
     def least_block(self) -> int:
         # Small tours are best served by many tries, and large ones by a long one.
-        return 16 if self.cities <= 128 else 4 if self.cities <= 256 else 1
+        if self.cities <= 128:
+            return 16
+        return 4 if self.cities <= 256 else 1
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        keys, beta = keys.column(), beta[:, None]
+        keys = keys.column()
+        beta = beta[:, None]
         noise = keys.bits(np.arange(self.sites))  # 16 bits to accept, 10 for a partner and 4 for priority
         ring = stored(jnp.pad(order, [(0, 0), (1, self.sites + 1 - self.cities)], "wrap"))
         partners = self._partners(order, ring, (noise >> 16).astype(jnp.int32), keys.bits(self.sites))
-        least, best = jnp.asarray(jnp.inf), jnp.int32(0)
+        least = jnp.asarray(jnp.inf)
+        best = jnp.int32(0)  # the code of the kind of move that rises least
         for sides, rise in self._rises(ring, partners, beta):
-            least, best = jnp.minimum(least, rise), jnp.where(rise < least, sides.packed(), best)
-        taken = metropolis.accepts(metropolis.log_ratio(beta, least).astype(jnp.float32), noise, rough=True)
+            lower = jnp.minimum(least, rise)
+            best = jnp.where(rise < least, sides.code(), best)
+            least = lower
+        accepted = metropolis.accepts(metropolis.log_ratio(beta, least).astype(jnp.float32), noise, rough=True)
 
         priority = 1 + (noise >> 28).astype(jnp.int32) + (abs(partners - self._positions) > _FAR) * np.int32(16)
         bids = (priority << _SITE_BITS | np.arange(self.sites, dtype=np.int32)) << 4 | best
-        won = stored(stored(jnp.where(taken, bids, 0)).reshape(len(order), -1, self.teams).max(axis=1))
-        offers = self._move(won >> 4 & 2**_SITE_BITS - 1, _Sides.unpacked(won), partners).only_if(won > 0)
+        won = stored(stored(jnp.where(accepted, bids, 0)).reshape(len(order), -1, self.teams).max(axis=1))
+        winners = (won >> 4) & (2**_SITE_BITS - 1)
+        offers = self._move(winners, _Sides.from_code(won), partners).only_if(won > 0)
         sources, made = moves.together(stored(offers), self.cities)
         return entries_at(order, sources), made.sum(axis=1, dtype=jnp.float32) / self.sites
 
@@ -101,7 +109,7 @@ class Optimiser(TourKernel):
     def _partners(self, order: jax.Array, ring: jax.Array, bits: jax.Array, chain_bits: jax.Array) -> jax.Array:
         """For each site, the position of a city near its own."""
         before, city, after = (_from(ring, start, self.sites) for start in range(3))
-        slots = bits & SLOTS - 1, bits // SLOTS & SLOTS - 1
+        slots = bits & (SLOTS - 1), (bits // SLOTS) & (SLOTS - 1)
         first, second = (stored(gather(self.origins.ravel(), stored(city * SLOTS + slot))) for slot in slots)
         joined = (first == before) | self.distances.symmetric & (first == after)
         near = entries_at(_inverse(order), jnp.where(joined, second, first))
@@ -112,10 +120,14 @@ class Optimiser(TourKernel):
 
     def _rises(self, ring: jax.Array, p3: jax.Array, beta: jax.Array) -> Iterator[tuple[_Sides, jax.Array]]:
         """Each kind of move, with what it adds to the length at each site: infinity if it leaves no single new tour."""
-        n, sites, symmetric, p2 = self.cities, self.sites, self.distances.symmetric, self._positions
-        located, sides = self.distances.locate(ring), (_BEFORE, _AFTER) if symmetric else (_AFTER,)
+        n = self.cities
+        sites = self.sites
+        symmetric = self.distances.symmetric
+        p2 = self._positions
+        located = self.distances.locate(ring)
+        sides = (_BEFORE, _AFTER) if symmetric else (_AFTER,)
 
-        def between(origins: Any, ends: Any) -> jax.Array:
+        def between(origins: Located, ends: Located) -> jax.Array:
             lengths = self.distances.between(origins, ends)
             return lengths if self.ceiling is None else self.ceiling.lowered(lengths, beta)
 
@@ -128,7 +140,8 @@ class Optimiser(TourKernel):
             for one in sides if symmetric else (_BEFORE,):
                 # Counted from t2, away from t1.
                 to3, to5 = (self._wrapped((position - p2) * (1 - 2 * one)) for position in (p3, p5))
-                t1, is_new = _from(located, 2 * one, sites), (to3 < n - 1) & (to3 > int(symmetric))
+                t1 = _from(located, 2 * one, sites)
+                is_new = (to3 < n - 1) & (to3 > int(symmetric))
                 opened = jnp.where(is_new, first_step - _from(legs, one, sites), jnp.inf)
                 if four == one:
                     yield _Sides(one, four, _NO_SIDE), opened + between(t1, t4)
@@ -149,11 +162,13 @@ class Optimiser(TourKernel):
         return Move.at(first, second, third, twist)
 
 
-def _from(rows: Any, start: int, count: int) -> Any:
+def _from(rows: PyTree, start: int, count: int) -> PyTree:
+    """So many columns of every array."""
     return jax.tree.map(lambda one: one[:, start : start + count], rows)
 
 
-def _at(rows: Any, columns: jax.Array) -> Any:
+def _at(rows: PyTree, columns: jax.Array) -> PyTree:
+    """`entries_at`, of every array."""
     return jax.tree.map(lambda one: entries_at(one, columns), rows)
 
 

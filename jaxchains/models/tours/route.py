@@ -39,7 +39,10 @@ class Route(Annealing):
         return [self.labels[city] if self.labels else city for city in self.state.tolist()]
 
     def summary(self) -> Summary:
-        summary, names = super().summary(), [*map(str, self.visits[:_NAMED]), *["..."] * (len(self.state) > _NAMED)]
+        summary = super().summary()
+        names = [str(name) for name in self.visits[:_NAMED]]
+        if len(self.state) > _NAMED:
+            names.append("...")
         return replace(summary, lines=[*summary.lines, f"Tour: {', '.join(names)} (.visits)"])
 
     def to_frame(self) -> pd.DataFrame:
@@ -48,9 +51,8 @@ class Route(Annealing):
 
         table = {"city": self.visits}
         if self.points is not None and self.points.shape[1] <= 3:
-            table |= dict(
-                zip(("latitude", "longitude") if self.on_earth else "xyz", self.points[self.state].T, strict=False)
-            )
+            axes = ("latitude", "longitude") if self.on_earth else ("x", "y", "z")
+            table |= dict(zip(axes, self.points[self.state].T, strict=False))
         return pd.DataFrame({**table, "to_next": self.legs}, pd.RangeIndex(len(self.legs), name="stop"))
 
     def plot(self, ax: Axes | None = None) -> Axes:

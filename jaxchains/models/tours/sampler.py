@@ -24,24 +24,27 @@ class Sampler(TourKernel):
         return 8 * max(self.cities, self.rounds)
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        n, symmetric = self.cities, self.distances.symmetric
+        n = self.cities
+        symmetric = self.distances.symmetric
         bits = keys.bits(jnp.arange(3 if symmetric else 4)[:, None])
         # Draws beyond the last whole multiple of n propose nothing, so that the cuts are exactly uniform.
         fair = (bits[1:] <= np.uint32(2**32 // n * n - 1)).all(axis=0)
         cuts = stored(1 + (bits[1:] % np.uint32(n)).astype(jnp.int32))
         move = Move.reversal(*cuts) if symmetric else Move.at(cuts[0], cuts[1], cuts[2], NO_TWIST)
-        ends = jnp.stack([move.low, move.high] if symmetric else move[:3], axis=1)
-        before, after = entries_at(order, ends - 1).T, entries_at(order, jnp.where(ends == n, 0, ends)).T
+        ends = jnp.stack([move.low, move.high] if symmetric else [move.low, move.middle, move.high], axis=1)
+        before = entries_at(order, ends - 1).T
+        after = entries_at(order, jnp.where(ends == n, 0, ends)).T
         between = partial(edges, self.distances)
         if symmetric:
-            added, real = between(*before) + between(*after), move.low + 1 < move.high
+            added = between(*before) + between(*after)
+            real = move.low + 1 < move.high
         else:
             added = between(before, jnp.roll(after, -1, axis=0)).sum(axis=0)
             real = (move.low < move.middle) & (move.middle < move.high)
         rise = added - between(before, after).sum(axis=0)
-        taken = real & fair & metropolis.accepts(metropolis.log_ratio(beta, rise), bits[0])
-        shuffle = jax.tree.map(lambda part: part[:, None], stored(move.only_if(taken).shuffle()))
-        return entries_at(order, shuffle.source(jnp.arange(n, dtype=jnp.int32))), taken
+        accepted = real & fair & metropolis.accepts(metropolis.log_ratio(beta, rise), bits[0])
+        positions = jax.tree.map(lambda part: part[:, None], stored(move.only_if(accepted).position_map()))
+        return entries_at(order, positions.source(jnp.arange(n, dtype=jnp.int32))), accepted
 
 
 @pytree
@@ -56,20 +59,22 @@ class Folder(TourKernel):
         return 32 * self.cities
 
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        n, between, keys = self.cities, self.distances.between, keys.column()
-        # Edge e leaves position e.
-        edge, fold = np.arange(n, dtype=np.int32), stored((keys.bits(n) % np.uint32(n)).astype(jnp.int32))
+        n = self.cities
+        between = self.distances.between
+        keys = keys.column()
+        edge = np.arange(n, dtype=np.int32)  # edge e leaves position e
+        fold = stored((keys.bits(n) % np.uint32(n)).astype(jnp.int32))
         facing = jnp.where(edge <= fold, fold, fold + n) - edge
         mirrored = entries_at(order, facing)
         after, mirrored_after = stored((jnp.roll(order, -1, axis=1), jnp.roll(mirrored, 1, axis=1)))
         a, b, c, d = map(self.distances.locate, (order, after, mirrored, mirrored_after))
         rise = between(a, c) + between(b, d) - between(a, b) - between(c, d)
-        taken = metropolis.accepts(metropolis.log_ratio(beta[:, None], rise), keys.bits(edge), heat_bath=True)
-        taken = stored((taken & (edge + 1 < facing)).astype(jnp.int32))
+        accepted = metropolis.accepts(metropolis.log_ratio(beta[:, None], rise), keys.bits(edge), heat_bath=True)
+        accepted = stored((accepted & (edge + 1 < facing)).astype(jnp.int32))
         # The first edge of a pair decides for both. A city moves if an odd number of reversals hold it.
-        cut = entries_at(taken, jnp.minimum(edge, facing))
+        cut = entries_at(accepted, jnp.minimum(edge, facing))
         moved = _parities(cut.astype(jnp.int8)) != cut
-        return jnp.where(moved, mirrored_after, order), taken.sum(axis=1, dtype=jnp.float32) * 2 / n
+        return jnp.where(moved, mirrored_after, order), accepted.sum(axis=1, dtype=jnp.float32) * 2 / n
 
 
 def _parities(marks: jax.Array) -> jax.Array:

@@ -10,7 +10,8 @@ def shortest_edges_first(points: np.ndarray) -> np.ndarray:
     from scipy.spatial import KDTree
 
     joined: list[list[int]] = [[] for _ in points]
-    ends, far_end = np.arange(len(points)), list(range(len(points)))
+    ends = np.arange(len(points))
+    far_end = list(range(len(points)))  # of the path that ends at each point
     while ends[-1] != far_end[ends[0]] or len(ends) > 2:
         gaps, near = KDTree(points[ends]).query(points[ends], min(1 + _NEAREST, len(ends)))
         rows, columns = np.divmod(gaps.argsort(axis=None, kind="stable"), gaps.shape[1])
@@ -29,7 +30,8 @@ def shortest_edges_first(points: np.ndarray) -> np.ndarray:
 
 def nearest_city_next(matrix: np.ndarray) -> np.ndarray:
     """From city 0, always on to the nearest city that has not been visited."""
-    order, barred = [0], np.zeros(len(matrix), matrix.dtype)
+    order = [0]
+    barred = np.zeros(len(matrix), matrix.dtype)
     while len(order) < len(matrix):
         barred[order[-1]] = np.inf
         order.append(int((matrix[order[-1]] + barred).argmin()))

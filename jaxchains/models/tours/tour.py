@@ -22,9 +22,9 @@ from jaxchains.models.tours.distances import (
     LARGEST,
     METRICS,
     ON_EARTH,
+    DistanceMatrix,
     Distances,
     Points,
-    Table,
     degrees,
     edges,
     legs,
@@ -66,7 +66,7 @@ class Tour(Problem):
         checks.require_memory(5 * matrix.nbytes, f"Work on {len(matrix):,} cities", "Use Tour.from_points.")
         np.fill_diagonal(matrix, 0)
         _check_finite(matrix, "distances", " To forbid an edge, give it a length that no good tour reaches.")
-        self._distances: Distances = Table(matrix, np.array_equal(matrix, matrix.T))
+        self._distances: Distances = DistanceMatrix(matrix, np.array_equal(matrix, matrix.T))
         self.labels = _names(labels, distances, len(matrix))
         self.points = None if points is None else _check_finite(_numbers(points, "points", MOST_CITIES), "points")
         if self.points is not None and len(self.points) != len(matrix):
@@ -85,12 +85,14 @@ class Tour(Problem):
         array = _check_finite(_numbers(points, "points", MOST_CITIES), "points")
         if metric != "euclidean" and array.shape[1] != 2:
             raise ValueError(f"The metric {metric} takes points of shape (cities, 2), not {array.shape}.")
-        if metric in ON_EARTH and str(next(iter(getattr(points, "columns", [""])))).lower().startswith(("lon", "lng")):
+        if metric in ON_EARTH and _has_longitudes_first(points):
             array = array[:, ::-1]
-        if metric == "great_circle" and (wrong := (abs(array) > [90, 360]).any(axis=1)).any():
-            raise ValueError(f"{tuple(array[wrong][0].tolist())} is not a latitude and then a longitude, in degrees.")
+        if metric == "great_circle":
+            _check_degrees(array)
         tour = cls.__new__(cls)
-        tour._distances, tour.points, tour.metric = Points.of(array, metric), array, metric
+        tour._distances = Points.of(array, metric)
+        tour.points = array
+        tour.metric = metric
         tour.labels = _names(labels, points, len(array))
         return tour
 
@@ -103,7 +105,8 @@ class Tour(Problem):
         return len(self._distances)
 
     def __repr__(self) -> str:
-        return f"Tour({len(self):,} cities, {self.metric or 'a'[self.symmetric :] + 'symmetric distances'})"
+        kind = "symmetric distances" if self.symmetric else "asymmetric distances"
+        return f"Tour({len(self):,} cities, {self.metric or kind})"
 
     def cost(self, order: Any) -> Any:
         """The length of a tour, or of tours on the leading axes: in float64, or in JAX inside a statistic."""
@@ -112,32 +115,42 @@ class Tour(Problem):
         return lengths(self._distances, self._checked(order, "A tour"))
 
     def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        n, sign, distances = len(self), -1 if negated else 1, self._distances
+        n = len(self)
+        sign = -1 if negated else 1
+        distances = self._distances
         if negated:
-            distances = replace(table := tabulated(distances), matrix=-table.matrix)
-        order = None if start is None or (isinstance(start, str) and start == "random") else self._from_first(start)
+            table = tabulated(distances)
+            distances = replace(table, matrix=-table.matrix)
+        at_random = start is None or (isinstance(start, str) and start == "random")
+        order = None if at_random else self._from_first(start)
         survey = cache(lambda: neighbours.survey(distances, None) if negated else self._neighbourhood)
         mover: TourKernel
         if purpose == "anneal":
             near = survey()
             on_device, offset = _for_kernel(distances, near.tolls)
-            order = self._from_first(near.start) if start is None and near.start is not None else order
-            origins, ceiling = near.origins.astype(np.int32), as_arrays(near.ceiling, "distances")
-            mover = Optimiser(on_device, order, ROUNDS, origins, ceiling)
+            if start is None and near.start is not None:
+                order = self._from_first(near.start)
+            ceiling = as_arrays(near.ceiling, "distances")
+            mover = Optimiser(on_device, order, ROUNDS, near.origins.astype(np.int32), ceiling)
         else:
             on_device, offset = _for_kernel(distances)
-            folds = purpose == "temper" and self.symmetric
-            mover = Folder(on_device, order, 2) if folds else Sampler(on_device, order, n if purpose == "temper" else 1)
+            if purpose == "temper" and self.symmetric:
+                mover = Folder(on_device, order, rounds=2)
+            else:
+                mover = Sampler(on_device, order, rounds=n if purpose == "temper" else 1)
+        tangled = start is not None or order is None
+        chains = max(4, 2 * mover.least_block)
+        sweeps = min(2 * n, 400, max(40, 10**6 // n))
         return Setup(
-            mover,
-            jax.ShapeDtypeStruct((n,), np.int32),
-            "random" if order is None else order,
-            n,
-            lambda orders: sign * self.cost(orders),
-            lambda probe: neighbours.temperatures(distances, survey(), tangled=start is not None or order is None),
+            mover=mover,
+            state=jax.ShapeDtypeStruct((n,), np.int32),
+            start="random" if order is None else order,
+            size=n,
+            costs=lambda orders: sign * self.cost(orders),
+            temperatures=lambda probe: neighbours.temperatures(distances, survey(), tangled),
             offset=offset,
             log_reference_mass=math.lgamma(n),
-            effort=(max(4, 2 * mover.least_block), min(2 * n, 400, max(40, 10**6 // n))),
+            effort=(chains, sweeps),
             present=self._route,
         )
 
@@ -152,12 +165,14 @@ class Tour(Problem):
         """Whether every tour has an edge so long that float32 would lose the short ones beside it."""
         from scipy.sparse.csgraph import connected_components
 
-        near, cities = self._neighbourhood, np.arange(len(self))
+        near = self._neighbourhood
+        cities = np.arange(len(self))
         if isinstance(self._distances, Points):
             nearest = edges(self._distances, near.origins[:, 0], cities)
             reach = _MOST_SCALES * (np.median(nearest) or np.median(near.scales))
             return bool(0 < reach < edges(self._distances, cities[:1], cities).max())
-        matrix, reach = self._distances.matrix, _MOST_SCALES * np.median(near.scales)
+        matrix = self._distances.matrix
+        reach = _MOST_SCALES * np.median(near.scales)
         short = matrix <= _shortest_edge(matrix) + reach
         return bool(reach > 0 and not short.all() and connected_components(short, connection="strong")[0] > 1)
 
@@ -207,10 +222,10 @@ def _for_kernel(distances: Distances, tolls: tuple[np.ndarray, np.ndarray] | Non
     """Less `tolls`, or a length common to all edges, on which float32 would waste digits; and what a tour so loses."""
     if isinstance(distances, Points) and len(distances) > _MOST_TABULATED:
         return distances.for_kernel(), 0.0
-    table, n = tabulated(distances), len(distances)
+    table = tabulated(distances)
     if tolls is None:
         common = _shortest_edge(table.matrix)
-        return replace(table, matrix=table.matrix - common).for_kernel(), float(n * common)
+        return replace(table, matrix=table.matrix - common).for_kernel(), float(len(table) * common)
     return replace(table, matrix=table.matrix - np.add.outer(*tolls)).for_kernel(), float(np.sum(tolls))
 
 
@@ -241,7 +256,8 @@ def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[
         return matrix, labels, points
     if labels != names and Counter(labels) == Counter(names):
         order = [position[label] for label in labels]
-        matrix, names = matrix[np.ix_(order, order)], labels
+        matrix = matrix[np.ix_(order, order)]
+        names = labels
     if hasattr(points, "loc") and Counter(points.index) == Counter(names):
         points = points.loc[names]
     return matrix, labels, points
@@ -262,19 +278,31 @@ def _numbers(values: Any, name: str, most: int) -> np.ndarray:
 
 
 def _check_finite(array: np.ndarray, name: str, remedy: str = "") -> np.ndarray:
-    if (wrong := ~(abs(array) <= LARGEST)).any():
+    wrong = ~(abs(array) <= LARGEST)
+    if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise ValueError(f"{name}[{row}, {column}] is {array[row, column]}, not a number within ±{LARGEST:g}.{remedy}")
     return array
+
+
+def _has_longitudes_first(points: Any) -> bool:
+    """Whether they are a DataFrame whose first column is named so."""
+    first_column = next(iter(getattr(points, "columns", [""])))
+    return str(first_column).lower().startswith(("lon", "lng"))
+
+
+def _check_degrees(points: np.ndarray) -> None:
+    wrong = (abs(points) > [90, 360]).any(axis=1)
+    if wrong.any():
+        raise ValueError(f"{tuple(points[wrong][0].tolist())} is not a latitude and then a longitude, in degrees.")
 
 
 def _names(labels: Iterable[Any] | None, table: Any, count: int) -> list[Any] | None:
     """Two cities may share a name."""
     if labels is None and not hasattr(table, "columns"):
         return None
-    names = [
-        name.item() if isinstance(name, np.generic) else name for name in (table.index if labels is None else labels)
-    ]
+    given = table.index if labels is None else labels
+    names = [name.item() if isinstance(name, np.generic) else name for name in given]
     if len(names) != count:
         raise ValueError(f"There are {count:,} cities but {len(names):,} labels.")
     return names
