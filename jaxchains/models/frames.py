@@ -22,7 +22,8 @@ def by_name(frame: "pd.DataFrame", name: str) -> tuple[np.ndarray, list[Any], np
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a table of real numbers ({error}).") from None
     if list(frame.index) == list(frame.columns):
-        values, names = numbers.to_numpy(), list(frame.index)
+        values = numbers.to_numpy()
+        names = list(frame.index)
     else:
         values, names = from_frame(numbers)
     given = ~np.isnan(values)

@@ -50,27 +50,30 @@ class CubeKernel(WalkKernel):
         return both >> 1, both & 1
 
     def step(self, block: jax.Array, noise: Redraw, t: jax.Array) -> jax.Array:
-        (words, chains), (coordinate, value) = block.shape, noise
-        word, bit = coordinate >> 5, jnp.uint32(1) << (coordinate & 31)
+        words, chains = block.shape
+        coordinate, value = noise
+        word = coordinate >> 5
+        bit = jnp.uint32(1) << (coordinate & 31)
 
         def redrawn(old: jax.Array) -> jax.Array:
-            return old & ~bit | bit * value
+            return (old & ~bit) | (bit * value)
 
         if words <= _MOST_PASSED_OVER:
             return jnp.where(jnp.arange(words, dtype=jnp.uint32)[:, None] == word, redrawn(block), block)
         cells = stored(word * chains + jnp.arange(chains, dtype=jnp.uint32))
         new = stored(redrawn(stored(gather(block.ravel(), cells))))
-        return (
-            block.ravel().at[cells].set(new, mode="promise_in_bounds", wrap_negative_indices=False).reshape(words, -1)
-        )
+        flat = block.ravel().at[cells].set(new, mode="promise_in_bounds", wrap_negative_indices=False)
+        return flat.reshape(words, -1)
 
     def show(self, block: jax.Array) -> jax.Array:
-        bits = stored(block.T)[:, :, None] >> _PLACES[: self.size, 0] & 1
+        bits = (stored(block.T)[:, :, None] >> _PLACES[: self.size, 0]) & 1
         return stored(bits.astype(jnp.int32)).reshape(len(bits), -1)[:, : self.size]
 
 
 @pytree
 class Ones(Counting):
+    """Counts the coordinates that are 1."""
+
     def step(self, block: jax.Array, noise: Redraw, t: jax.Array) -> jax.Array:
         coordinate, value = (part.astype(jnp.int32) for part in noise)
         return block - (coordinate < block) + value
@@ -78,6 +81,8 @@ class Ones(Counting):
 
 @pytree
 class AllRedrawn(Collector):
+    """Counts the coordinates that have been redrawn."""
+
     def gains(self, count: jax.Array, noise: Redraw) -> jax.Array:
         return noise[0].astype(jnp.int32) >= count
 
@@ -85,7 +90,8 @@ class AllRedrawn(Collector):
 class Hypercube(GroupWalk):
     """States of `bits` zeros and ones, of which each step redraws one at random. The default start is all zeros."""
 
-    kernel, stopping = CubeKernel, AllRedrawn
+    kernel = CubeKernel
+    stopping = AllRedrawn
 
     def __init__(self, bits: int) -> None:
         self.size = checks.whole("bits", bits, 1, 2**15)
@@ -106,7 +112,7 @@ class Hypercube(GroupWalk):
     def _readings(self) -> list[Reading]:
         logs = log_factorials(self.size)
         binomial = np.exp(logs[-1] - logs - logs[::-1] - self.size * np.log(2))
-        return [Reading("Hamming distance", ones, binomial, True, Ones)]
+        return [Reading("Hamming distance", ones, binomial, sufficient=True, lumped=Ones)]
 
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return evolution.laws_at(ehrenfest(self.size, lazy=True).matrix, np.eye(1, self.size + 1)[0], times.tolist())

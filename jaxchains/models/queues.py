@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.backend.hardware import stored
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.pytrees import Array, PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain
@@ -47,7 +47,8 @@ class TandemQueue:
         return len(self.service)
 
     def __repr__(self) -> str:
-        return f"TandemQueue({len(self):,} station{'s' * (len(self) > 1)}{'' if self.is_stable else ', unstable'})"
+        stations = f"{len(self):,} stations" if len(self) > 1 else "1 station"
+        return f"TandemQueue({stations})" if self.is_stable else f"TandemQueue({stations}, unstable)"
 
     @property
     def loads(self) -> np.ndarray:
@@ -62,7 +63,8 @@ class TandemQueue:
     @property
     def mean_lengths(self) -> np.ndarray:
         """In the stationary law."""
-        return (loads := self._stable_loads()) / (1 - loads)
+        loads = self._stable_loads()
+        return loads / (1 - loads)
 
     def stationary_mass(self, lengths: Any) -> np.ndarray:
         """The stationary probability of each state in `lengths`, which has the stations on its last axis."""
@@ -76,7 +78,8 @@ class TandemQueue:
         """
         from scipy.sparse import csr_array
 
-        size, stations = checks.whole("size", size, 2), len(self)
+        size = checks.whole("size", size, 2)
+        stations = len(self)
         if stations * math.log(1.7 * size) > math.log(_MOST_TRANSITIONS):
             raise ValueError(f"{size:,}^{stations} states are too many for a matrix. simulate takes the queue itself.")
         shape = (size,) * stations
@@ -86,7 +89,8 @@ class TandemQueue:
         arrived = np.resize([True, False], len(sources))
         chances = np.where(arrived, self.arrival, 1 - self.arrival)
         for station, service in enumerate(self.service):
-            length, stride = lengths[station, sources], size ** (stations - 1 - station)
+            length = lengths[station, sources]
+            stride = size ** (stations - 1 - station)
             able = ~arrived & (length > 0)
             sources = np.append(sources, sources[able])
             targets = np.append(targets + stride * (arrived & (length < size - 1)), targets[able] - stride)
@@ -99,7 +103,8 @@ class TandemQueue:
         """`start` is the lengths, or "stationary". By default the queues are empty."""
         if start_law is not None:
             raise TypeError('start_law= is for a FiniteChain. For the stationary law, pass start="stationary".')
-        if drawn := isinstance(start, str) and start == "stationary":
+        drawn = isinstance(start, str) and start == "stationary"
+        if drawn:
             origin = as_arrays(1 / np.log(self._stable_loads()), "loads")
         else:
             origin = self._lengths(np.zeros(len(self), int) if start is None else start, "start").astype(np.int32)
@@ -113,7 +118,7 @@ class TandemQueue:
         """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
 
         def are_lengths(states: np.ndarray) -> np.ndarray:
-            return are_counts(states).all(axis=1)
+            return np.asarray(are_counts(states).all(axis=1))
 
         description = f"a whole length for each of the {len(self):,} stations"
         return StateSpace((len(self),), np.int32, description, are_lengths).checked(states)
@@ -121,7 +126,7 @@ class TandemQueue:
     def _lengths(self, given: Any, name: str) -> np.ndarray:
         lengths = np.atleast_1d(given)
         if not are_counts(lengths).all() or lengths.shape[-1] != len(self):
-            other = ', or be "stationary"' * (name == "start")
+            other = ', or be "stationary"' if name == "start" else ""
             raise ValueError(
                 f"{name} must give each of the {len(self):,} stations a whole length{other}, not {given!r}."
             )
@@ -145,9 +150,9 @@ class TandemQueue:
 class QueueKernel(Kernel):
     """A block has shape (stations, chains)."""
 
-    high: Any  # the two words of each probability times 2^63: of an arrival, then of each service
-    low: Any
-    origin: Any  # the lengths, or if they are drawn, 1 / log(load)
+    high: Array  # the two words of each probability times 2^63: of an arrival, then of each service
+    low: Array
+    origin: Array  # the lengths, or if they are drawn, 1 / log(load)
     drawn: bool = static()
 
     @property

@@ -17,15 +17,18 @@ def residual_lifetime(lifetimes: Any) -> FiniteChain:
     """The steps until the next renewal. From 0 it goes to X - 1, and then counts down."""
     law = _checked(lifetimes)
     states = np.arange(len(law))
-    sources, targets = np.append(0 * states, states[1:]), np.append(states, states[:-1])
+    sources = np.append(np.zeros_like(states), states[1:])
+    targets = np.append(states, states[:-1])
     return FiniteChain(counts_of_pairs(sources, targets, np.append(law, np.ones(len(law) - 1)), len(law)))
 
 
 def age(lifetimes: Any) -> FiniteChain:
     """The steps since the last renewal. From i it goes to 0 with chance P(X = i + 1 | X > i), and otherwise up."""
     law = _checked(lifetimes)
-    states, survivals = np.arange(len(law)), law[::-1].cumsum()[::-1]
-    sources, targets = np.append(states, states[:-1]), np.append(0 * states, states[1:])
+    states = np.arange(len(law))
+    survivals = law[::-1].cumsum()[::-1]
+    sources = np.append(states, states[:-1])
+    targets = np.append(np.zeros_like(states), states[1:])
     return FiniteChain.from_counts(counts_of_pairs(sources, targets, np.append(law, survivals[1:]), len(law)))
 
 

@@ -45,11 +45,11 @@ def shuffle_chain(shuffle: str, cards: int) -> FiniteChain:
         raise ValueError(f"shuffle must be one of {', '.join(_SHUFFLES)}, not {shuffle!r}.")
     cards = checks.whole("cards", cards, 1, MOST_CARDS)
     labels = list(itertools.permutations(range(cards)))
-    decks, digits = np.array(labels), cards ** np.arange(cards)[::-1]
+    decks = np.array(labels)
+    digits = cards ** np.arange(cards)[::-1]
     orders, ways = np.unique(list(_SHUFFLES[shuffle](cards)), axis=0, return_counts=True)
     # Read as numbers, the decks are already sorted.
     targets = (decks @ digits).searchsorted(decks @ digits[np.argsort(orders)].T)
     sources = np.arange(len(decks)).repeat(len(orders))
-    return FiniteChain.from_counts(
-        counts_of_pairs(sources, targets.ravel(), np.tile(ways, len(decks)), len(decks)), labels
-    )
+    counts = counts_of_pairs(sources, targets.ravel(), np.tile(ways, len(decks)), len(decks))
+    return FiniteChain.from_counts(counts, labels)

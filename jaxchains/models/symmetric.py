@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxchains import checks
 from jaxchains.engine.kernel import Kernel, Wrapper
-from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.pytrees import Array, PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     of_block: Callable[[jax.Array], jax.Array]
     law: np.ndarray
     sufficient: bool
-    lumped: Callable[[Kernel], Kernel] | None = None  # makes a cheaper kernel, which keeps only the statistic
+    lumped: type[Wrapper] | None = None  # makes a cheaper kernel, which keeps only the statistic
 
     def kernel(self, walk: Kernel, at_home: bool) -> Kernel:
         return self.lumped(walk) if self.lumped and at_home else Read(walk, self.of_block)
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 
 @pytree
 class WalkKernel(Kernel):
-    origin: Any  # a state, or a traced function that draws one
+    origin: Array | Traced  # a state, or a traced function that draws one
     size: int = static()
 
     def first_states(self, keys: Keys) -> jax.Array:
@@ -48,7 +48,9 @@ class WalkKernel(Kernel):
 
 
 @pytree
-class Read(Wrapper):
+class Read(Wrapper[Kernel]):
+    """A walk that is shown as one of its statistics."""
+
     of_block: Callable[[jax.Array], jax.Array] = static()
 
     def show(self, block: PyTree) -> jax.Array:
@@ -56,7 +58,7 @@ class Read(Wrapper):
 
 
 @pytree
-class Counting(Wrapper):
+class Counting(Wrapper[WalkKernel]):
     """Keeps only a count for each chain, which the walk's noise moves.
 
     The walk treats all its places alike, so those that were counted may be taken to be the first ones.
@@ -126,7 +128,8 @@ class GroupWalk(ABC):
     def distance(self, times: Any) -> Any:
         """The exact total-variation distance from uniform at these steps, from any fixed start."""
         distinct = checks.listed(checks.observation_times(None, times)[1])
-        laws, uniform = self._laws(distinct), self._readings()[0].law
+        laws = self._laws(distinct)
+        uniform = self._readings()[0].law
         return np.clip([evolution.distance(law, uniform) for law in laws], 0, 1)[np.searchsorted(distinct, times)]
 
     def check_states(self, states: np.ndarray) -> np.ndarray:
@@ -136,27 +139,32 @@ class GroupWalk(ABC):
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None or params is not None:
             raise TypeError(f"{self!r} takes no start_law= or params=. Give start= a function start(key).")
-        home, record = self._home(), "random"
+        home = self._home()
         if isinstance(start, str) and start == "random":
             start = self.stationary
-        origin: Any = home if start is None else start
+        origin: Array | Traced
         if callable(start):
             origin = trace(start, "start", {"key": KEY}, None)
-            # A user's function is tried on a few keys, since checking every deck would cost more than its run.
-            words = np.arange(16, dtype=np.uint32)
-            examples = home[None] if start == self.stationary else np.asarray(origin(Keys(words, words)))
+            if start != self.stationary:
+                # A user's function is tried on a few keys, since checking every deck would cost more than its run.
+                words = np.arange(16, dtype=np.uint32)
+                self._check_starts(np.asarray(origin(Keys(words, words))))
         else:
-            examples = np.asarray(origin)[None]
-        if not self._space.holds_all(examples):
+            given = home if start is None else np.asarray(start)
+            self._check_starts(given[None])
+            origin = given.astype(np.int32)
+        record = "random" if callable(start) else origin
+        return Prepared(self.kernel(origin, self.size), jax.ShapeDtypeStruct(home.shape, np.int32), record)
+
+    def _check_starts(self, starts: np.ndarray) -> None:
+        if not self._space.holds_all(starts):
             raise ValueError(
                 f'start must be {self._space.description}, a function start(key) that returns one, or "random".'
             )
-        if not callable(start):
-            origin = record = examples[0].astype(np.int32)
-        return Prepared(self.kernel(origin, self.size), jax.ShapeDtypeStruct(home.shape, np.int32), record)
 
     def knowledge(self, start: Any) -> Knowledge:
-        model, home = self.prepare(start), self.prepare().kernel
+        model = self.prepare(start)
+        home = self.prepare().kernel
         fixed = not isinstance(model.start, str)
         # Relative to its start, a chain from any fixed state is the chain from home.
         statistics = [
@@ -169,5 +177,5 @@ class GroupWalk(ABC):
             statistics=statistics,
             waits={"stopping time": self.stopping(home)},
             exact=lambda times, _: self.distance(times) if fixed and self._is_cheap(int(times[-1])) else None,
-            notes=["Every fixed start gives this curve."] * fixed,
+            notes=["Every fixed start gives this curve."] if fixed else [],
         )

@@ -18,7 +18,7 @@ from jaxchains.annealing.problem import Setup
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.backend.traits import device_traits
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.pytrees import Array, PyTree, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite.chain import FiniteChain
@@ -39,8 +39,10 @@ class ContingencyTables:
     """
 
     def __init__(self, rows: Any, columns: Any) -> None:
-        self.rows, self.columns = _margin("rows", rows), _margin("columns", columns)
-        if (total := self.rows.sum()) != self.columns.sum():
+        self.rows = _margin("rows", rows)
+        self.columns = _margin("columns", columns)
+        total = self.rows.sum()
+        if total != self.columns.sum():
             raise ValueError(f"The rows sum to {total:,} and the columns to {self.columns.sum():,}, so no table fits.")
         checks.whole("The total", total, 0, _MOST_TOTAL)
         self.shape = len(self.rows), len(self.columns)
@@ -73,10 +75,12 @@ class ContingencyTables:
 
     def finite_chain(self) -> FiniteChain:
         """The walk as a matrix on `tables`, with tuples of rows as labels."""
-        tables, moves = self.tables, math.comb(self.shape[0], 2) * math.perm(self.shape[1], 2)
+        tables = self.tables
+        moves = math.comb(self.shape[0], 2) * math.perm(self.shape[1], 2)
         if tables.size * moves > 20 * _MOST_CELLS:
             raise ValueError(f"{len(tables):,} tables with {moves:,} moves each are too many. simulate samples them.")
-        own, filled = np.arange(len(tables)), np.moveaxis(tables > 0, 0, -1).copy()
+        own = np.arange(len(tables))
+        filled = np.moveaxis(tables > 0, 0, -1).copy()
         sources, targets = [], []
         for top, bottom in itertools.combinations(filled, 2):
             for left, right in itertools.permutations(range(self.shape[1]), 2):
@@ -94,7 +98,9 @@ class ContingencyTables:
         Its states have the right row sums, so they are easy to count and to draw. Its cost grows with the units that
         are in the wrong column, so steeply that at beta 1 such states add under a millionth to the count.
         """
-        (height, width), rows, columns = self.shape, self.rows.astype(np.int32), self.columns.astype(np.int32)
+        height, width = self.shape
+        rows = self.rows.astype(np.int32)
+        columns = self.columns.astype(np.int32)
         # A table has at most this many neighbours that are one unit further from the margins.
         steepness = math.log(height * width * (width - 1)) + 14
 
@@ -103,10 +109,8 @@ class ContingencyTables:
 
         def sample(key: jax.Array) -> jax.Array:
             """Each row as stars and bars. A new bar falls into any of the gaps, so all arrangements are as likely."""
-            bits, unplaced = (
-                jax.random.bits(key, (width - 1, height), jnp.uint32),
-                jnp.zeros((height, width), jnp.int32),
-            )
+            bits = jax.random.bits(key, (width - 1, height), jnp.uint32)
+            unplaced = jnp.zeros((height, width), jnp.int32)
 
             def add_bar(places: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
                 number, word = drawn
@@ -121,7 +125,8 @@ class ContingencyTables:
         def propose(key: jax.Array, table: jax.Array) -> jax.Array:
             """Move units along a row, and half of the time back along another, which keeps the margins."""
             first, second, extra = jax.random.bits(key, (3,), jnp.uint32)
-            (one, other), (source, target) = _two_of(height, first), _two_of(width, second)
+            one, other = _two_of(height, first)
+            source, target = _two_of(width, second)
             down = (jnp.arange(height) == one).astype(jnp.int32) - ((jnp.arange(height) == other) & (extra % 2 == 1))
             across = down[:, None] * ((jnp.arange(width) == target).astype(jnp.int32) - (jnp.arange(width) == source))
             # Steps of every scale, since hot rungs range as widely as the counts are large.
@@ -130,7 +135,7 @@ class ContingencyTables:
             return jnp.where((moved >= 0).all(), moved, table)
 
         log_states = sum(math.log(math.comb(total + width - 1, width - 1)) for total in self.rows.tolist())
-        return _Counting(misplaced, propose, reference=(sample, lambda table: 0.0), log_states=log_states)
+        return _Penalty(misplaced, propose, reference=(sample, lambda table: 0.0), log_states=log_states)
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         """`start` is a table with the right margins."""
@@ -163,7 +168,7 @@ class ContingencyTables:
 class TableKernel(Kernel):
     """A block has shape (cells, chains)."""
 
-    origin: Any
+    origin: Array  # the first table
 
     @property
     def footprint(self) -> int:
@@ -172,14 +177,16 @@ class TableKernel(Kernel):
     def start(self, keys: Keys) -> jax.Array:
         return jnp.broadcast_to(self.origin.reshape(-1, 1), (self.origin.size, len(keys.low)))
 
-    def draw(self, keys: Keys) -> Any:
+    def draw(self, keys: Keys) -> tuple[jax.Array, ...]:
         """The two cells that gain a unit, and the two that lose one."""
         height, width = self.origin.shape
-        (one, other), (source, target) = _two_of(height, keys.bits(0)), _two_of(width, keys.bits(1))
+        one, other = _two_of(height, keys.bits(0))
+        source, target = _two_of(width, keys.bits(1))
         return stored((one * width + target, other * width + source, one * width + source, other * width + target))
 
-    def step(self, block: jax.Array, noise: Any, t: jax.Array) -> jax.Array:
-        gains, losses, chains = noise[:2], noise[2:], block.shape[-1]
+    def step(self, block: jax.Array, noise: tuple[jax.Array, ...], t: jax.Array) -> jax.Array:
+        gains, losses = noise[:2], noise[2:]
+        chains = block.shape[-1]
 
         def places(cell: jax.Array) -> jax.Array:
             return cell * chains + jnp.arange(chains, dtype=jnp.int32)
@@ -187,9 +194,9 @@ class TableKernel(Kernel):
         first, second = (gather(block.ravel(), places(cell)) for cell in losses)
         unit = stored(((first > 0) & (second > 0)).astype(jnp.int32))
         if device_traits().core_per_block and len(block) > _MOST_REWRITTEN:
-            where, changes = stored(
-                (jnp.concatenate(list(map(places, noise))), jnp.concatenate([unit, unit, -unit, -unit]))
-            )
+            where = jnp.concatenate([places(cell) for cell in noise])
+            changes = jnp.concatenate([unit, unit, -unit, -unit])
+            where, changes = stored((where, changes))
             changed = block.ravel().at[where].add(changes, mode="promise_in_bounds", wrap_negative_indices=False)
             return changed.reshape(block.shape)
         cells = jnp.arange(len(block), dtype=jnp.int32)[:, None]
@@ -204,7 +211,7 @@ class TableKernel(Kernel):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Counting(Landscape):
+class _Penalty(Landscape):
     """With a reference that is uniform on a known number of states, each of which then counts 1 in log Z."""
 
     log_states: float
@@ -218,7 +225,8 @@ def _two_of(count: int, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
     rest = bits | np.uint32(1)
     first = lax.mulhi(rest, np.uint32(count))
     second = lax.mulhi(rest * np.uint32(count), np.uint32(count - 1))
-    second, swapped = second + (second >= first), rest == bits
+    second += second >= first
+    swapped = rest == bits
     return jnp.where(swapped, second, first).astype(jnp.int32), jnp.where(swapped, first, second).astype(jnp.int32)
 
 

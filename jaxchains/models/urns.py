@@ -16,6 +16,5 @@ def ehrenfest(balls: int, *, lazy: bool = False) -> FiniteChain:
 
     balls = checks.whole("balls", balls, 1, 10**8)
     down = np.arange(1.0, balls + 1)
-    return FiniteChain.from_counts(
-        diags_array([down, np.full(balls + 1, float(balls * lazy)), down[::-1]], offsets=[-1, 0, 1])
-    )
+    stay = np.full(balls + 1, float(balls) if lazy else 0.0)
+    return FiniteChain.from_counts(diags_array([down, stay, down[::-1]], offsets=[-1, 0, 1]))

@@ -19,14 +19,16 @@ def birth_death(births: Any, deaths: Any) -> FiniteChain:
     from scipy.sparse import diags_array
 
     births, deaths = np.asarray(births, float), np.asarray(deaths, float)
-    if len(shapes := {births.shape, deaths.shape} - {()}) != 1 or len(shape := shapes.pop()) != 1 or not shape[0]:
+    arrays = [given for given in (births, deaths) if given.ndim]
+    if not arrays or arrays[0].shape != arrays[-1].shape or arrays[0].ndim != 1 or not arrays[0].size:
         raise ValueError(
             "births and deaths must each hold one probability for each pair of neighbouring states, or one of them "
             f"a single number. Their shapes are {births.shape} and {deaths.shape}."
         )
     births, deaths = np.broadcast_arrays(births, deaths)
     stays = 1 - (np.append(births, 0) + np.append(0, deaths))
-    if (wrong := stays < -inputs.TOLERANCE).any():
+    wrong = stays < -inputs.TOLERANCE
+    if wrong.any():
         raise ValueError(f"The birth and death probabilities of state {wrong.argmax()} sum to {1 - stays[wrong][0]:g}.")
     # What is only rounding would be a self-loop, and so hide a period.
     return FiniteChain(diags_array([deaths, np.where(stays > 3e-16, stays, 0), births], offsets=[-1, 0, 1]))
@@ -68,10 +70,12 @@ def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any 
     and the stationary law is proportional to them.
     """
     chain = proposal if isinstance(proposal, FiniteChain) else FiniteChain(proposal)
-    moves, labels = chain.recurrence.graph, chain.recurrence.labels
+    moves = chain.recurrence.graph
+    labels = chain.recurrence.labels
     logs = _log_weights(weights, log_weights, labels)
     ratios = hastings.log_ratios(moves, logs)
-    if (rarest := (ratios + np.log(moves.data))[np.isfinite(ratios)].min(initial=0)) < np.log(np.finfo(float).tiny):
+    rarest = (ratios + np.log(moves.data))[np.isfinite(ratios)].min(initial=0)
+    if rarest < np.log(np.finfo(float).tiny):
         checks.notify(
             f"Moves as rare as exp({rarest:.0f}) do not fit in float64 and are lost, so the chain may not reach "
             "every state that has weight."
@@ -87,7 +91,8 @@ def _log_weights(weights: Any, log_weights: Any, labels: Labels) -> np.ndarray:
     values = labels.vector(given, name).astype(float)
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.log(values) if log_weights is None else values
-    if (wrong := ~(logs < np.inf)).any():
+    wrong = ~(logs < np.inf)
+    if wrong.any():
         raise ValueError(
             f"In {name}, {labels.names[wrong.argmax()]!r} has {values[wrong][0]}. A weight is finite and not negative."
         )

@@ -11,11 +11,12 @@ from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.kernel import Wrapper
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.models.decks.tiles import over_rows, places, rows_of, tiled, untiled
+from jaxchains.models.decks.kernels import DeckKernel
+from jaxchains.models.decks.tiles import over_rows, places, split_rows, tiled, untiled
 
 
 @pytree
-class CycleTypes(Wrapper):
+class CycleTypes(Wrapper[DeckKernel]):
     """Random transpositions of a deck that began in order, of which only the cycle type is kept."""
 
     def start(self, keys: Keys) -> jax.Array:
@@ -31,8 +32,10 @@ class CycleTypes(Wrapper):
             return over_rows(jnp.add, (covered <= card).astype(block.dtype))
 
         # The second card is numbered from the first one's cycle, and splits that or joins it to its own.
-        own, second = length_at(block, noise[0]), noise[1]
-        rest, splits = stored(block - cycle(own)), second < own
+        first, second = noise
+        own = length_at(block, first)
+        rest = stored(block - cycle(own))
+        splits = second < own
         other = length_at(rest, second - own)
         one, two = stored((jnp.where(splits, second, own + other), jnp.where(splits, own - second, other)))
         return rest + cycle(one) + jnp.where(splits, cycle(two), -cycle(two))
@@ -49,7 +52,7 @@ class CycleTypes(Wrapper):
 
 def cycle_type(decks: jax.Array) -> jax.Array:
     """Its rank among the partitions of the deck's size. Those with more of the longest cycles come first."""
-    lengths = rows_of(stored(_cycle_lengths(decks)))
+    lengths = split_rows(stored(_cycle_lengths(decks)))
     return _rank(stored(sum((jnp.where(row <= places(decks), row, 0) for row in lengths), jnp.zeros_like(decks))))
 
 
@@ -64,8 +67,8 @@ def _cycle_lengths(decks: jax.Array) -> jax.Array:
 
     def cut_out(links: jax.Array, card: jax.Array) -> tuple[jax.Array, jax.Array]:
         own = stored(lax.dynamic_index_in_dim(links, card.astype(jnp.int32), 1, allow_negative_indices=False))
-        joined = jnp.where(links & 255 == card, links + (own - card), links)
-        return joined, jnp.where(own & 255 == card, own >> 8, 0)[:, 0].astype(decks.dtype)
+        joined = jnp.where((links & 255) == card, links + (own - card), links)
+        return joined, jnp.where((own & 255) == card, own >> 8, 0)[:, 0].astype(decks.dtype)
 
     # A link is the next card that is left, and above it the number of steps to that card.
     links = decks.astype(jnp.uint16) + 256
@@ -75,7 +78,8 @@ def _cycle_lengths(decks: jax.Array) -> jax.Array:
 @cache
 def _skipped(size: int) -> np.ndarray:
     """At [j, c], the partitions that come earlier for having more parts of j + 1, where shorter ones cover c."""
-    skipped, ways = np.zeros((size, size + 1), np.int32), np.eye(1, size + 1, dtype=np.int32)[0]
+    skipped = np.zeros((size, size + 1), np.int32)
+    ways = np.eye(1, size + 1, dtype=np.int32)[0]
     for part in range(1, size + 1):
         for total in range(part, size + 1):
             skipped[part - 1, total] = ways[total - part]

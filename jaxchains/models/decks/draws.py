@@ -7,7 +7,7 @@ from jax import lax
 
 from jaxchains.backend.hardware import stored
 from jaxchains.engine.random import Keys
-from jaxchains.models.decks.tiles import LANES, rows_of, tiled
+from jaxchains.models.decks.tiles import LANES, split_rows, tiled
 
 _LIMB = 26  # bits, which leave room in a word to multiply by a size of up to 64
 
@@ -25,12 +25,15 @@ def uniforms(keys: Keys, size: int, count: int) -> list[jax.Array]:
         return [tiled(stored(half.astype(np.min_scalar_type(size)))) for half in (both >> 16, both & 0xFFFF)[:count]]
     # The first four digits in base `size` of a fraction of 52 bits. Each outcome has its chance to within 2^-52.
     some = keys.arranged(lambda word: word.reshape(-1, LANES)[:, : count * LANES // 4])
-    (high, low), digits = (word >> 32 - _LIMB for word in some.words(0)), jnp.uint32(0)
+    high, low = (word >> (32 - _LIMB) for word in some.words(0))
+    digits = jnp.uint32(0)
     for _ in range(4):
         low *= size
         high = high * size + (low >> _LIMB)
-        digits, high, low = digits << 8 | high >> _LIMB, high & 2**_LIMB - 1, low & 2**_LIMB - 1
-    return rows_of(stored(lax.bitcast_convert_type(stored(digits), jnp.uint8).reshape(-1, count, LANES)))
+        digits = (digits << 8) | (high >> _LIMB)
+        high &= 2**_LIMB - 1
+        low &= 2**_LIMB - 1
+    return split_rows(stored(lax.bitcast_convert_type(stored(digits), jnp.uint8).reshape(-1, count, LANES)))
 
 
 def fair_bytes(keys: Keys, count: int) -> jax.Array:

@@ -11,12 +11,25 @@ from jaxchains.backend.hardware import stored
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.models.decks import draws
-from jaxchains.models.decks.tiles import BANK, LANES, inverse, merged, placed, places, running, taken, tiled, untiled
+from jaxchains.models.decks.tiles import (
+    BANK,
+    LANES,
+    gathered,
+    inverse,
+    merged,
+    places,
+    running,
+    scattered,
+    tiled,
+    untiled,
+)
 from jaxchains.models.symmetric import WalkKernel
 
 
 @pytree
 class DeckKernel(WalkKernel):
+    """A block has the shape (tiles, rows, 64)."""
+
     lanes = LANES
     least_block = 256
     chain_axis = 0
@@ -57,7 +70,7 @@ class TopToRandomKernel(DeckKernel):
     def start(self, keys: Keys) -> jax.Array:
         decks = super().start(keys)
         distinct = decks if callable(self.origin) else decks[:1]
-        return jnp.broadcast_to(placed(distinct, distinct, places(decks)), decks.shape)
+        return jnp.broadcast_to(scattered(distinct, distinct, places(decks)), decks.shape)
 
     def draw(self, keys: Keys) -> jax.Array:
         """The top card's new place."""
@@ -83,7 +96,7 @@ class TranspositionKernel(DeckKernel):
     def step(self, block: jax.Array, noise: list[jax.Array], t: jax.Array) -> jax.Array:
         if self.dtype != np.uint8:  # then four look-ups cost less than a pass over the names
             both = jnp.concatenate(noise, axis=1)
-            return placed(block, both, taken(block, both)[:, ::-1])
+            return scattered(block, both, gathered(block, both)[:, ::-1])
         first, second = noise
         traded = block ^ (first ^ second)
         return jnp.where(jnp.minimum(block, traded) == jnp.minimum(first, second), traded, block)
@@ -120,6 +133,9 @@ class Deal(NamedTuple):
     def of(cls, noise: jax.Array, dtype: np.dtype) -> "Deal":
         counts = stored(lax.population_count(noise).astype(dtype))
         so_far = running(jnp.add, counts)
-        own, bit = noise[:, :, None], (1 << np.arange(BANK, dtype=np.uint8))[:, None]
-        dealt = lax.population_count(own & bit - 1).astype(dtype)
-        return cls(BANK * noise.shape[1] - so_far[:, -1:], so_far - counts, own & bit != 0, dealt)
+        own = noise[:, :, None]
+        bit = (1 << np.arange(BANK, dtype=np.uint8))[:, None]
+        dealt = lax.population_count(own & (bit - 1)).astype(dtype)
+        return cls(
+            cut=BANK * noise.shape[1] - so_far[:, -1:], earlier=so_far - counts, lower=(own & bit) != 0, dealt=dealt
+        )

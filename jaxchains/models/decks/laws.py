@@ -17,7 +17,8 @@ def log_factorials(size: int) -> np.ndarray:
 @lru_cache(maxsize=4)
 def log_rising_sequences(size: int) -> np.ndarray:
     """Of a uniform deck: the Eulerian numbers over size!."""
-    logs, counts = np.zeros(1), np.log(np.arange(1, size + 1))
+    logs = np.zeros(1)
+    counts = np.log(np.arange(1, size + 1))
     for cards in range(2, size + 1):
         weights = counts[: cards - 1]
         logs = np.logaddexp(np.append(logs + weights, -np.inf), np.append(-np.inf, logs + weights[::-1]))
@@ -41,16 +42,20 @@ def log_bottom_run(size: int) -> np.ndarray:
 
 def untouched(size: int, times: np.ndarray) -> Iterator[np.ndarray]:
     """The law of the number of coupons, out of `size`, that are still missing after each of these many draws."""
-    law, drawn, new = np.eye(1, size + 1, size)[0], 0, np.arange(size + 1) / size
+    law = np.eye(1, size + 1, size)[0]
+    new = np.arange(size + 1) / size  # the chance that a draw is of a missing coupon
+    drawn = 0
     for t in times.tolist():
         while drawn < t and law[0] < 1 - 1e-15 and law[1:].max() > 1e-300:
-            law, drawn = law * (1 - new) + np.append((law * new)[1:], 0), drawn + 1
+            law = law * (1 - new) + np.append((law * new)[1:], 0)
+            drawn += 1
         yield law
 
 
 def bottom_runs_after(size: int, times: np.ndarray) -> Iterator[np.ndarray]:
     """With m coupons missing, the deck is uniform among those whose bottom m cards are in order."""
-    uniform, factorials = log_bottom_run(size), log_factorials(size)
+    uniform = log_bottom_run(size)
+    factorials = log_factorials(size)
     for missing in untouched(size, times):
         with np.errstate(divide="ignore"):
             yield np.exp(uniform + np.logaddexp.accumulate(np.log(missing) + factorials)[1:])
@@ -67,11 +72,12 @@ def cycle_types(size: int) -> np.ndarray:
     """Of a uniform deck, by rank: 1 / prod(j^m m!), where it has m cycles of length j."""
     laws = [np.ones(1), *[np.zeros(0)] * size]
     for part in range(1, size + 1):
-        laws = [
-            np.concatenate([laws[total - m * part] / float(part**m * math.factorial(m)) for m in counts])
-            for total in range(size + 1)
-            for counts in [range(total // part, -1, -1)]
-        ]
+        shorter = laws  # for each number of cards, of the types whose cycles are all shorter than `part`
+        laws = []
+        for total in range(size + 1):
+            counts = range(total // part, -1, -1)
+            terms = [shorter[total - m * part] / float(part**m * math.factorial(m)) for m in counts]
+            laws.append(np.concatenate(terms))
     return laws[size]
 
 

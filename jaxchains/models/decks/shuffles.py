@@ -36,11 +36,12 @@ class Shuffle(GroupWalk):
 class Riffle(Shuffle):
     """The Gilbert-Shannon-Reeds riffle: a binomial cut, and the two packets interleaved uniformly."""
 
-    kernel, stopping = kernels.RiffleKernel, AllToldApart
+    kernel = kernels.RiffleKernel
+    stopping = AllToldApart
 
     def _readings(self) -> list[Reading]:
         law = np.exp(laws.log_rising_sequences(self.size))
-        return [Reading("rising sequences", statistics.rising_sequences, law, True)]
+        return [Reading("rising sequences", statistics.rising_sequences, law, sufficient=True)]
 
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return (laws.rising_sequences_after(self.size, t) for t in times.tolist())
@@ -49,10 +50,12 @@ class Riffle(Shuffle):
 class TopToRandom(Shuffle):
     """The top card goes to a uniform place, which may be the top."""
 
-    kernel, stopping = kernels.TopToRandomKernel, BottomCardInserted
+    kernel = kernels.TopToRandomKernel
+    stopping = BottomCardInserted
 
     def _readings(self) -> list[Reading]:
-        return [Reading("bottom cards in order", statistics.bottom_run, np.exp(laws.log_bottom_run(self.size)), True)]
+        law = np.exp(laws.log_bottom_run(self.size))
+        return [Reading("bottom cards in order", statistics.bottom_run, law, sufficient=True)]
 
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return laws.bottom_runs_after(self.size, times)
@@ -73,13 +76,15 @@ class TopToRandom(Shuffle):
 class RandomTranspositions(Shuffle):
     """Two cards are chosen independently, so that they may be the same, and trade places."""
 
-    kernel, stopping = kernels.TranspositionKernel, AllMarked
+    kernel = kernels.TranspositionKernel
+    stopping = AllMarked
 
     def _readings(self) -> list[Reading]:
-        fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), False)
+        fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), sufficient=False)
         if self.size > _MOST_FOR_CYCLE_TYPES:
             return [fixed]
-        return [Reading("cycle type", cycles.cycle_type, laws.cycle_types(self.size), True, cycles.CycleTypes), fixed]
+        law = laws.cycle_types(self.size)
+        return [Reading("cycle type", cycles.cycle_type, law, sufficient=True, lumped=cycles.CycleTypes), fixed]
 
     def _is_cheap(self, last: int) -> bool:
         return self.size <= _MOST_FOR_EXACT_TRANSPOSITIONS and last <= 10**4

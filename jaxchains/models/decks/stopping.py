@@ -8,7 +8,7 @@ from jaxchains.engine.kernel import Wrapper
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.mixing.kernels import Waiting
-from jaxchains.models.decks.kernels import Deal
+from jaxchains.models.decks.kernels import Deal, DeckKernel
 from jaxchains.models.decks.tiles import LANES, over_rows, places, running, tiled, untiled
 from jaxchains.models.symmetric import Collector
 
@@ -31,7 +31,7 @@ class AllMarked(Collector):
 
 
 @pytree
-class AllToldApart(Wrapper):
+class AllToldApart(Wrapper[DeckKernel]):
     """For the inverse riffle, which is exactly as far from uniform as the riffle.
 
     It gives each card a bit. Cards with the same bits so far form a group, which the next bits split: its zeros
@@ -43,7 +43,8 @@ class AllToldApart(Wrapper):
         return jnp.where((places(blank) == 0) | (places(blank) >= self.inner.size), 1, blank)
 
     def step(self, block: jax.Array, noise: jax.Array, t: jax.Array) -> jax.Array:
-        deal, begins = Deal.of(noise, block.dtype), block != 0
+        deal = Deal.of(noise, block.dtype)
+        begins = block != 0
         ones = stored(stored(deal.earlier)[:, :, None] + deal.dealt).reshape(block.shape)  # above each place
         zeros = stored(deal.cut - (places(block) - ones))  # at it and below
         # A group splits at the place that has as many of its ones above as it has zeros still to come.

@@ -28,10 +28,11 @@ def untiled(tiles: jax.Array) -> jax.Array:
 
 
 def places(decks: jax.Array) -> jax.Array:
+    """The number of each row, with a shape that broadcasts against the tiles."""
     return jnp.arange(decks.shape[1], dtype=decks.dtype)[:, None]
 
 
-def rows_of(decks: jax.Array) -> list[jax.Array]:
+def split_rows(decks: jax.Array) -> list[jax.Array]:
     return jnp.split(decks, decks.shape[1], axis=1)
 
 
@@ -42,12 +43,14 @@ def over_rows(operation: Operation, terms: jax.Array) -> jax.Array:
         return jax.lax.reduce(terms, zero, operation, [1])[:, None]
     # XLA's own reduction takes one chain at a time.
     rest: list[jax.Array] = []
-    while (rows := terms.shape[1]) > _MOST_UNROLLED:
+    while terms.shape[1] > _MOST_UNROLLED:
+        rows = terms.shape[1]
         whole = rows - rows % BANK
-        rest += rows_of(terms[:, whole:]) if rows > whole else []
+        if rows > whole:
+            rest += split_rows(terms[:, whole:])
         groups = terms[:, :whole].reshape(len(terms), -1, BANK, LANES)
         terms = stored(reduce(operation, jnp.unstack(groups, axis=2)))
-    return stored(reduce(operation, rows_of(terms) + rest))
+    return stored(reduce(operation, split_rows(terms) + rest))
 
 
 def running(operation: Operation, terms: jax.Array, *, reverse: bool = False) -> jax.Array:
@@ -66,14 +69,15 @@ def _cells(decks: jax.Array, rows: jax.Array) -> jax.Array:
     return stored((tile * decks.shape[1] + rows) * LANES + lane)
 
 
-def taken(decks: jax.Array, sources: jax.Array) -> jax.Array:
+def gathered(decks: jax.Array, sources: jax.Array) -> jax.Array:
     """In each chain, `decks[sources]`."""
     return stored(gather(decks.ravel(), _cells(decks, sources)))
 
 
-def placed(decks: jax.Array, targets: jax.Array, values: jax.Array) -> jax.Array:
+def scattered(decks: jax.Array, targets: jax.Array, values: jax.Array) -> jax.Array:
     """In each chain, `decks` with `values` at the `targets`."""
-    cells, values = _cells(decks, targets).ravel(), stored(jnp.broadcast_to(values, targets.shape)).ravel()
+    cells = _cells(decks, targets).ravel()
+    values = stored(jnp.broadcast_to(values, targets.shape)).ravel()
     flat = decks.ravel().at[cells].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
     return flat.reshape(decks.shape)
 
@@ -81,9 +85,9 @@ def placed(decks: jax.Array, targets: jax.Array, values: jax.Array) -> jax.Array
 def inverse(decks: jax.Array) -> jax.Array:
     """Each card's place from the cards in order, or the reverse."""
     if decks.shape[1] > _MOST_UNROLLED or not device_traits().needs_vector_loops:
-        return placed(jnp.zeros_like(decks), decks, places(decks))
+        return scattered(jnp.zeros_like(decks), decks, places(decks))
     found = jnp.zeros_like(decks)
-    for place, row in enumerate(rows_of(decks)):
+    for place, row in enumerate(split_rows(decks)):
         found = jnp.where(row == places(decks), place, found)
     return stored(found)
 
@@ -91,20 +95,22 @@ def inverse(decks: jax.Array) -> jax.Array:
 def _selected(options: list[jax.Array], index: jax.Array, bit: int = 1) -> jax.Array:
     """`options[index // bit]`, by a tree of choices."""
     while len(options) > 1:
-        odd, left = index & bit != 0, options[-1:] * (len(options) % 2)
-        options = [jnp.where(odd, one, other) for other, one in zip(options[::2], options[1::2], strict=False)] + left
+        odd = (index & bit) != 0
+        unpaired = options[-1:] if len(options) % 2 else []
+        pairs = zip(options[::2], options[1::2], strict=False)
+        options = [jnp.where(odd, second, first) for first, second in pairs] + unpaired
         bit *= 2
     return options[0]
 
 
 def merged(decks: jax.Array, firsts: list[jax.Array], second: jax.Array, sources: jax.Array) -> jax.Array:
-    """`taken`, where each group of 8 rows draws on two windows of 8 rows, which begin at `firsts`.
+    """`gathered`, where each group of 8 rows draws on two windows of 8 rows, which begin at `firsts`.
 
     `sources` has the shape (tiles, groups, 8, 64), and `second` says which window each is in.
     """
     tiles, groups, _, _ = sources.shape
     if decks.shape[1] > _MOST_BANKED or not device_traits().needs_vector_loops:
-        return taken(decks, sources.reshape(decks.shape))
+        return gathered(decks, sources.reshape(decks.shape))
     # A window has one row with each remainder modulo 8. Choosing those first takes half as many choices in all.
     banks = list(jnp.unstack(decks.reshape(tiles, groups, BANK, 1, LANES), axis=1))
     ahead = BANK - 1 - jnp.arange(BANK, dtype=decks.dtype)[:, None, None]
