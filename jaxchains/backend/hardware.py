@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
 
@@ -52,6 +53,7 @@ def platform() -> str:
 
 
 def on_cpu() -> bool:
+    """For `backend` alone. Other code asks `traits.device_traits` for what it depends on."""
     return platform() == "cpu"
 
 
@@ -96,9 +98,9 @@ def block_size(chains: int, footprint: int, lanes: int, least: int) -> int:
     """Chains per block, given the bytes that each one needs. Never depends on workers or free memory."""
     most, budget = (2**15, 2**19) if on_cpu() else (2**22, 2**28)
     # Large states may outgrow the cache, so that a block still has enough chains to be worth reducing.
-    largest = max(
-        lanes, _floor_power(min(most, max(budget // footprint, min(max(64, least), 16 * budget // footprint))))
-    )
+    worthwhile = min(max(64, least), 16 * budget // footprint)
+    fitting = max(budget // footprint, worthwhile)
+    largest = max(lanes, _floor_power(min(most, fitting)))
     # A small run is cut into equal parts, so that several cores share it.
     parts = min(16, _floor_power(chains * footprint // 2**13), _floor_power(chains // least)) if on_cpu() else 1
     size = -(-chains // parts)
@@ -116,16 +118,23 @@ def tail_size(block: int, chains: int, bytes_moved: int, lanes: int) -> int:
 
 def wave_size(block: int) -> int:
     """Chains that a streamed run holds at once. A power of two, so no wave straddles 2^32 chains."""
-    return _floor_power(block) * (8 if not on_cpu() else 256 if block > 64 else 32)
+    if not on_cpu():
+        return 8 * _floor_power(block)
+    return (256 if block > 64 else 32) * _floor_power(block)
 
 
 def chunk_shape(block: int, footprint: int, row_bytes: int, every_step: bool) -> Shape:
     fitting = max(1, (2**20 if on_cpu() else 2**28) // max(row_bytes, 1))
     if on_cpu() and block * footprint <= _THIN:
-        return Shape(block, min(_floor_power(fitting), 2**16) if row_bytes else 1, None, 512)
+        stops = min(_floor_power(fitting), 2**16) if row_bytes else 1
+        return Shape(block, stops, stride=None, batch=512)
     if on_cpu():
-        return Shape(block, min(fitting, max(256, min(2**14, 2**22 // block))) if row_bytes else 1, None)
-    return Shape(block, min(fitting, 32), 1) if every_step else Shape(block, 1, 32 * _GROUP)
+        wanted = max(256, min(2**14, 2**22 // block))
+        stops = min(fitting, wanted) if row_bytes else 1
+        return Shape(block, stops, stride=None)
+    if every_step:
+        return Shape(block, stops=min(fitting, 32), stride=1)
+    return Shape(block, stops=1, stride=32 * _GROUP)
 
 
 def stored(value: Tree) -> Tree:
@@ -137,13 +146,13 @@ def stored(value: Tree) -> Tree:
 
     def barrier(array: jax.Array) -> jax.Array:
         # A loop is vectorised along its last axis, so a short one is merged with the others.
-        short = array.ndim > 1 and array.shape[-1] < 32 and array.shape[-1] % 16
+        short = array.ndim > 1 and array.shape[-1] < 32 and array.shape[-1] % 16 != 0
         return lax.optimization_barrier(array.ravel() if short else array).reshape(array.shape)
 
     return jax.tree.map(barrier, value) if on_cpu() else value
 
 
-def gather(table: Any, index: Any) -> jax.Array:
+def gather(table: ArrayLike, index: ArrayLike) -> jax.Array:
     """`table[index]`, for indices known to be in range."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -202,7 +211,9 @@ def _count_in_fields(cells: jax.Array, size: int) -> jax.Array:
     return counts.swapaxes(1, 2).ravel()[:size]
 
 
-def fold_once(operation: Any, values: jax.Array, parts: int, axis: int = 0) -> jax.Array:
+def fold_once(
+    operation: Callable[[jax.Array, jax.Array], jax.Array], values: jax.Array, parts: int, axis: int = 0
+) -> jax.Array:
     """Cut an axis into equal parts, and combine them entry by entry. Unlike a reduction, this is vectorised."""
     return stored(reduce(operation, jnp.split(values, parts, axis)))
 

@@ -12,7 +12,7 @@ def slots(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     lacking, donor = _sweep(_excesses(probabilities, capacity))
     alias = np.where(lacking == 0, np.arange(len(donor)), donor).astype(np.uint32) & np.uint32(width - 1)
     # A slot's part of a draw has 64 - b bits, one more than its capacity. A full slot is its own alias, at 0.
-    threshold = (-lacking.view(np.uint64) & capacity - np.uint64(1)) << 1
+    threshold = (-lacking.view(np.uint64) & (capacity - np.uint64(1))) << 1
     return (threshold >> 32).astype(np.uint32) * np.uint32(width) | alias, threshold.astype(np.uint32)
 
 
@@ -29,14 +29,19 @@ def _sweep(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Lay a row's deficits end to end, and its surpluses likewise. A light slot is filled by the heavy one under its
     start. That may overdraw the heavy one, which the next heavy one then fills.
     """
-    lacking, width = -rows.ravel(), rows.shape[1]
-    light, heavy = np.flatnonzero(lacking >= 0), np.flatnonzero(lacking < 0)
+    lacking = -rows.ravel()
+    width = rows.shape[1]
+    light = np.flatnonzero(lacking >= 0)
+    heavy = np.flatnonzero(lacking < 0)
     # These sums run on through the rows and wrap round, but their differences within a row are exact.
-    deficits, surpluses = np.append(0, lacking[light].cumsum()), -lacking[heavy].cumsum()
+    deficits = np.append(0, lacking[light].cumsum())
+    surpluses = -lacking[heavy].cumsum()
     light_before, heavy_before = _merge(deficits[:-1], surpluses, np.bincount(light // width), width)
     lacking[heavy] = deficits[light_before] - surpluses
-    donor, donors = np.empty(len(lacking), np.intp), np.append(heavy, 0)
-    donor[light], donor[heavy] = donors[heavy_before], donors[1:]
+    donors = np.append(heavy, 0)
+    donor = np.empty(len(lacking), np.intp)
+    donor[light] = donors[heavy_before]
+    donor[heavy] = donors[1:]
     return lacking, donor
 
 
@@ -45,8 +50,10 @@ def _merge(starts: np.ndarray, ends: np.ndarray, counts: np.ndarray, width: int)
 
     Each row has `counts` of the starts, the first of which is its origin, and then ends up to `width`.
     """
-    keys, is_start = np.empty((len(counts), width), np.int64), np.arange(width) < counts[:, None]
-    keys[is_start], keys[~is_start] = starts, ends
+    is_start = np.arange(width) < counts[:, None]
+    keys = np.empty((len(counts), width), np.int64)
+    keys[is_start] = starts
+    keys[~is_start] = ends
     keys = (keys - keys[:, :1]).view(np.uint64) << 1 | is_start
     keys.sort(axis=1, kind="stable" if width > 128 else None)  # which merges two long runs in one pass
     is_start = (keys.astype(np.uint8) & 1).view(bool)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jax import lax
 
 from jaxchains.backend.hardware import fold, gather, stored
 from jaxchains.backend.traits import device_traits
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.finite import alias, threads
 from jaxchains.finite.matrices import Matrix, as_dense, is_sparse
 
@@ -45,20 +44,21 @@ class AliasTable(Table):
     has the slots that `rows[i]` describes, and they stand for their `targets`.
     """
 
-    high: Any  # a threshold's leading bits, above the b bits of the alias
-    low: Any  # its other 32 bits
-    rows: Any  # twice the row's offset plus its width, which is then the lowest bit set
-    targets: Any
+    high: np.ndarray  # a threshold's leading bits, above the b bits of the alias
+    low: np.ndarray  # its other 32 bits
+    rows: PyTree  # None, or twice the row's offset plus its width, which is then the lowest bit set
+    targets: np.ndarray | None
     width: int = static()
 
     def begin(self, row: jax.Array, high: jax.Array) -> tuple[jax.Array, Finish]:
-        width: Any
+        width: jax.Array | np.uint32
         if self.rows is None:
-            offset, width = row * np.uint32(self.width), np.uint32(self.width)
+            width = np.uint32(self.width)
+            offset = row * width
         else:
-            packed = stored(gather(self.rows, row))
-            width = packed & -packed
-            offset = (packed - width) >> 1
+            described = stored(gather(self.rows, row))
+            width = described & -described
+            offset = (described - width) >> 1
         mask = width - np.uint32(1)
         entry = stored(gather(self.high, offset + (high & mask)))
 
@@ -77,9 +77,9 @@ class AliasTable(Table):
 class EvenTable(Table):
     """For rows whose moves are equally likely, as on an unweighted graph: move floor(draw x count / 2^64)."""
 
-    starts: Any
-    counts: Any
-    targets: Any
+    starts: np.ndarray
+    counts: np.ndarray
+    targets: np.ndarray
 
     def begin(self, row: jax.Array, high: jax.Array) -> tuple[jax.Array, Finish]:
         count = stored(gather(self.counts, row))
@@ -101,7 +101,8 @@ def table_of(matrix: Matrix) -> Table:
     states = matrix.shape[1]
     if is_kept_dense(matrix):
         return _dense_table(as_dense(matrix))
-    starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
+    starts = matrix.indptr[:-1]
+    counts = np.diff(matrix.indptr)
     if matrix.nnz < 2**32 and (matrix.data == np.repeat(matrix.data[starts], counts)).all():
         targets = padded(matrix.indices.astype(_narrowest(states)))
         return EvenTable(starts.astype(np.uint32), counts.astype(np.uint32), targets)
@@ -115,7 +116,8 @@ def table_of_law(law: np.ndarray) -> AliasTable:
 
 
 def _dense_table(matrix: np.ndarray) -> AliasTable:
-    (rows, states), width = matrix.shape, _ceil_power(matrix.shape[1])
+    rows, states = matrix.shape
+    width = _ceil_power(states)
     high, low = (np.empty(rows * width, np.uint32) for _ in range(2))
 
     def fill(batch: slice) -> None:
@@ -132,22 +134,26 @@ def sparse_table(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, st
     """The table of the rows of a CSR matrix, each as wide as its length rounded up to a power of two."""
     lengths = np.diff(starts)
     bits = np.frexp(lengths - 1)[1]
-    parts, size = [], 0
+    parts = []
+    size = 0
     # Widest first, so that every offset is a multiple of its row's width.
     for power in np.flatnonzero(np.bincount(bits))[::-1].tolist():
-        members, width = np.flatnonzero(bits == power), 1 << power
+        members = np.flatnonzero(bits == power)
+        width = 1 << power
         parts += [(members[batch], width, size + batch.start * width) for batch in _batches(len(members), width)]
         size += len(members) * width
     if size > 2**31:
         raise ValueError(f"A sampling table has at most 2^31 slots, and this matrix needs {size:,}.")
     high, low = (np.zeros(_ceil_power(size), np.uint32) for _ in range(2))
-    rows, targets = np.empty(len(lengths), np.uint32), np.zeros(len(high), _narrowest(states))
+    rows = np.empty(len(lengths), np.uint32)
+    targets = np.zeros(len(high), _narrowest(states))
 
     def fill(part: tuple[np.ndarray, int, int]) -> None:
         members, width, offset = part
-        place = np.arange(len(members) * width) & width - 1
+        place = np.arange(len(members) * width) & (width - 1)
         used = place < lengths[members].repeat(width)
-        source, span = (starts[members].repeat(width) + place) * used, slice(offset, offset + len(place))
+        source = (starts[members].repeat(width) + place) * used
+        span = slice(offset, offset + len(place))
         high[span], low[span] = alias.slots((values[source] * used).reshape(-1, width))
         targets[span] = columns[source]
         rows[members] = 2 * np.arange(span.start, span.stop, width) + width
