@@ -10,6 +10,7 @@ from jaxchains import checks
 from jaxchains.finite import evolution
 from jaxchains.models.decks import cycles, kernels, laws, statistics
 from jaxchains.models.decks.stopping import AllMarked, AllToldApart, BottomCardInserted
+from jaxchains.models.states import StateSpace, are_permutations
 from jaxchains.models.symmetric import GroupWalk, Reading
 
 _MOST_CARDS = 2**15
@@ -20,7 +21,6 @@ _MOST_FOR_EXACT_TRANSPOSITIONS = 30
 class Shuffle(GroupWalk):
     def __init__(self, cards: int = 52) -> None:
         self.size = checks.whole("cards", cards, 1, _MOST_CARDS)
-        self._what = f"an order of the cards 0 to {self.size - 1:,}"
 
     def stationary(self, key: jax.Array) -> jax.Array:
         return jax.random.permutation(key, self.size)
@@ -28,18 +28,20 @@ class Shuffle(GroupWalk):
     def _home(self) -> np.ndarray:
         return np.arange(self.size, dtype=np.int32)
 
-    def _are_states(self, states: np.ndarray) -> bool:
-        return bool((np.sort(states, axis=1) == self._home()).all())
+    @property
+    def _space(self) -> StateSpace:
+        return StateSpace((self.size,), np.int32, f"an order of the cards 0 to {self.size - 1:,}", are_permutations)
 
 
 class Riffle(Shuffle):
     """The Gilbert-Shannon-Reeds riffle: a binomial cut, and the two packets interleaved uniformly."""
 
-    kernel, stopping = kernels.RiffleKernel, AllToldApart
+    kernel = kernels.RiffleKernel
+    stopping = AllToldApart
 
     def _readings(self) -> list[Reading]:
         law = np.exp(laws.log_rising_sequences(self.size))
-        return [Reading("rising sequences", statistics.rising_sequences, law, True)]
+        return [Reading("rising sequences", statistics.rising_sequences, law, sufficient=True)]
 
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return (laws.rising_sequences_after(self.size, t) for t in times.tolist())
@@ -48,10 +50,12 @@ class Riffle(Shuffle):
 class TopToRandom(Shuffle):
     """The top card goes to a uniform place, which may be the top."""
 
-    kernel, stopping = kernels.TopToRandomKernel, BottomCardInserted
+    kernel = kernels.TopToRandomKernel
+    stopping = BottomCardInserted
 
     def _readings(self) -> list[Reading]:
-        return [Reading("bottom cards in order", statistics.bottom_run, np.exp(laws.log_bottom_run(self.size)), True)]
+        law = np.exp(laws.log_bottom_run(self.size))
+        return [Reading("bottom cards in order", statistics.bottom_run, law, sufficient=True)]
 
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return laws.bottom_runs_after(self.size, times)
@@ -72,13 +76,15 @@ class TopToRandom(Shuffle):
 class RandomTranspositions(Shuffle):
     """Two cards are chosen independently, so that they may be the same, and trade places."""
 
-    kernel, stopping = kernels.TranspositionKernel, AllMarked
+    kernel = kernels.TranspositionKernel
+    stopping = AllMarked
 
     def _readings(self) -> list[Reading]:
-        fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), False)
+        fixed = Reading("fixed points", statistics.fixed_points, laws.fixed_points(self.size), sufficient=False)
         if self.size > _MOST_FOR_CYCLE_TYPES:
             return [fixed]
-        return [Reading("cycle type", cycles.cycle_type, laws.cycle_types(self.size), True, cycles.CycleTypes), fixed]
+        law = laws.cycle_types(self.size)
+        return [Reading("cycle type", cycles.cycle_type, law, sufficient=True, lumped=cycles.CycleTypes), fixed]
 
     def _is_cheap(self, last: int) -> bool:
         return self.size <= _MOST_FOR_EXACT_TRANSPOSITIONS and last <= 10**4

@@ -1,7 +1,7 @@
 """What the kernels for tours share."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxchains.annealing.mover import Mover
 from jaxchains.backend.hardware import gather, stored
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.models.tours.distances import Distances, lengths
 
@@ -25,7 +25,7 @@ class TourKernel(Mover):
     """A sweep is some rounds of moves. Lengths are computed afresh after it, so they never drift."""
 
     distances: Distances
-    given: Any  # the start, or None for a random one
+    given: Array | None  # the start, or None for a random one
     rounds: int = static()
 
     @property
@@ -38,7 +38,7 @@ class TourKernel(Mover):
 
     @abstractmethod
     def round(self, order: jax.Array, keys: Keys, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """New orders, and the fraction of each chain's proposals that was taken."""
+        """New orders, and the fraction of each chain's proposals that was accepted."""
 
     def start(self, keys: Keys) -> Tours:
         shape = len(keys.low), self.cities
@@ -48,16 +48,17 @@ class TourKernel(Mover):
             order = lax.sort((*ranks, cities), num_keys=2)[2]
         else:
             order = jnp.broadcast_to(self.given, shape)
-        return Tours(order, lengths(self.distances, order), jnp.zeros(len(order), jnp.float32))
+        return self.take(order)
 
     def sweep(self, block: Tours, noise: Keys, beta: jax.Array) -> Tours:
-        def one_round(carry: Any, keys: Keys) -> Any:
-            order, taken = self.round(carry[0], keys, beta)
-            return (order, carry[1] + taken), None
+        def one_round(carry: tuple[jax.Array, jax.Array], keys: Keys) -> tuple[tuple[jax.Array, jax.Array], None]:
+            order, so_far = carry
+            order, accepted = self.round(order, keys, beta)
+            return (order, so_far + accepted), None
 
         forks = noise.fork(jnp.arange(self.rounds)[:, None])
-        order, taken = lax.scan(one_round, (block.order, jnp.zeros_like(block.accepted)), forks)[0]
-        return Tours(order, lengths(self.distances, order), taken / self.rounds)
+        (order, accepted), _ = lax.scan(one_round, (block.order, jnp.zeros_like(block.accepted)), forks)
+        return Tours(order, lengths(self.distances, order), accepted / self.rounds)
 
     def cost(self, block: Tours) -> jax.Array:
         return block.length
@@ -69,8 +70,20 @@ class TourKernel(Mover):
     def show(self, block: Tours) -> jax.Array:
         return block.order
 
+    def take(self, states: jax.Array) -> Tours:
+        order = jnp.asarray(states, jnp.int32)
+        return Tours(order, lengths(self.distances, order), jnp.zeros(len(order), jnp.float32))
 
-def take(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def unpack(self, block: Tours) -> dict[str, jax.Array]:
+        # Summed again by another program, a length might be rounded differently.
+        return {"state": block.order, "cost": block.length}
+
+    def pack(self, chains: dict[str, jax.Array]) -> Tours:
+        block = self.take(chains["state"])
+        return block._replace(length=chains["cost"].astype(block.length.dtype))
+
+
+def entries_at(rows: jax.Array, columns: jax.Array) -> jax.Array:
     """Each chain's entries at its own `columns`."""
     first = rows.shape[1] * lax.broadcasted_iota(jnp.int32, columns.shape, 0)
     return stored(gather(rows.ravel(), stored(first + columns)))
