@@ -4,27 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from jaxchains import models
+from jaxchains.annealing._anneal import anneal
+from jaxchains.annealing._temper import temper
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.landscape import Landscape
-from jaxchains.annealing.optimise import anneal
 from jaxchains.annealing.tempered import Disorder, Tempering
-from jaxchains.annealing.tempering import temper
+from jaxchains.branching._extinction import extinction
 from jaxchains.branching.bootstrap import Uncertainty
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
-from jaxchains.branching.following import extinction
 from jaxchains.branching.process import Branching
 from jaxchains.checks import Notice
+from jaxchains.driver.interruption import interrupted
+from jaxchains.ensemble._simulate import simulate
 from jaxchains.ensemble.chain import Chain
+from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Paths
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.ensemble.simulation import simulate
 from jaxchains.finite.chain import FiniteChain
+from jaxchains.mixing._tv_curve import tv_curve
 from jaxchains.mixing.curve import Curve, plot_cutoff
-from jaxchains.mixing.distance import tv_curve
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.tours.route import Route
 from jaxchains.models.tours.tour import Tour
-from jaxchains.driver.interruption import interrupted
 from jaxchains.results.records import load
 from jaxchains.version import __version__
 
@@ -49,6 +50,7 @@ __all__ = [
     "Chain",
     "Curve",
     "Disorder",
+    "Each",
     "Extinction",
     "ExtinctionSweep",
     "Final",

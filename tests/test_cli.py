@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from jaxchains.engine.progress import Progress
 
 import jaxchains as jc
 from jaxchains.cli import main
-from jaxchains.engine.progress import Progress
 from tests.support import WEATHER
 
 

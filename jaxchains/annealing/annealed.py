@@ -9,9 +9,9 @@ import numpy as np
 from jaxchains.annealing.search import QUANTILES
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.plots import curves
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,7 +13,6 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.pacing import Attempt
 from jaxchains.annealing.problem import Setup
 from jaxchains.annealing.search import Search, Trace
-from jaxchains.engine import journal
 
 
 @dataclass

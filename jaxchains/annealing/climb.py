@@ -13,7 +13,6 @@ from jaxchains.annealing.ladder import Ladder, Rungs
 from jaxchains.annealing.ladder_totals import Totals
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.watch import Watch
-from jaxchains.engine.journal import resumable
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.run import Run

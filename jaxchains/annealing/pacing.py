@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxchains.checks import MAX_STEPS
-from jaxchains.engine import journal
 
 _FIRST_ATTEMPT = 100
 

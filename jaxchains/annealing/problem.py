@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxchains import checks
@@ -79,10 +80,23 @@ class AtBeta:
     def __repr__(self) -> str:
         return f"{self.problem!r} at beta {self.beta:g}"
 
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+    def retuned(self, prepared: Prepared) -> Prepared:
+        """The same as `prepared`, which is of this problem, but at this beta."""
+
+        def swap(node: PyTree) -> PyTree:
+            return replace(node, betas=self._betas) if isinstance(node, Scheduled) else node
+
+        kernel = jax.tree.map(swap, prepared.kernel, is_leaf=lambda node: isinstance(node, Scheduled))
+        return replace(prepared, kernel=kernel)
+
+    @property
+    def _betas(self) -> np.ndarray:
+        return as_arrays(np.array([self.beta]), "beta")
+
+    def prepare(self, start: PyTree = None, start_law: PyTree = None, params: PyTree = None) -> Prepared:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain.")
         setup = self.problem.setup("at", start)
-        kernel = Scheduled(setup.mover, as_arrays(np.array([self.beta]), "beta"), np.int32(0))
+        kernel = Scheduled(setup.mover, self._betas, np.int32(0))
         params = setup.params if params is None else as_arrays(params, "params")
         return Prepared(kernel, setup.state, setup.start, params)

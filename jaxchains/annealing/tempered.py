@@ -13,9 +13,9 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.intervals import standard_error
 from jaxchains.plots import curves
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread, with_error
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

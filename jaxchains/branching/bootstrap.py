@@ -16,9 +16,9 @@ from jaxchains import checks, intervals
 from jaxchains.branching.offspring import Offspring
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

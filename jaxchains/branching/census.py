@@ -13,7 +13,6 @@ from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.families import COUNTED, TeamKernel
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.journal import extended_from, resumable
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.reducer import Arrays, Reducer
 from jaxchains.engine.run import Run

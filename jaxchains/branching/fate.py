@@ -13,9 +13,9 @@ from jaxchains.branching.families import ESCAPE_RISK
 from jaxchains.ensemble.results import Sweep
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -159,6 +159,19 @@ class Branching:
         """The generating function, and its iterates as they climb to the fixed point."""
         return families.fixed_point(ax, self.fixed_point())
 
+    @property
+    def definition(self) -> PyTree:
+        laws = [(law.counts, law.probabilities.astype(np.float32)) for law in self.schedule.laws]
+        return self.founders, self.schedule.starts, laws
+
+    def check_states(self, states: np.ndarray) -> np.ndarray:
+        """The sizes of generations as its kernel takes them."""
+        if states.ndim != 1 or states.dtype.kind not in "iuf":
+            raise ValueError(f"start must hold one whole number for each chain, not an array of shape {states.shape}.")
+        for suspect in (states.min(), states.max(), *states[states != states.round()][:1]):
+            checks.whole("start", suspect, 0, LARGEST)
+        return states.astype(np.int64)
+
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. A Branching starts from a number of founders.")

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from jaxchains.annealing import schedules
-from jaxchains.annealing.optimise import METHODS, anneal
-from jaxchains.annealing.tempering import temper
-from jaxchains.branching.following import extinction
+from jaxchains.annealing._anneal import METHODS, anneal
+from jaxchains.annealing._temper import temper
+from jaxchains.branching._extinction import extinction
 from jaxchains.branching.process import Branching
 from jaxchains.cli.options import (
     Whole,
@@ -23,10 +23,10 @@ from jaxchains.cli.options import (
 )
 from jaxchains.cli.output import reporting
 from jaxchains.cli.sources import chain_from, family_from, label_from, offspring_from
-from jaxchains.ensemble.simulation import simulate
+from jaxchains.ensemble._simulate import simulate
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.io.problems import read_problem
-from jaxchains.mixing.distance import tv_curve
+from jaxchains.mixing._tv_curve import tv_curve
 from jaxchains.results.records import Result
 from jaxchains.version import __version__
 

@@ -15,13 +15,13 @@ import click
 
 from jaxchains.checks import Notice, notify
 from jaxchains.cli.signals import StopRequests
+from jaxchains.driver.interruption import interrupted
 from jaxchains.finite.analysis import Analysis
 from jaxchains.io.text import format_suffix, is_gzipped, write_text
 from jaxchains.io.tsplib import write_tour
 from jaxchains.mixing.curve import Curve
 from jaxchains.models.images.restored import Restoration
 from jaxchains.models.tours.route import Route
-from jaxchains.driver.interruption import interrupted
 from jaxchains.results.records import Result
 from jaxchains.results.writing import descriptor, is_stream, writing
 

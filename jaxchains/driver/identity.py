@@ -39,7 +39,11 @@ class Subject(NamedTuple):
 
 
 def environment() -> dict[str, object]:
-    return {"jax": jax.__version__, "x64": bool(hardware.setting("enable_x64")), "device": hardware.default_device().device_kind}
+    return {
+        "jax": jax.__version__,
+        "x64": bool(hardware.setting("enable_x64")),
+        "device": hardware.default_device().device_kind,
+    }
 
 
 def of_arguments(arguments: Mapping[str, object]) -> dict[str, Description]:
@@ -50,6 +54,7 @@ def of_definitions(arguments: Mapping[str, object]) -> dict[str, Description]:
     """Of the models and observers, apart from their functions. These are the same in any release and on any device."""
     models = [_definition(model) for model in precision.listed(next(iter(arguments.values())))]
     observers = [_definition(observer) for observer in precision.listed(arguments.get("observe"))]
+    models += [_definition(arguments.get(name)) for name in ("start", "params")]
     return {NUMBERS: _of_text(repr(models)), "what is observed": _of_text(repr(observers))}
 
 

@@ -1,5 +1,6 @@
 """Progress that is shown only once a run has proved long: as a bar to a person, and as a few plain lines in a log."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ class Progress:
     def __init__(self, shown: bool) -> None:
         self.done = 0
         self._total: int | None = None
-        self._due = time.monotonic() + _PATIENCE if shown and sys.stderr else float("inf")
+        self._due: float | None = None if shown and sys.stderr else math.inf
         self._bar: Any = None
 
     @contextmanager
@@ -33,9 +34,11 @@ class Progress:
 
     def __call__(self, steps: int) -> None:
         self.done += steps
+        if self._due is None:  # compiling is over
+            self._due = time.monotonic() + _PATIENCE
         if self._bar is not None:
             self._bar.update(steps)
-        elif time.monotonic() > self._due:
+        elif time.monotonic() >= self._due:
             self._due = time.monotonic() + _BETWEEN_LINES
             if _can_redraw(sys.stderr):
                 self._open_bar()

@@ -10,8 +10,8 @@ import numpy as np
 from jaxchains.backend import dependence, draws, overflow, stand_ins, widening
 from jaxchains.backend.code import Draft, Form
 from jaxchains.backend.fingerprints import not_traced_again, numbers_in, outline
-from jaxchains.engine import generators, precision
 from jaxchains.backend.settings import x64_is_raised
+from jaxchains.engine import generators
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.samplers import SAMPLERS, counts

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend import hardware
 from jaxchains.engine import random
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PerChain, PyTree, is_per_chain, pytree, rows_of, static
@@ -33,20 +32,18 @@ def stacked(trees: Sequence[PyTree]) -> PyTree | None:
     return jax.tree.unflatten(flat[0][1], leaves)
 
 
-def grouped(run: Run, kernel: Kernel, reducer: Reducer, streams: np.ndarray) -> Run | None:
-    """A run like `run` on each of the `streams`, with the `PerChain` numbers of this kernel and reducer.
+def can_share(run: Run, runs: int) -> bool:
+    """Whether so many runs like this one are small enough to share blocks."""
+    return runs > 1 and _groups_in_a_block(run) > 1
 
-    None if `run` fills blocks by itself.
-    """
-    lanes, engine = run.kernel.lanes, run.engine
-    slots = run.chains + -run.chains % lanes
-    most_groups = replace(run, chains=2**32).block // slots
-    if most_groups < 2 or len(streams) < 2:
-        return None
+
+def grouped(run: Run, kernel: Kernel, reducer: Reducer, streams: np.ndarray) -> Run:
+    """A run like `run` on each of the `streams`, with the `PerChain` numbers of this kernel and reducer."""
+    engine, slots = run.engine, _slots(run)
     origins = PerChain(random.origin(engine.seed, streams, 0).T)
     return replace(
         run,
-        engine=replace(engine, block=most_groups, report=lambda steps: engine.report(steps * run.chains)),
+        engine=replace(engine, block=_groups_in_a_block(run), report=lambda steps: engine.report(steps * run.chains)),
         kernel=Groups(kernel, origins, run.chains, slots),
         reducer=ByGroup(reducer, run.chains, slots),
         chains=len(streams),
@@ -59,13 +56,25 @@ def split(run: Run, outcome: Outcome) -> list[Outcome]:
     leaves, tree = jax.tree.flatten(outcome.totals)
     digests = [digest for wave in outcome.digests for digest in wave]
     return [
-        Outcome(run.reducer.chains, outcome.steps, outcome.times, tree.unflatten([leaf[:, group] for leaf in leaves]), [own])
+        Outcome(
+            run.reducer.chains, outcome.steps, outcome.times, tree.unflatten([leaf[:, group] for leaf in leaves]), [own]
+        )
         for group, own in enumerate(digests)
     ]
 
 
+def _slots(run: Run) -> int:
+    return run.chains + -run.chains % run.kernel.lanes
+
+
+def _groups_in_a_block(run: Run) -> int:
+    return replace(run, chains=2**32).block // _slots(run)
+
+
 def _of_group(tree: PyTree, group: int) -> PyTree:
-    return jax.tree.map(lambda node: rows_of(node.values, group) if is_per_chain(node) else node, tree, is_leaf=is_per_chain)
+    return jax.tree.map(
+        lambda node: rows_of(node.values, group) if is_per_chain(node) else node, tree, is_leaf=is_per_chain
+    )
 
 
 def _each_group(function: Callable[..., PyTree], tree: PyTree, *arguments: PyTree) -> PyTree:

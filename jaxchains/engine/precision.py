@@ -21,7 +21,8 @@ def for_call(arguments: Mapping[str, object]) -> Iterator[None]:
 
 def wants_x64(arguments: Mapping[str, object]) -> bool:
     """Whether the chains meet a function of the user's, or numbers that 32 bits would spoil."""
-    if any(callable(arguments.get(name)) for name in ("start", "statistic", "observe")):
+    model = next(iter(arguments.values()))
+    if callable(model) or any(callable(arguments.get(name)) for name in ("start", "statistic", "observe")):
         return True
     plan = arguments.get("plan")
     maximize = (plan if isinstance(plan, Mapping) else arguments).get("maximize")

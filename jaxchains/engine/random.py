@@ -4,7 +4,7 @@ Every chain has its own Threefry key at every step.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp

@@ -1,7 +1,7 @@
 """A reducer is what an observer becomes on the device: a running reduction of a block, with totals on the host."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 

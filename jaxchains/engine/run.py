@@ -58,6 +58,10 @@ class RunState(NamedTuple):
     ended: Outcome | None = None  # of the waves that are over
     wave: Wave | Snapshot | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self.ended is not None or self.wave is not None
+
 
 @dataclass(frozen=True)
 class Run:

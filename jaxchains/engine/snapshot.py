@@ -39,15 +39,9 @@ class Snapshot(NamedTuple):
     block: int  # which is smaller for the last few chains
 
     @classmethod
-    @usual_rules()
     def of(cls, wave: Wave) -> Self:
-        parts = []
-        for block in blocks.with_remote(wave.program, wave.blocks, "carry"):
-            state, memory = jax.device_get(block.carry)
-            unpacked = _unpacked(for_chains(wave.job.kernel, wave.numbers_in_run(block)), state)
-            numbers, states, memory = block.of_live((block.numbers, jax.tree.leaves(unpacked), jax.tree.leaves(memory)))
-            parts.append((numbers, list(map(_narrowed, states)), memory))
-        numbers, states, memory = concatenated(parts) if parts else (np.zeros(0, np.uint32), [], [])
+        known = blocks.with_remote(wave.program, wave.blocks, "carry")
+        numbers, states, memory = unpacked(wave.job.kernel, known, wave.chains.start)
         return cls(
             chains=wave.chains,
             times=wave.times,
@@ -101,6 +95,18 @@ class Snapshot(NamedTuple):
         chains = _like(jax.eval_shape(kernel.unpack, block), rows_of(self.states, rows))
         packed = jax.device_get(jax.tree.leaves(_packed(kernel, chains)))
         return _like(block, packed), _like(memory, rows_of(self.memory, rows))
+
+
+@usual_rules()
+def unpacked(kernel: Kernel, known: list[Block], first: int) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """The `numbers`, `states` and `memory` of the live chains in these blocks, of a wave that begins at `first`."""
+    parts = []
+    for block in known:
+        state, memory = jax.device_get(block.carry)
+        chains = _unpacked(for_chains(kernel, first + block.numbers.astype(np.int64)), state)
+        numbers, states, memory = block.of_live((block.numbers, jax.tree.leaves(chains), jax.tree.leaves(memory)))
+        parts.append((numbers, list(map(_narrowed, states)), memory))
+    return concatenated(parts) if parts else (np.zeros(0, np.uint32), [], [])
 
 
 def _like(shapes: PyTree, leaves: list[np.ndarray]) -> PyTree:

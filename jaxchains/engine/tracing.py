@@ -7,8 +7,6 @@ program finds its compiled code again, and the arrays that it closes over are in
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -112,6 +110,8 @@ def with_params(tree: PyTree, params: PyTree) -> PyTree:
     def swap(node: PyTree) -> PyTree:
         return replace(node, params=params) if isinstance(node, Traced) and node.takes_params else node
 
+    if params is None:
+        return tree
     return jax.tree.map(swap, tree, is_leaf=lambda node: isinstance(node, Traced))
 
 

@@ -1,60 +1,73 @@
 """The verb `simulate`."""
 
-from collections.abc import Mapping, Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
-from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.progress import Progress
+from jaxchains.checks import Times
+from jaxchains.driver.call import calling
+from jaxchains.driver.sweeping import Sweeping, Together
+from jaxchains.driver.verb import Verb
+from jaxchains.engine import groups
 from jaxchains.engine.pytrees import PyTree
-from jaxchains.engine.reducer import Several
-from jaxchains.engine.run import Outcome, Run, answer_bytes, environment
-from jaxchains.engine.series import advance_all
-from jaxchains.engine.tracing import uses_params, with_params
-from jaxchains.ensemble.model import Model, Unending
-from jaxchains.ensemble.observers import Histogram, Moments, Observer
+from jaxchains.engine.run import NO_TIMES, Outcome, Run, RunState
+from jaxchains.ensemble import each
+from jaxchains.ensemble.experiments import Experiments, Observers
+from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.results import Simulation, Sweep
-from jaxchains.ensemble.starts import refuse_a_start_for_each
-from jaxchains.results.interruption import keep, keeping
-from jaxchains.results.records import plain
-from jaxchains.results.verbs import extensible_verb
+from jaxchains.ensemble.variants import Variants
+
+_USUAL_CHAINS = 100_000
+Values = ArrayLike | Sequence[PyTree] | Mapping[str, PyTree]
 
 
-@extensible_verb
-def simulate(
-    chain: Model,
+@overload
+def simulate(chain: Model, *, sweep: None = None, **options: Any) -> Simulation: ...
+@overload
+def simulate(chain: Model | Callable[..., Model], *, sweep: Values, **options: Any) -> Sweep: ...
+@overload
+def simulate(chain: Sequence[Model], **options: Any) -> Sweep: ...
+def simulate(  # type: ignore[misc]
+    chain: Model | Sequence[Model] | Callable[..., Model],
     *,
-    chains: int = 100_000,
+    chains: int | None = None,
     steps: int | None = None,
-    start: Any = None,
-    start_law: Any = None,
-    observe: Observer | Sequence[Observer] | Mapping[str, Observer] | None = None,
-    times: Any = None,
+    start: PyTree = None,
+    start_law: ArrayLike | Mapping[Any, float] | None = None,
+    observe: Observers | None = None,
+    times: ArrayLike | None = None,
     params: PyTree = None,
-    sweep: Any = None,
+    sweep: Values | None = None,
+    common_random_numbers: bool = False,
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
     block: int | None = None,
     checkpoint: checks.FilePath | None = None,
-) -> Any:
+) -> Simulation | Sweep:
     """Run independent copies of a chain, and return what was observed as a `Simulation`.
 
     Args:
-        chain: A `FiniteChain`, a `Chain` or a `Branching`.
-        chains: How many copies.
+        chain: A `FiniteChain`, a `Chain`, a `Branching`, a built-in model or `problem.at(beta)`. A list of them gives
+            a `Sweep`, and so does a function that makes one from each value of `sweep`.
+        chains: How many copies; by default 100,000, or one for each value of an `Each`.
         steps: How long each runs; by default, to the last of `times`.
-        start: A label of a `FiniteChain`, or what replaces another model's own start.
+        start: A label of a `FiniteChain`, or what replaces another model's own start. `Each(states)` gives every
+            chain its own.
         start_law: For a `FiniteChain`, probabilities in state order or by label.
         observe: One observer, or a list or dict of them. The default is `Histogram()` for a
             `FiniteChain` and `Moments()` otherwise.
         times: The steps to observe; by default every one, from 0.
-        params: Replaces the chain's own `params`.
+        params: Replaces the chain's own `params`. `Each(values)` gives every chain its own.
         sweep: A sequence of `params`, or a dict of equally long sequences that replace those entries of
-            them. Each value gets `chains` independent chains, and the result is a `Sweep`.
+            them, or `beta`. Each value gets `chains` chains, and the result is a `Sweep`.
+        common_random_numbers: Give the values of a sweep the same random numbers, so that their differences are
+            less noisy. By default they are independent.
         seed: From 0 to 2^64 - 1. With none, one is drawn and recorded.
         progress: Show a bar once the run has taken two seconds.
         workers: Threads to use; by default one per core. The result does not depend on it.
@@ -63,113 +76,114 @@ def simulate(
         checkpoint: A file in which the work is saved as it goes. The same call resumes from it, and once it
             has finished, a call with more `chains` runs only the new ones.
     """
-    if not isinstance(chain, Model):
-        raise TypeError(
-            f"simulate takes a FiniteChain or a Chain, or a model such as Branching, not {type(chain).__name__}. "
-            "Wrap a matrix or step in one."
-        )
-    chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
-    steps, observed = checks.observation_times(steps, times)
-    refuse_a_start_for_each(chain, start, chains)
-    chain = chain.for_steps(steps) if isinstance(chain, Unending) else chain
-    base = getattr(chain, "params", None) if params is None else params
-    variants = [base] if sweep is None else _sweep_values(sweep, base)
-    model = chain.prepare(start, start_law, variants[0])
-    requests = _named(observe if observe is not None else Histogram() if model.labels else Moments())
-    bound = [request.bind(model) for request in requests.values()]
-    observer = Several([*(one.observer for one in bound), *(one.guard for one in bound if one.guard)])
-    if model.params is not None and not uses_params((model.kernel, observer)):
-        raise TypeError("params were given, but no step, start or statistic has a parameter named params.")
+    chains = each.count_of(chains, start, params)
+    chains = _USUAL_CHAINS if chains is None else checks.whole("chains", chains, 1)
+    with calling("simulate", locals(), extensible=True) as call:
+        steps, observed = checks.observation_times(steps, times)
+        variants = Variants.of(chain, sweep, params)
+        experiments = Experiments.of(variants, chains, steps, start, start_law, params, observe)
+        if not jax.tree.leaves(experiments.listed[0].reducer.empty(0, range(chains))):
+            observed = NO_TIMES
+        streams = np.zeros(len(variants), int) if common_random_numbers else np.arange(len(variants))
+        streams += start.stream if isinstance(start, each.Each) else 0
+        settings = {"chains": chains, "steps": steps, **call.settings}
+        if common_random_numbers:
+            settings["common_random_numbers"] = True
 
-    if not jax.tree.leaves(observer.empty(0, range(chains))):
-        observed = range(0)
-    rows, every_step = len(observed), len(observed) > steps
-    checks.require_memory(
-        len(variants) * answer_bytes(model.kernel, observer, chains, rows),
-        f"Observing {chains:,} chains at {rows:,} times",
-        "Observe fewer times with times=, or fewer bins, paths or final states.",
-    )
-    variants = [model.params] if sweep is None else variants
-    settings = {"model": repr(chain), "start": model.start, "chains": chains, "steps": steps, **environment()}
-    outcomes: list[Outcome] = []
-
-    def run_of(stream: int) -> Run:
-        kernel, watcher = with_params((model.kernel, observer), variants[stream])
-        return Run(kernel, watcher, chains=chains, seed=seed, stream=stream, every_step=every_step, workers=workers)
-
-    def simulation(outcome: Outcome, params: PyTree) -> Simulation:
-        observations = {
-            name: one.report(
-                outcome._replace(totals=outcome.totals[index], digests=[wave[index] for wave in outcome.digests])
+        def describe(number: int, outcome: Outcome) -> Simulation:
+            return Simulation(
+                chains=outcome.chains,
+                steps=outcome.steps,
+                times=outcome.times,
+                observations=experiments.observations(number, outcome),
+                seed=call.seed,
+                settings={**experiments.settings(number), **settings},
+                complete=(outcome.chains, outcome.steps) == (chains, steps),
             )
-            for index, (name, one) in enumerate(zip(requests, bound, strict=True))
-        }
-        return Simulation(
-            chains=outcome.chains,
-            steps=outcome.steps,
-            times=outcome.times,
-            observations=observations,
-            seed=seed,
-            settings={**settings, "params": params},
-            complete=(outcome.chains, outcome.steps) == (chains, steps),
+
+        def simulating(number: int, _: Sequence[RunState] = ()) -> Simulating:
+            kernel, reducer = experiments[number]
+            stream = int(streams[number])
+            run = Run(call.engine, kernel, reducer, chains=chains, stream=stream, every_step=len(observed) > steps)
+            return Simulating(run, observed, steps, number, describe)
+
+        def gather(runs: list[Simulation], complete: bool) -> Sweep:
+            described = {**experiments.settings(0), **settings}
+            del described["params"]
+            values = variants.first_values(len(runs))
+            return Sweep(params=values, runs=runs, seed=call.seed, settings=described, complete=complete)
+
+        alone = simulating(0)
+        checks.require_memory(
+            len(variants) * alone.run.answer_bytes(len(observed)),
+            f"Observing {chains:,} chains at {len(observed):,} times",
+            "Observe fewer times with times=, or fewer bins, paths or final states.",
         )
-
-    def result() -> Simulation | Sweep | None:
-        # An interrupted sweep keeps the values that were finished, so that its runs stay alike.
-        available = outcomes or list(filter(None, [first.so_far()]))
-        if rows and available and not len(available[0].times):
-            return None  # stopped before the first observed time
-        runs = list(map(simulation, available, variants))
-        if sweep is None or not runs:
-            return runs[0] if runs else None
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *variants[: len(runs)])
-        complete = len(outcomes) == len(variants)
-        return Sweep(params=stacked, runs=runs, seed=seed, settings=settings, complete=complete)
-
-    first = run_of(0)
-    with keeping(result), Progress(len(variants) * chains * steps, progress) as report:
-        try:
-            outcomes.extend(advance_all(first, run_of, len(variants), observed, steps, report))
-        except ValueError as fault:
-            if sweep is not None:
-                fault.add_note(f"That is value {len(outcomes):,} of the sweep: {plain(variants[len(outcomes)])}.")
-            if outcomes:
-                keep(result, fault)
-            raise
-        return result()
+        subjects = experiments.subjects()
+        work = len(variants) * chains * steps
+        if not variants.is_sweep:
+            return call.drive(alone, subjects, work)
+        together = None
+        if groups.can_share(alone.run, len(variants)) and (stack := experiments.stacked()):
+            together = SimulatingTogether(groups.grouped(alone.run, *stack, streams), observed, steps, describe)
+        return call.drive(Sweeping(len(variants), simulating, gather, together, variants.describe), subjects, work)
 
 
-def _named(observe: Any) -> dict[str, Observer]:
-    """The observers by name. One in a list is named for its class, with a number if that is taken."""
-    named = dict(observe) if isinstance(observe, Mapping) else {}
-    if not isinstance(observe, Mapping):
-        for position, request in enumerate(observe if isinstance(observe, list | tuple) else [observe]):
-            name = type(request).__name__.lower()
-            named[f"{name} {position}" if name in named else name] = request
-    if not named or not all(isinstance(request, Observer) for request in named.values()):
-        raise TypeError(
-            "observe takes Histogram(...), Moments(...), Paths(...), Hitting(...) or Final(...), "
-            f"or a list or dict of them, not {observe!r}."
-        )
-    return named
+@dataclass(frozen=True)
+class Simulating(Verb[RunState, Simulation]):
+    """One run, which may be the value of a sweep with this `number`."""
+
+    run: Run
+    times: Times
+    steps: int
+    number: int
+    describe: Callable[[int, Outcome], Simulation]
+
+    def init(self) -> RunState:
+        return RunState()
+
+    def advance(self, state: RunState) -> RunState:
+        return self.run.advance(state, self.times, self.steps)
+
+    def finished(self, state: RunState) -> bool:
+        return self.run.reached(state, self.steps)
+
+    def result(self, state: RunState) -> Simulation | None:
+        outcome = _concluded(self.run, state, self.times)
+        return self.describe(self.number, outcome) if outcome else None
 
 
-def _sweep_values(sweep: Any, base: PyTree) -> list[PyTree]:
-    """The params of each run of a sweep, all of one structure and dtype."""
-    sequences = list(sweep.values()) if isinstance(sweep, Mapping) else [sweep]
-    if not all(isinstance(one, Sized) and np.iterable(one) and len(one) for one in sequences):
-        raise TypeError(f"sweep must be a sequence of params, or a dict of sequences, not {sweep!r}.")
-    if isinstance(sweep, Mapping):
-        if len(set(map(len, sequences))) != 1:
-            raise ValueError(f"The sequences in sweep must be equally long, not {list(map(len, sequences))}.")
-        if base is not None and not (isinstance(base, Mapping) and set(sweep) <= set(base)):
-            raise ValueError(f"sweep names {list(sweep)}, which are not all entries of params, {base!r}.")
-        sweep = [{**(base or {}), **dict(zip(sweep, row, strict=True))} for row in zip(*sequences, strict=True)]
-    try:
-        if base is not None:  # a list stands for an array where the params have one
-            sweep = [jax.tree.map(lambda _, given: np.asarray(given), base, value) for value in sweep]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *sweep)
-    except ValueError as error:
-        raise ValueError(f"Every value in sweep must have the same structure and shapes: {error}") from None
-    leaves, tree = jax.tree.flatten(as_arrays(stacked, "sweep"))
-    return [jax.tree.unflatten(tree, [leaf[index, ...] for leaf in leaves]) for index in range(len(sweep))]
+@dataclass(frozen=True)
+class SimulatingTogether(Together[RunState, Simulation]):
+    run: Run
+    times: Times
+    steps: int
+    describe: Callable[[int, Outcome], Simulation]
+
+    def init(self) -> RunState:
+        return RunState()
+
+    def advance(self, state: RunState) -> RunState:
+        return self.run.advance(state, self.times, self.steps)
+
+    def finished(self, state: RunState) -> bool:
+        return self.run.reached(state, self.steps)
+
+    def result(self, state: RunState) -> list[Simulation] | None:
+        outcome = _concluded(self.run, state, self.times)
+        if outcome is None:
+            return None
+        return [self.describe(number, own) for number, own in enumerate(groups.split(self.run, outcome))]
+
+    def split(self, state: RunState) -> list[RunState]:
+        return [RunState(own) for own in groups.split(self.run, state.ended)] if state.ended else []
+
+
+def _concluded(run: Run, state: RunState, times: Times) -> Outcome | None:
+    """With estimates in place of its totals. None until the first observed time."""
+    if not state.has_begun:
+        return None
+    outcome = run.outcome(state)
+    if len(times) and not len(outcome.times):
+        return None
+    return outcome._replace(totals=run.reducer.conclude(outcome.totals, outcome.chains))

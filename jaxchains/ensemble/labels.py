@@ -5,7 +5,18 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
+
+
+class Positions(np.ndarray):
+    """States by position, of a chain whose labels are other whole numbers, for which they could be mistaken."""
+
+
+def marked(positions: np.ndarray, names: list[Any]) -> np.ndarray:
+    """As `Positions`, where that is needed."""
+    numbers = [(place, name) for place, name in enumerate(names) if isinstance(name, int | float)]
+    return positions if all(place == name for place, name in numbers) else positions.view(Positions)
 
 
 class Labels:
@@ -43,6 +54,16 @@ class Labels:
             hint = " For a start that is random, pass start_law=." if what == "start" and np.ndim(label) else ""
             raise ValueError(f"{what} {label!r} is not a state. The states are {listing(self.names)}.{hint}")
         return position
+
+    def positions_of_starts(self, states: Any) -> np.ndarray:
+        """Of labels. An array of whole numbers holds positions if it comes from a run, or if no label could be meant."""
+        is_array = isinstance(states, np.ndarray | jax.Array) and states.dtype.kind in "iu"
+        if is_array and (isinstance(states, Positions) or not isinstance(marked(np.zeros(0), self.names), Positions)):
+            if states.ndim != 1 or states.min() < 0 or states.max() >= self.count:
+                raise ValueError(f"start must hold one state for each chain, from 0 to {self.count - 1:,}.")
+            return np.array(states, np.int32)
+        labels = states.tolist() if hasattr(states, "tolist") else states
+        return np.array([self.position(label, "The start") for label in labels], np.int32)
 
     def _positions_of(self, labels: Any, what: str) -> list[int]:
         """The positions of one label or of several."""

@@ -1,7 +1,9 @@
 """What `simulate` asks of a model."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
+
+import numpy as np
 
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
@@ -14,14 +16,15 @@ class Prepared:
 
     kernel: Kernel
     state: PyTree  # the shapes and dtypes of one chain's state
-    start: Any  # as a result records it
+    start: object  # as a result records it
     params: PyTree = None
     labels: Labels | None = None  # of a finite chain, whose states are positions among them
+    weights: np.ndarray | None = None  # of the chains, at most 1
 
 
 @runtime_checkable
 class Model(Protocol):
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared: ...
+    def prepare(self, start: PyTree = None, start_law: PyTree = None, params: PyTree = None) -> Prepared: ...
 
 
 @runtime_checkable

@@ -13,9 +13,9 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves
 from jaxchains.plots.axes import panels, shortened
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,11 @@ class Simulation(Result):
 
     def __getattr__(self, name: str) -> Any:
         observations = {} if name.startswith("_") else self.__dict__.get("observations", {})
-        owners = [key for key, observation in observations.items() if name in dir(observation)]
+        owners = [
+            key
+            for key, observation in observations.items()
+            if name in vars(observation) or hasattr(type(observation), name)
+        ]
         if len(owners) == 1 or (owners and name == "labels"):
             return getattr(observations[owners[0]], name)
         if owners:
@@ -109,8 +113,11 @@ class Sweep(Result):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "runs" not in self.__dict__:
             raise AttributeError(name)
-        if name in ("chains", "steps", "times", "labels", "edges"):
+        if name in ("chains", "steps", "times", "edges"):
             return getattr(self.runs[0], name)
+        if name == "labels":  # which the models of a list need not share
+            labels = [run.labels for run in self.runs]
+            return labels[0] if all(own == labels[0] for own in labels) else labels
         if callable(getattr(self.runs[0], name)):
             return lambda *args, **kwargs: _stack([getattr(run, name)(*args, **kwargs) for run in self.runs])
         return _stack([getattr(run, name) for run in self.runs])

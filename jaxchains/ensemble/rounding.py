@@ -107,7 +107,9 @@ def _root_mean_square(values: np.ndarray) -> np.ndarray:
 def _both_ways(
     move: Traced, keys: Keys, times: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    def one_chain(params: PyTree, key: Keys, t: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]) -> PyTree:
+    def one_chain(
+        params: PyTree, key: Keys, t: jax.Array, leaves: list[jax.Array], wide_leaves: list[jax.Array]
+    ) -> PyTree:
         shared = move.constants, params, t, key
         return move.code.run(*shared, leaves).value, move.code.run_widened(*shared, wide_leaves).value
 

@@ -1,6 +1,4 @@
-"""Starts that would not mean what the user meant."""
-
-from typing import Any
+"""A start for each chain, and starts that would not mean what the user meant."""
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +8,21 @@ from jaxchains.backend.overflow import USUAL_LIMIT
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced, trace
+from jaxchains.ensemble.each import ChecksStates, Each
+
+EACH = "one for each chain"  # as a result records such a start
 
 
-def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
+def of_each(model: object, each: Each) -> tuple[PyTree, PyTree]:
+    """A start to prepare the model with, and all the states as its kernel takes them."""
+    model = getattr(model, "problem", model)
+    if not isinstance(model, ChecksStates):
+        return each, as_arrays(each.values, "start")
+    states = model.check_states(each.given if hasattr(model, "label_at") else each.values)
+    return getattr(model, "label_at", lambda state: state)(states[0]), states
+
+
+def refuse_a_start_for_each(model: object, start: PyTree, chains: int) -> None:
     """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
     leaves = jax.tree.leaves(start)
     model = getattr(model, "problem", model)
@@ -24,7 +34,7 @@ def refuse_a_start_for_each(model: object, start: Any, chains: int) -> None:
     if [np.ndim(leaf) - 1 for leaf in leaves] == [np.ndim(leaf) for leaf in jax.tree.leaves(own)]:
         raise ValueError(
             "start= is the one state at which all chains begin, and this looks like one start for each chain. "
-            "To give each its own, pass a function start(key), such as `lambda key: jax.random.choice(key, starts)`. "
+            "To give each its own, pass start=jaxchains.Each(starts). "
             "If it is meant as one state, make it the start of the Chain or Landscape itself."
         )
 

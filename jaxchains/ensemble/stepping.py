@@ -10,14 +10,14 @@ import numpy as np
 
 from jaxchains.backend.faults import Fault
 from jaxchains.backend.hardware import stored
-from jaxchains.engine import precision
-from jaxchains.engine.kernel import Kernel
 from jaxchains.backend.settings import x64_is_raised
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.pytrees import PyTree, pytree, rows_of, shapes_of, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble import rounding, starts
+from jaxchains.ensemble.each import Each
 
 StateOf = Callable[[PyTree], PyTree]  # finds the state in what a step returns
 
@@ -114,17 +114,22 @@ def _faulty(block: Chains, nan_written: dict[int, jax.Array]) -> jax.Array | Non
 
 
 def chain_kernel(
-    step: Callable[..., PyTree], name: str, start: Any, params: PyTree, state_of: StateOf = lambda output: output
-) -> tuple[ChainKernel, PyTree, Any]:
+    step: Callable[..., PyTree], name: str, start: PyTree, params: PyTree, state_of: StateOf = lambda output: output
+) -> tuple[ChainKernel, PyTree, object]:
     """The kernel of a user's step, the shapes of its state, and its start as a result records it."""
     if callable(start):
         origin = trace(start, "start", {"key": KEY}, params)
         state, record, seeded = origin.output, "random", origin.drawn_outputs
         if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
             raise TypeError("start must not return a random key: every step is given a fresh one.")
+    elif isinstance(start, Each):  # the kernel's own start is only the first, and it is given the others to take
+        record = as_arrays(start.values, "start")
+        origin = rows_of(record, 0)
+        state, seeded = shapes_of(origin), [True] * len(jax.tree.leaves(origin))
+        starts.check_room_to_count(record)
     else:
         origin = record = as_arrays(start, "start")
-        state, seeded = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), origin), []
+        state, seeded = shapes_of(origin), []
         starts.check_room_to_count(origin)
     if not jax.tree.leaves(state):
         raise ValueError(f"start must hold at least one number, not {start!r}.")
@@ -133,7 +138,7 @@ def chain_kernel(
         return trace(step, name, {"key": KEY, "state": state}, params, float32=float32, seeded=seeded)
 
     move, state = _settled(traced_for, name, state, state_of, is_drawn=callable(start))
-    starts.check_start_fits(origin, state, name)
+    starts.check_start_fits(origin if callable(start) else record, state, name)
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(state))
     origin = origin if isinstance(origin, Traced) else cast(origin, dtypes)
     return ChainKernel(origin, move, dtypes), state, record
@@ -173,7 +178,7 @@ def _as_chosen(
     return after
 
 
-def cast(state: PyTree, dtypes: tuple[Any, ...]) -> PyTree:
+def cast(state: PyTree, dtypes: tuple[np.dtype, ...]) -> PyTree:
     leaves, tree = jax.tree.flatten(state)
     return jax.tree.unflatten(tree, [leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)])
 

@@ -13,9 +13,9 @@ from jaxchains.ensemble.labels import listing
 from jaxchains.finite import convergence, hitting, matrices
 from jaxchains.plots import diagram, laws
 from jaxchains.plots.axes import shortened
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, number
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

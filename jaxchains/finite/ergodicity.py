@@ -13,9 +13,9 @@ from jaxchains.finite import coupling, elimination, evolution, stationary
 from jaxchains.finite.matrices import Matrix, as_dense
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.plots.axes import label, panels, whole_ticks
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
@@ -26,6 +27,13 @@ class NamedStates:
     def index(self, label: Any) -> int:
         """The position of a state, which is how JAX code refers to it."""
         return self._labels.position(label)
+
+    def label_at(self, position: int) -> object:
+        return self.labels[position]
+
+    def check_states(self, states: ArrayLike) -> np.ndarray:
+        """The positions of states that are given by label, or as the `final` of a run."""
+        return self._labels.positions_of_starts(states)
 
     def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
         """The probabilities that either a label or a law stands for."""

@@ -11,7 +11,6 @@ from typing import ClassVar, NoReturn
 import jax
 import numpy as np
 
-from jaxchains.engine import journal
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.mixing import paired, probes

@@ -12,7 +12,7 @@ from jaxchains import checks
 from jaxchains.checks import Times
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree, pytree, static
-from jaxchains.engine.run import Run, answer_bytes
+from jaxchains.engine.run import Run
 from jaxchains.mixing import samples, schedule
 from jaxchains.mixing.kernels import Either, Waiting
 from jaxchains.mixing.method import Found, Method, Question

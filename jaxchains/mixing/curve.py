@@ -14,9 +14,9 @@ from jaxchains import checks
 from jaxchains.mixing.knowledge import WORST
 from jaxchains.mixing.method import NONE
 from jaxchains.plots import curves
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result, plain
 from jaxchains.results.summary import Drawing, Summary, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

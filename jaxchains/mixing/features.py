@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.hardware import stored
-from jaxchains.engine import precision
 from jaxchains.backend.settings import x64_is_raised
 from jaxchains.engine.pytrees import PyTree, pytree, static
 

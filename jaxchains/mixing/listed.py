@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxchains.checks import Times
-from jaxchains.engine.journal import resumable
 from jaxchains.engine.run import Outcome, Run
 from jaxchains.mixing import histograms, schedule
 from jaxchains.mixing.histograms import Bounds

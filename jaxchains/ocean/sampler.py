@@ -11,7 +11,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing import pacing
 from jaxchains.backend.hardware import setting
-from jaxchains.engine import journal, processes
+from jaxchains.engine import processes
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.spins.textbook import AtRandom, InOrder
 from jaxchains.ocean import reads, schedules

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 import numpy as np
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record(ABC):
-    """Named NumPy arrays with a text view, an HTML view, a table and a plot. 
+    """Named NumPy arrays with a text view, an HTML view, a table and a plot.
 
     Subclasses are dataclasses, and each is `saved_as` a name.
     """

@@ -1,6 +1,6 @@
-"""The calls whose killed checkpoints, written by release 0.2.0 on JAX 0.10.2, are in `checkpoints1.zip`.
+"""The calls whose files, written by release 0.2.0 on JAX 0.10.2, are in `format1.zip`.
 
-Run with that release, this file writes them again, each with the result that the call gave when left alone.
+Run with that release, this file writes them again: for each call a killed checkpoint, a finished one, and the result.
 """
 
 from functools import partial
@@ -24,7 +24,23 @@ WALK = jc.Chain(
     params=0.6,
     stationary=lambda key: 1.25 * jax.random.normal(key),
 )
+RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
+SLOW = jc.FiniteChain([[0.995, 0.005], [0.005, 0.995]])
+EVERYTHING = [jc.Histogram(), jc.Moments(), jc.Paths(3), jc.Hitting(3, per_chain=True), jc.Final(jnp.square)]
+CITIES = jc.Tour.from_points(np.random.default_rng(0).random((9, 2)))
+PICTURE = jc.models.NoisyImage(np.random.default_rng(0).random((6, 6)) > 0.5, flip=0.2, smoothness=0.8)
 CALLS = {
+    "simulate-matrix": partial(
+        jc.simulate, RUIN, chains=600, times=range(0, 2001, 40), start=1, observe=EVERYTHING, block=64
+    ),
+    "simulate-sweep": partial(jc.simulate, WALK, chains=64, times=[1, 1500], sweep=[0.0, 0.6, 0.9]),
+    "tv_curve-matrix": partial(jc.tv_curve, SLOW, chains=1000),
+    "tv_curve-decks": partial(jc.tv_curve, jc.models.TopToRandom(12), chains=512, steps=80),
+    "anneal-ladder": partial(jc.anneal, GLASS, chains=4, sweeps=700, method="tempering"),
+    "anneal-tour": partial(jc.anneal, CITIES, chains=2, sweeps=2100),
+    "anneal-target": partial(jc.anneal, GLASS, target=-999, seconds=3, workers=1, chains=32),
+    "temper-list": partial(jc.temper, [GLASS, GLASS], chains=4, sweeps=600, rungs=4, draws=4),
+    "probabilities": partial(PICTURE.probabilities, chains=16, sweeps=200),
     "simulate-chain": partial(jc.simulate, QUEUE, chains=64, steps=2000, times=[5, 2000], observe=jc.Moments(jnp.sqrt)),
     "simulate-decks": partial(
         jc.simulate, jc.models.Riffle(5), chains=64, times=[2000], start="random", observe=jc.Moments(jnp.argmax)
@@ -59,10 +75,11 @@ def write(archive):
                 copies.append(shutil.copy(path, f"{path}.{len(copies)}"))
 
             journal.Journal.tick = save_a_copy
-            call(seed=1, checkpoint=path)
+            call(seed=1, checkpoint=path).save(f"{path}.npz")
+            files.write(f"{path}.npz", f"{name}.result")
             files.write(copies[(len(copies) - 1) // 2], f"{name}.killed")
             files.write(path, f"{name}.finished")
 
 
 if __name__ == "__main__":
-    write(__file__.replace("calls.py", "checkpoints1.zip"))
+    write(__file__.replace("calls.py", "format1.zip"))

@@ -29,7 +29,7 @@ class Observation(Record):
 
 
 class Bound(NamedTuple):
-    observer: Reducer
+    reducer: Reducer
     report: Callable[[Outcome], Observation]
     guard: Reducer | None = None
 
@@ -87,6 +87,14 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
 
 def guard_of(statistic: Traced | None, guard: Callable[[Traced], Reducer] = RowGuard) -> Reducer | None:
     return guard(statistic) if statistic and statistic.can_fail else None
+
+
+def refuse_weights(model: Prepared, observer: str) -> None:
+    if model.weights is not None:
+        raise TypeError(
+            f"{observer} counts chains, and its bounds hold only if all weigh the same. With weights, observe Moments "
+            "of an indicator, such as Moments(lambda state: state > 10)."
+        )
 
 
 def per_chain(mask: Any, values: Any) -> Any:

@@ -14,8 +14,8 @@ from jaxchains.ensemble.observers.base import Observation
 from jaxchains.plots import curves, laws
 from jaxchains.plots.axes import MOST_NAMES, shortened
 from jaxchains.plots.curves import MOST_LINES, Estimates
-from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Observer, bind_statistic
+from jaxchains.ensemble.observers.base import Bound, Observer, bind_statistic, refuse_weights
 from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
 
@@ -35,6 +35,7 @@ class Histogram(Observer):
     bins: Any = None
 
     def bind(self, model: Prepared) -> Bound:
+        refuse_weights(model, "Histogram")
         statistic, bins, labels = self.statistic, self.bins, None
         if model.labels and statistic is None:
             if bins is None:

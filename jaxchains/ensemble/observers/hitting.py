@@ -16,11 +16,18 @@ from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.reducer import Arrays
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Observation, Observer, StatisticReducer, bind_statistic
+from jaxchains.ensemble.observers.base import (
+    Bound,
+    Observation,
+    Observer,
+    StatisticReducer,
+    bind_statistic,
+    refuse_weights,
+)
 from jaxchains.plots import curves
 from jaxchains.plots.curves import Estimates
-from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread, with_error
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +56,7 @@ class Hitting(Observer):
         return callable(self.target)
 
     def bind(self, model: Prepared) -> Bound:
+        refuse_weights(model, "Hitting")
         traced, value = bind_statistic(self._test(model), model, "target")
         if not isinstance(value, jax.ShapeDtypeStruct) or value.shape or value.dtype != bool:
             raise TypeError(f"target must return one boolean, such as `state >= 10`, and returned {value}.")

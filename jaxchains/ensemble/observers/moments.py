@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.hardware import fold, stored
-from jaxchains.engine.pytrees import Array, PyTree, pytree, static
+from jaxchains.engine.pytrees import Array, PerChain, PyTree, pytree, static
 from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
@@ -27,13 +27,14 @@ from jaxchains.ensemble.observers.base import (
 )
 from jaxchains.plots import curves
 from jaxchains.plots.curves import Estimates
-from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread, with_error
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+_FIELDS = "mean", "mean_error", "variance", "variance_error"
 _POWERS = 5  # sums of the powers 0 to 4: the error of a variance needs the fourth
 
 
@@ -59,11 +60,13 @@ class Moments(Observer):
             raise TypeError("Moments takes real numbers. Give a statistic that returns the real and imaginary parts.")
 
         def report(outcome: Outcome) -> Averages:
-            by_leaf = [_estimates(total, outcome.chains) for total in outcome.totals]
-            fields = {name: jax.tree.unflatten(tree, [one[name] for one in by_leaf]) for name in by_leaf[0]}
+            fields = {name: tree.unflatten(arrays) for name, arrays in zip(_FIELDS, outcome.totals, strict=True)}
             return Averages(chains=outcome.chains, times=outcome.times, **fields)
 
-        return Bound(PowerSums(traced, tuple(leaf.shape for leaf in leaves)), report, guard_of(traced))
+        shapes = tuple(leaf.shape for leaf in leaves)
+        if model.weights is None:
+            return Bound(PowerSums(traced, shapes), report, guard_of(traced))
+        return Bound(WeightedSums(traced, shapes * 2, PerChain(model.weights)), report, guard_of(traced))
 
 
 @pytree
@@ -94,6 +97,10 @@ class PowerSums(StatisticReducer):
             for power, sums in enumerate(_about(other, total[:, 0])):
                 total[:, 1 + power] += sums
 
+    def conclude(self, totals: Arrays, chains: int) -> Arrays:
+        """For each of the `_FIELDS`, its leaves."""
+        return list(map(list, zip(*(_estimates(total, chains) for total in totals), strict=True)))
+
     def describe_fault(self, memory: None, states: PyTree, slots: Slots, t: int) -> str | None:
         for path, leaf in jax.tree.leaves_with_path(self.values(states, t)):
             if not jnp.isfinite(_block_sums(leaf, slots.live)[1]).all():
@@ -105,7 +112,22 @@ class PowerSums(StatisticReducer):
         return None
 
 
-def _block_sums(values: jax.Array, live: Array) -> tuple[jax.Array, jax.Array]:
+@pytree
+class WeightedSums(PowerSums):
+    """The totals of all the leaves under the weights, and then under their squares, which give the errors."""
+
+    weights: PerChain
+
+    def row(self, memory: None, states: PyTree, slots: Slots, t: jax.Array) -> PyTree:
+        leaves, weights = jax.tree.leaves(self.values(states, t)), self.weights.values
+        return [_block_sums(leaf, slots.live, weights**power) for power in (1, 2) for leaf in leaves]
+
+    def conclude(self, totals: Arrays, chains: int) -> Arrays:
+        pairs = totals[: len(totals) // 2], totals[len(totals) // 2 :]
+        return list(map(list, zip(*map(_weighted_estimates, *pairs), strict=True)))
+
+
+def _block_sums(values: jax.Array, live: Array, weights: Array | None = None) -> tuple[jax.Array, jax.Array]:
     """A value of one chain, and relative to it: the mean, a scale, and the sums of scaled powers."""
     real = jnp.promote_types(values.dtype, jnp.float32) if values.dtype.itemsize < 8 else jnp.float64
     values = stored(values.astype(jnp.int32 if values.dtype == bool else values.dtype))
@@ -116,13 +138,18 @@ def _block_sums(values: jax.Array, live: Array) -> tuple[jax.Array, jax.Array]:
         offsets = jnp.where(values < anchor, -gap.astype(real), gap.astype(real))
     else:
         offsets = values.astype(real) - anchor.astype(real)
-    mask, count = per_chain(live, values), live.sum(dtype=real)
+
+    def weighted(terms: jax.Array) -> jax.Array:
+        return terms if weights is None else terms * per_chain(weights.astype(real), terms)
+
+    mask = per_chain(live, values)
+    count = live.sum(dtype=real) if weights is None else jnp.where(live, weights, 0).sum(dtype=real)
     offsets = stored(jnp.where(mask, offsets, 0))
-    mean = fold(jnp.add, offsets * (1 / jnp.maximum(count, 1)))
+    mean = fold(jnp.add, weighted(offsets) * (1 / jnp.maximum(count, jnp.finfo(real).tiny)))
     # Scaling keeps fourth powers within range.
     scale = jnp.maximum(fold(jnp.maximum, abs(offsets)), jnp.finfo(real).tiny)
     unit = stored(jnp.where(mask, (offsets - mean) / scale, 0))
-    sums = [fold(jnp.add, unit**power) for power in range(1, _POWERS)]
+    sums = [fold(jnp.add, weighted(unit**power)) for power in range(1, _POWERS)]
     return jnp.where(count > 0, anchor, 0), jnp.stack([mean, scale, jnp.broadcast_to(count, mean.shape), *sums])
 
 
@@ -145,18 +172,26 @@ def _about(total: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return sums
 
 
-def _estimates(total: np.ndarray, chains: int) -> dict[str, np.ndarray]:
+def _estimates(total: np.ndarray, chains: int) -> tuple[np.ndarray, ...]:
     mean = total[:, 0] + total[:, 2] / chains
     _, _, second, _, fourth = _about(total, mean)
     freedom = chains - 1 or math.nan
     variance = np.maximum(second, 0) / freedom
     spread_of_variance = (fourth / chains - variance**2 * (chains - 3) / freedom) / chains
-    return {
-        "mean": mean,
-        "mean_error": np.sqrt(variance / chains),
-        "variance": variance,
-        "variance_error": np.sqrt(np.maximum(spread_of_variance, 0)),
-    }
+    return mean, np.sqrt(variance / chains), variance, np.sqrt(np.maximum(spread_of_variance, 0))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _weighted_estimates(total: np.ndarray, by_squares: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Ratios of weighted sums, with errors by the delta method."""
+    weight = total[:, 1]
+    mean = total[:, 0] + total[:, 2] / weight
+    squares, _, second, _, fourth = _about(by_squares, mean)
+    freedom = 1 - squares / weight**2  # (n - 1) / n for equal weights
+    variance = np.maximum(_about(total, mean)[2], 0) / weight / freedom
+    mean_error = np.sqrt(np.maximum(second, 0) / freedom) / weight
+    variance_error = np.sqrt(np.maximum(fourth - 2 * variance * second + variance**2 * squares, 0)) / weight
+    return mean, mean_error, variance, variance_error
 
 
 @saved_as("Averages")
@@ -197,7 +232,7 @@ class Averages(Observation):
         import pandas as pd
 
         table: dict[str, np.ndarray] = {}
-        for field in ("mean", "mean_error", "variance", "variance_error"):
+        for field in _FIELDS:
             names, values = columns(getattr(self, field), 1)
             table |= {f"{field} {name}".strip(): column for name, column in zip(names, values.T, strict=True)}
         return pd.DataFrame(table, pd.Index(self.times, name="step"))

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes, static
+from jaxchains.engine.pytrees import PyTree, for_chains, pytree, size_in_bytes, static
 from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
-from jaxchains.ensemble.labels import as_array
+from jaxchains.ensemble.labels import as_array, marked
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
@@ -26,8 +26,8 @@ from jaxchains.ensemble.observers.base import (
 from jaxchains.ensemble.observers.guards import EndGuard
 from jaxchains.plots import curves, laws
 from jaxchains.plots.axes import shortened
-from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary, spread
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +96,8 @@ class FirstChains(StatisticReducer):
     def row(self, memory: None, states: PyTree, slots: Slots, t: jax.Array) -> PyTree:
         # Blocks keep their chains in order, so the wanted ones come first.
         slots, states = jax.tree.map(lambda leaf: leaf[: self.count], (slots, states))
-        return slots, jax.tree.leaves(self.values(states, t))
+        first = for_chains(self, np.arange(len(slots.live)))
+        return slots, jax.tree.leaves(first.values(states, t))
 
     def empty(self, rows: int, chains: range) -> Arrays:
         wanted = len(range(chains.start, min(chains.stop, self.count)))
@@ -189,6 +190,10 @@ class FinalStates(_States):
     """`final` has the state's structure, with the chains on axis 0."""
 
     final: PyTree
+
+    def __post_init__(self) -> None:
+        if self.labels is not None:  # so that `Each` knows them from labels
+            object.__setattr__(self, "final", marked(self.final, self.labels))
 
     def summary(self) -> Summary:
         first = self._table(jax.tree.map(lambda leaf: leaf[:5], self.final), 1)

@@ -12,17 +12,14 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.problem import Setup, Temperatures
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.progress import Progress
 from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.reducer import Arrays, Reducer, Slots
-from jaxchains.engine.run import Run, environment
+from jaxchains.engine.run import Run
 from jaxchains.models.images import pixels
 from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration
 from jaxchains.models.spins.ising import Ising
 from jaxchains.results.archive import fields_of
-from jaxchains.results.interruption import keeping
-from jaxchains.results.verbs import verb
 
 _CHECKS = [round(2 ** (power / 2)) for power in range(8, 23)]  # sweeps, from 16 to 2,048
 _SETTLED = 1e-3  # the share of pixels at which chains from black and from white may still differ
@@ -95,7 +92,6 @@ class NoisyImage(Ising):
         smoothness, field = as_arrays(sign * np.array([self.smoothness, self._field]), "smoothness")
         return PictureKernel(seen, given, smoothness, field, board, rough)
 
-    @verb
     def probabilities(
         self,
         *,

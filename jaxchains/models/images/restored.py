@@ -11,9 +11,9 @@ from jaxchains.annealing.annealed import Annealing
 from jaxchains.checks import FilePath
 from jaxchains.models.images.pixels import write_png
 from jaxchains.plots.pictures import pictures
-from jaxchains.saved import saved_as
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

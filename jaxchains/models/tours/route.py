@@ -10,8 +10,8 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.plots import tours
-from jaxchains.saved import saved_as
 from jaxchains.results.summary import Summary
+from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd

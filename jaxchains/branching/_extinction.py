@@ -11,13 +11,8 @@ from jaxchains.branching.census import Tally, census
 from jaxchains.branching.families import ESCAPE_RISK, NO_ESCAPE, TeamKernel, escape_sizes, record_shift
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import MOST_GENERATIONS, Branching
-from jaxchains.engine.progress import Progress
-from jaxchains.engine.run import environment
-from jaxchains.results.interruption import keeping
-from jaxchains.results.verbs import extensible_verb
 
 
-@extensible_verb
 def extinction(
     process: Branching | Sequence[Branching] | Callable[..., Branching],
     *,

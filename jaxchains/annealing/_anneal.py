@@ -15,19 +15,13 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
 from jaxchains.backend import hardware
-from jaxchains.engine import identity, journal
-from jaxchains.engine.progress import Progress
-from jaxchains.engine.run import environment
 from jaxchains.ensemble.starts import refuse_a_start_for_each
-from jaxchains.results.interruption import keeping
-from jaxchains.results.verbs import verb
 
 METHODS = ("annealing", "tempering")
 _SECONDS_FOR_A_TARGET = 60.0
 _PLANNED = ("seed", "chains", "target", "maximize", "method", "betas")
 
 
-@verb
 def anneal(
     problem: Problem,
     *,

@@ -11,9 +11,6 @@ import numpy as np
 
 from jaxchains import checks, intervals
 from jaxchains.engine import precision
-from jaxchains.engine.precision import Precision
-from jaxchains.engine.progress import Progress
-from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.observers.base import bind_statistic
 from jaxchains.ensemble.starts import refuse_a_start_for_each
@@ -28,14 +25,11 @@ from jaxchains.mixing.method import Best, Method, Question, best_of
 from jaxchains.mixing.offers import knowledge_of
 from jaxchains.mixing.waiting import Lagged, Wait
 from jaxchains.mixing.witness import Critic, Given, Learner
-from jaxchains.results.interruption import keeping
-from jaxchains.results.verbs import verb
 
 _MAX_STEPS = 100_000
 _MAX_WORK = 2**38  # chains x steps x numbers in a state, where the states are not listed
 
 
-@verb
 def tv_curve(
     chain: Model,
     *,

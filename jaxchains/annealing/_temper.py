@@ -14,20 +14,14 @@ from jaxchains.annealing.climb import Climb, stages
 from jaxchains.annealing.measurement import Measurement
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
-from jaxchains.engine.journal import resumable
-from jaxchains.engine.progress import Progress
 from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes
-from jaxchains.engine.run import environment
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers import Histogram, Moments
 from jaxchains.ensemble.observers.tally import Tally
-from jaxchains.results.interruption import keeping
-from jaxchains.results.verbs import verb
 
 _MOST_DRAWS, _SAMPLE_BYTES = 1000, 2**26
 
 
-@verb
 def temper(
     problem: Problem | Sequence[Problem],
     *,

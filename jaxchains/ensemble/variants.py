@@ -1,0 +1,141 @@
+"""The values of a sweep: other params for one model, or a model for each."""
+
+from collections.abc import Callable, Mapping, Sized
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, Self, runtime_checkable
+
+import jax
+import numpy as np
+
+from jaxchains.engine.precision import as_arrays
+from jaxchains.engine.pytrees import PyTree, rows_of
+from jaxchains.ensemble.model import Model, Prepared
+from jaxchains.results.records import plain
+
+
+@runtime_checkable
+class AtSomeBeta(Model, Protocol):
+    """A problem as a chain, which one compiled program runs at any beta."""
+
+    @property
+    def problem(self) -> Any: ...
+
+    @property
+    def beta(self) -> float: ...
+
+    def retuned(self, prepared: Prepared) -> Prepared:
+        """The same as `prepared`, which is of this problem, but at its own beta."""
+
+
+@dataclass(frozen=True)
+class Variants:
+    """What a call runs. Without a sweep there is one variant, and `values` is None."""
+
+    models: list[Any]  # one for each variant, which may all be the same
+    params: PyTree = None  # if they are swept: those of all the variants, on axis 0
+    values: PyTree = None  # what tells the variants apart, on axis 0
+
+    @classmethod
+    def of(cls, model: object, sweep: object, params: PyTree = None) -> Self:
+        """`model` may be a list, or a function that makes one from each value. `params` are those that a sweep alters."""
+        if isinstance(model, list | tuple) and model:
+            if sweep is not None:
+                raise TypeError("A list of models is a sweep already, so it takes no sweep=.")
+            return cls(list(model), None, _names_of(list(model)))
+        if callable(model):
+            return cls(*_made_by(model, sweep))
+        if sweep is None:
+            return cls([model])
+        if params is None:
+            params = getattr(getattr(model, "problem", model), "params", None)
+        is_a_param = isinstance(params, Mapping) and "beta" in params
+        if isinstance(model, AtSomeBeta) and isinstance(sweep, Mapping) and "beta" in sweep and not is_a_param:
+            return cls(*_over_beta(model, sweep, params))
+        swept = _stacked(sweep, params)
+        return cls([model] * len(jax.tree.leaves(swept)[0]), swept, swept)
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.values is not None
+
+    def params_of(self, number: int, otherwise: PyTree) -> PyTree:
+        if self.params is None:
+            return otherwise
+        leaves, tree = self._flat_params
+        return tree.unflatten([leaf[number, ...] for leaf in leaves])
+
+    def first_values(self, count: int) -> PyTree:
+        return rows_of(self.values, slice(count))
+
+    def describe(self, number: int) -> str:
+        return str(plain(rows_of(self.values, number)))
+
+    @cached_property
+    def _flat_params(self) -> tuple[list[np.ndarray], PyTree]:
+        return jax.tree.flatten(self.params)
+
+
+def _names_of(models: list[object]) -> dict[str, np.ndarray]:
+    if all(isinstance(model, AtSomeBeta) for model in models):
+        return {"beta": np.array([model.beta for model in models if isinstance(model, AtSomeBeta)])}
+    return {"model": np.arange(len(models))}
+
+
+def _made_by(function: Callable[..., object], sweep: object) -> tuple[list[object], None, PyTree]:
+    if sweep is None:
+        raise TypeError(
+            "A function goes with sweep=, from each of whose values it makes a model, as in "
+            "(lambda mean: Branching.poisson(mean), sweep=[0.5, 1, 2]). To run a step function, wrap it in a Chain."
+        )
+    if not isinstance(sweep, Mapping):
+        numbers = _numbers(sweep)
+        return list(map(function, numbers.tolist())), None, numbers
+    columns = {name: _numbers(column) for name, column in sweep.items()}
+    _require_equal_lengths(list(columns.values()))
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [function(**dict(zip(columns, row, strict=True))) for row in rows], None, columns
+
+
+def _over_beta(model: AtSomeBeta, sweep: Mapping[str, Any], params: PyTree) -> tuple[list[object], PyTree, PyTree]:
+    betas = _numbers(sweep["beta"])
+    others = {name: column for name, column in sweep.items() if name != "beta"}
+    swept = _stacked(others, params) if others else None
+    _require_equal_lengths([betas, *others.values()])
+    return [model.problem.at(beta) for beta in betas.tolist()], swept, {"beta": betas, **(swept or {})}
+
+
+def _stacked(sweep: Any, base: PyTree) -> PyTree:
+    """The params of all the values, with one structure and dtype."""
+    columns = list(sweep.values()) if isinstance(sweep, Mapping) else [sweep]
+    if not columns or not all(isinstance(one, Sized) and np.iterable(one) and len(one) for one in columns):
+        raise TypeError(f"sweep must be a sequence of params, or a dict of sequences, not {sweep!r}.")
+    if isinstance(sweep, Mapping):
+        _require_equal_lengths(columns)
+        if base is not None and not (isinstance(base, Mapping) and set(sweep) <= set(base)):
+            raise ValueError(f"sweep names {list(sweep)}, which are not all entries of params, {base!r}.")
+        sweep = [{**(base or {}), **dict(zip(sweep, row, strict=True))} for row in zip(*columns, strict=True)]
+    if any(isinstance(value, Model) for value in list(sweep)[:1]):
+        raise TypeError("sweep= takes params. To sweep over models, pass their list in place of the one model.")
+    try:
+        # A list stands for an array where the params have one.
+        tree = jax.tree.structure(next(iter(sweep)) if base is None else base)
+        by_leaf = zip(*map(tree.flatten_up_to, sweep), strict=True)
+        return as_arrays(tree.unflatten([np.array(leaves) for leaves in by_leaf]), "sweep")
+    except ValueError as error:
+        raise ValueError(f"Every value in sweep must have the same structure and shapes: {error}") from None
+
+
+def _numbers(values: object) -> np.ndarray:
+    array = np.array(values)
+    if array.ndim != 1 or not len(array) or array.dtype.kind not in "iuf":
+        raise TypeError(f"sweep must be a sequence of numbers, or a dict of such sequences, not {values!r:.80}.")
+    return array
+
+
+def _require_equal_lengths(columns: list[Any]) -> None:
+    if len(set(map(len, columns))) != 1:
+        raise ValueError(f"The sequences in sweep must be equally long, not {list(map(len, columns))}.")

@@ -1,0 +1,50 @@
+"""Going on from a checkpoint of format 1 or 2, which held a journal of a call's runs and not its state.
+
+Nothing else knows those formats. The driver loads this package only when it meets such a file.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from jaxchains.driver import identity
+from jaxchains.driver.checkpoints import Header
+from jaxchains.driver.identity import Subject
+from jaxchains.driver.verb import Verb
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.tracing import functions_in
+from jaxchains.migration import annealing, curves, families, simulations
+from jaxchains.migration.journal import Entry, Journal
+
+_MIGRATIONS: dict[str, Callable[[Journal, Any], PyTree]] = {
+    "simulate": simulations.of_simulate,
+    "probabilities": simulations.of_probabilities,
+    "tv_curve": curves.of_tv_curve,
+    "extinction": families.of_extinction,
+    "anneal": annealing.of_anneal,
+    "temper": annealing.of_temper,
+}
+_UNCHECKED = (
+    " That release ran your functions in 32 bits unless x64 was on, and its file cannot show whether they have "
+    "changed since. If they have, or if very large or small numbers matter, choose another file."
+)
+
+
+def header_of(old: Header) -> Header:
+    """What the present format says outside its state, with the `journal` beside it."""
+    written = old["journal"]
+    journal = Journal([Entry(*entry) for entry in written["entries"]], old["version"])
+    defaults = annealing.defaults_of(journal) if old["settings"]["the verb"] == "anneal" else {}
+    progress = {name: written[name] for name in ("seconds", "steps", "finished")}
+    return old | progress | {"journal": journal, "defaults": defaults, "resumed_from": []}
+
+
+def state_of(
+    header: Header, verb: Verb, subjects: list[Subject], refuse: Callable[[Header, Header], NoReturn]
+) -> PyTree:
+    journal = header["journal"]
+    if functions_in([(subject.kernel, subject.reducer) for subject in subjects]):
+        header["caveat"] = _UNCHECKED
+    for name, was, now in journal.comparable_digests(subjects):
+        if was != now:
+            refuse({name: identity.DIGEST}, {})
+    return _MIGRATIONS[header["settings"]["the verb"]](journal, verb)

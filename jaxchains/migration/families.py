@@ -1,0 +1,4 @@
+"""The state of `extinction`."""
+
+
+def of_extinction(journal, verb): ...

@@ -1,0 +1,137 @@
+"""Reading a journal: the runs that a call made, what each of their advances returned, and the chains still running."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxchains.checks import Times
+from jaxchains.driver import identity
+from jaxchains.driver.identity import Subject
+from jaxchains.engine.blocks import Block
+from jaxchains.engine.chunk import begin
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.random import Keys
+from jaxchains.engine.reducer import Arrays, Reducer, Several, Slots
+from jaxchains.engine.run import Outcome, Run, RunState
+from jaxchains.engine.snapshot import Snapshot, unpacked
+from jaxchains.finite.kernel import MatrixKernel
+from jaxchains.models.spins.bytewise import ByteKernel, Spins
+
+
+class Entry(NamedTuple):
+    """By its `kind`, the `value` of an entry is:
+
+    run: a snapshot of the run, if it was still in use. Its `identity` has its stream.
+    advance: what that returned, or None if it was under way. Its `identity` has "the end of a stage".
+    loop: nothing. There follow the entries of the first turn, a "turn", and those of the latest turn.
+    turn: the number of the latest turn and the leaves of all that it was handed, or None in the first turn.
+    """
+
+    kind: str
+    identity: dict[str, Any]
+    value: Any
+
+    @property
+    def until(self) -> int:
+        return self.identity["the end of a stage"]
+
+    def outcome(self, reducer: Reducer) -> Outcome | None:
+        """Of an advance."""
+        return _outcome(self.value, reducer)
+
+
+class Journal(NamedTuple):
+    entries: list[Entry]
+    version: int
+
+    def runs(self) -> list[tuple[Entry, list[Entry]]]:
+        """Each run, with the entries between it and the next."""
+        runs: list[tuple[Entry, list[Entry]]] = []
+        for entry in self.entries:
+            if entry.kind == "run":
+                runs.append((entry, []))
+            elif runs:
+                runs[-1][1].append(entry)
+        return runs
+
+    def comparable_digests(self, subjects: list[Subject]) -> Iterator[tuple[str, str, str]]:
+        """What the journal has and what the call gives, for the models whose numbers are still held as they were."""
+        for (run, _), subject in zip(self.runs()[:1], subjects, strict=False):
+            if isinstance(subject.kernel, MatrixKernel):
+                yield identity.NUMBERS, run.identity[identity.NUMBERS], identity.of_numbers(subject.kernel)
+
+    def run_state(self, entry: Entry, run: Run, times: Times, until: int) -> RunState:
+        """That of the run in this `entry`, which was on its way to time `until`, or had ended the stage before."""
+        if entry.value is None:
+            return RunState()
+        ended, wave = _outcome(entry.value["done"], run.reducer), entry.value["wave"]
+        if wave is None:
+            return RunState(ended)
+        first, wave_size = ended.chains if ended else 0, wave["layout"][1]
+        chains = range(first, min(first - first % wave_size + wave_size, run.chains))
+        blocks = [self._block(run, *leaves) for leaves in wave["blocks"]]
+        kept = len(jax.tree.leaves(run.job.program.output.kept))
+        snapshot = Snapshot(
+            chains,
+            times,
+            until,
+            wave["totals"] if entry.value["until"] == until else [],
+            wave["time"],
+            wave["frozen"] and _with_guards(wave["frozen"], run.reducer),
+            tuple((numbers, _padded(leaves, kept, len(numbers))) for numbers, *leaves in wave["dropped"]),
+            *unpacked(run.kernel, blocks, first),
+            full_block=wave["layout"][0],
+            block=len(blocks[0].numbers) if blocks else wave["layout"][0],
+        )
+        return RunState(ended, snapshot)
+
+    def _block(self, run: Run, first: int, number: np.ndarray, live: np.ndarray, *leaves: np.ndarray) -> Block:
+        """Kernels lay out their blocks as they did, but now may have wider numbers, and a fault for each chain."""
+        shapes = jax.eval_shape(begin, run.kernel, run.reducer, Keys(np.uint32(0), number))
+        saved = iter(leaves)
+
+        def filled(path: PyTree, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+            if self.version == 1 and jax.tree_util.keystr(path).endswith(".fault"):
+                return np.zeros(shape.shape, shape.dtype)
+            leaf = next(saved, None)
+            if leaf is None or leaf.shape != shape.shape:
+                raise ValueError("The checkpoint's chains do not fit this model. It was left as it is.")
+            return leaf.astype(shape.dtype)
+
+        return Block(
+            first, Slots(number, live), _with_fresh_energies(run.kernel, jax.tree.map_with_path(filled, shapes))
+        )
+
+
+def _with_fresh_energies(kernel: Kernel, carry: PyTree) -> PyTree:
+    """Those of spins, if they are not whole, were in another unit."""
+    nodes = jax.tree.leaves(kernel, is_leaf=lambda node: isinstance(node, ByteKernel))
+    spins = next((node for node in nodes if isinstance(node, ByteKernel)), None)
+
+    def refreshed(node: PyTree) -> PyTree:
+        if spins is None or not isinstance(node, Spins):
+            return node
+        return node._replace(energy=np.asarray(jax.jit(ByteKernel.energy)(spins, node.words)))
+
+    return jax.tree.map(refreshed, carry, is_leaf=lambda node: isinstance(node, Spins))
+
+
+def _outcome(value: list[Any] | None, reducer: Reducer) -> Outcome | None:
+    if value is None:
+        return None
+    chains, steps, times, totals, digests = value
+    return Outcome(chains, steps, times, _with_guards(totals, reducer), [_with_guards(one, reducer) for one in digests])
+
+
+def _with_guards(parts: Arrays, reducer: Reducer) -> Arrays:
+    """Format 1 had none after the observers. They have no totals or digests."""
+    missing = len(reducer.parts) - len(parts) if isinstance(reducer, Several) else 0
+    return [*parts, *([] for _ in range(missing))]
+
+
+def _padded(kept: list[np.ndarray], leaves: int, chains: int) -> list[np.ndarray]:
+    """With no fault for those guards to keep."""
+    return [*kept, *(np.zeros(chains, np.uint8) for _ in range(leaves - len(kept)))]
