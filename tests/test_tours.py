@@ -108,7 +108,7 @@ def test_a_move_rearranges_its_pieces(cuts, kind):
     first, second = tour[low:middle], tour[middle:high]
     pieces = [second + first, second[::-1] + first, first[::-1] + second[::-1], second + first[::-1]][kind]
     move = Move.at(*jnp.array(cuts), [NO_TWIST, low, middle, high][kind])
-    assert move.shuffle().source(jnp.arange(12)).tolist() == tour[:low] + pieces + tour[high:]
+    assert move.position_map().source(jnp.arange(12)).tolist() == tour[:low] + pieces + tour[high:]
 
 
 def test_moves_made_together_are_those_made_from_the_inside_out():
@@ -118,7 +118,7 @@ def test_moves_made_together_are_those_made_from_the_inside_out():
     sources, made = jax.device_get(
         jax.jit(together, static_argnums=1)(jax.tree.map(lambda cut: cut[None], offers), 1000)
     )
-    each, tour = np.asarray(offers.shuffle().source(jnp.arange(1000)[:, None])), np.arange(1000)
+    each, tour = np.asarray(offers.position_map().source(jnp.arange(1000)[:, None])), np.arange(1000)
     for index in np.argsort(cuts[2] - cuts[0]):
         tour = tour[each[:, index]] if made[0, index] else tour
     assert same(sources[0], tour) and made[0, 32:].sum() > 4 and not made.all()
