@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from jaxchains import models
 from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.in_place import Write
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.optimise import anneal
 from jaxchains.annealing.tempered import Disorder, Tempering
@@ -66,6 +67,7 @@ __all__ = [
     "Tempering",
     "Tour",
     "Uncertainty",
+    "Write",
     "__version__",
     "anneal",
     "extinction",

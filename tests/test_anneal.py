@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jaxchains as jc
-from jaxchains.annealing import edits, pacing, schedules
+from jaxchains.annealing import pacing, schedules
 from jaxchains.annealing.search import Search
 from tests.support import compilations, fits, public, same
 
@@ -208,42 +208,6 @@ def test_a_cheap_difference_is_used_and_checked():
     assert jc.anneal(flip(1), chains=32, sweeps=100, maximize=True, seed=0).cost == 55
     with pytest.raises(ValueError, match="disagree with cost"):
         jc.anneal(flip(1.05), chains=32, sweeps=100, seed=0)
-
-
-def trade(key, state):
-    """Two writes to one array, one to another and none to a third."""
-    i, j = jax.random.randint(key, (2,), 0, 300)
-    x, visits = state["x"], state["visits"].at[i].add(1)
-    return state | {"x": x.at[i].set(x[j]).at[j].set(x[i]), "visits": visits}, (x[j] - x[i]) * (i - j)
-
-
-def test_writes_to_a_large_state_are_made_in_place_to_the_same_effect(monkeypatch):
-    start = {"x": np.arange(300), "visits": np.zeros(300, int), "idle": np.ones(300), "small": 0}
-    problem = jc.Landscape(lambda state: state["x"] @ jnp.arange(300), trade, start, difference=True)
-    assert list(map(len, problem.setup("at").mover._writes.values())) == [0, 1, 2]
-    best = jc.anneal(problem, chains=8, sweeps=3, betas=(1, 1), seed=0)
-    assert best.cost == best.state["x"] @ np.arange(300) == best.best_by_time[-1] < 0.6 * start["x"] @ start["x"]
-
-    in_place = jc.simulate(problem.at(1e-4), chains=8, steps=200, observe=jc.Final(), seed=0).final
-    monkeypatch.setattr(edits, "writes_of", lambda *_: {})
-    copied = jc.simulate(problem.at(1e-4), chains=9, steps=200, observe=jc.Final(), seed=0).final  # compiled anew
-    assert same(in_place, jax.tree.map(lambda leaf: leaf[:8], copied)) and 0 < copied["visits"].sum() < 9 * 200
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda x, i: -x.at[i].set(1),
-        lambda x, i: x.at[i].set(1, mode="clip"),
-        lambda x, i: (-x).at[i].set(1),
-        lambda x, i: x,
-    ],
-)
-def test_other_changes_to_a_large_state_are_not_made_in_place(write):
-    def propose(key, x):
-        return write(x, jax.random.randint(key, (), 0, 300)), 0.0
-
-    assert not jc.Landscape(jnp.sum, propose, np.zeros(300), difference=True).setup("at").mover._writes
 
 
 def test_a_nan_cost_is_an_early_error():

@@ -148,6 +148,7 @@ class GraphCost(Problem):
             start=setup.start if position is None else self.nodes[position],
             costs=lambda nodes: costs[nodes],
             offset=offset,
+            float32_costs=False,
             log_reference_mass=math.log(self.degrees.sum()),
         )
 

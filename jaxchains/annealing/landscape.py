@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxchains import checks
+from jaxchains.annealing.in_place import holds_a_write, spelled_out
 from jaxchains.annealing.problem import Probe, Problem, Setup, Temperatures
 from jaxchains.annealing.walkers import LandscapeMover
 from jaxchains.backend import options
@@ -27,20 +28,23 @@ class Landscape(Problem):
         start: A state, or `start(key)`. With a reference it may be None.
         hastings: `propose` returns `(state, log q(old | new) - log q(new | old))`.
         difference: `propose` returns, last, the new cost less the old. It is checked after each sweep.
-            If it changes large arrays only by `.at[...]`, a move takes no longer for a larger state.
+        in_place: In the state that `propose` returns, a `Write(index, value)` stands for an array with those entries
+            changed. With `difference`, a move then takes no longer for a larger state. `anneal` notes the best state
+            after each sweep, and not after each move.
         reference: `(sample, log_density)`, with `sample(key)` a draw of that law. The target is then
             reference x exp(-beta cost), and `log_z` the evidence.
         moves: Proposals in a sweep; by default, as many as the state has numbers, and at least 16.
         params: Goes to any of the functions that has a parameter of that name.
     """
 
-    cost: Callable[..., Any]
-    propose: Callable[..., Any]
-    start: Any = None
+    cost: Callable[..., ArrayLike]
+    propose: Callable[..., PyTree]
+    start: PyTree | Callable[..., PyTree] = None
     _: KW_ONLY
     hastings: bool = False
     difference: bool = False
-    reference: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+    in_place: bool = False
+    reference: tuple[Callable[..., PyTree], Callable[..., ArrayLike]] | None = None
     moves: int | None = None
     params: PyTree = None
 
@@ -55,58 +59,102 @@ class Landscape(Problem):
     def __repr__(self) -> str:
         return f"Landscape({getattr(self.cost, '__name__', type(self.cost).__name__)})"
 
-    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+    def setup(self, purpose: str, start: PyTree = None, negated: bool = False) -> Setup:
         params = as_arrays(self.params, "params")
         if start is None:
             drawn = self.start is None or purpose == "temper"
             start = self.reference[0] if self.reference and drawn else self.start
-        chain, state, record = chain_kernel(self.propose, "propose", start, params, self._proposed_state)
-
-        def number(function: Any, name: str) -> Traced:
-            traced = trace(function, name, {"state": state}, params)
-            _check_number(traced.output, name)
-            return traced
-
-        cost, sample, log_density = number(self.cost, "cost"), None, None
-        if self.reference:
-            sample = trace(self.reference[0], "The reference's sample", {"key": KEY}, params)
-            log_density = number(self.reference[1], "The reference's log_density")
-            if jax.tree.map(np.shape, sample.output) != jax.tree.map(np.shape, state):
-                raise TypeError(f"The reference's sample must be a state, {state}, and is {sample.output}.")
+        propose = self.propose
+        if self.in_place and callable(propose):
+            propose = spelled_out(propose, self._split)
+        chain, state, record = chain_kernel(propose, "propose", start, params, self._proposed_state)
+        cost = _traced_number(self.cost, "cost", state, params)
+        sample, log_density = self._traced_reference(state, params)
         if any(part.takes_time for part in (chain.move, cost, log_density) if part):
             raise TypeError(
                 "The functions of a Landscape take no t. To change the temperature, give anneal a schedule=."
             )
-        size = max(16, sum(leaf.size for leaf in jax.tree.leaves(state))) if self.moves is None else self.moves
-        size = 1 if purpose == "at" else checks.whole("moves", size, 1, 2**30)
+        moves = 1 if purpose == "at" else self._moves_in_a_sweep(state)
         sign = np.float32(-1 if negated else 1)
         mover = LandscapeMover(
-            chain, cost, sample, log_density, sign, np.int32(size), size, self.hastings, self.difference
+            chain,
+            cost,
+            sample,
+            log_density,
+            sign,
+            np.int32(moves),
+            moves,
+            self.hastings,
+            self.difference,
+            self.in_place,
         )
 
         def temperatures(probe: Probe) -> Temperatures:
-            return _temperatures(probe(replace(mover, moves=np.int32(1))), size)
+            return _temperatures(probe(replace(mover, moves=np.int32(1))), moves)
 
         def costs(states: PyTree) -> np.ndarray:
-            outside = log_density is not None and np.isneginf(_evaluate(log_density, states))
-            return np.where(outside, np.inf, sign * np.asarray(_evaluate(cost, states), float))
+            values = sign * np.asarray(_evaluate(cost, states), float)
+            if log_density is None:
+                return values
+            return np.where(np.isneginf(_evaluate(log_density, states)), np.inf, values)
 
-        return Setup(mover, state, record, size, costs, temperatures, 0.0, 0.0 if self.reference else None, params)
+        return Setup(
+            mover,
+            state,
+            record,
+            moves,
+            costs,
+            temperatures,
+            log_reference_mass=0.0 if self.reference else None,
+            params=params,
+            float32_costs=cost.output.dtype == np.float32,
+        )
+
+    def _traced_reference(self, state: PyTree, params: PyTree) -> tuple[Traced | None, Traced | None]:
+        if self.reference is None:
+            return None, None
+        sample = trace(self.reference[0], "The reference's sample", {"key": KEY}, params)
+        log_density = _traced_number(self.reference[1], "The reference's log_density", state, params)
+        if jax.tree.map(np.shape, sample.output) != jax.tree.map(np.shape, state):
+            raise TypeError(f"The reference's sample must be a state, {state}, and is {sample.output}.")
+        return sample, log_density
+
+    def _moves_in_a_sweep(self, state: PyTree) -> int:
+        numbers = sum(leaf.size for leaf in jax.tree.leaves(state))
+        return checks.whole("moves", max(16, numbers) if self.moves is None else self.moves, 1, 2**30)
+
+    @property
+    def _extras(self) -> list[str]:
+        """What `propose` returns after the state."""
+        wanted = {"its log ratio": self.hastings, "the difference in cost": self.difference}
+        return [name for name, is_wanted in wanted.items() if is_wanted]
+
+    def _split(self, output: PyTree) -> tuple[PyTree, ...]:
+        """What `propose` returned, as the state and then the extras."""
+        if not self._extras:
+            return (output,)
+        if not (isinstance(output, tuple) and len(output) == 1 + len(self._extras)):
+            raise TypeError(f"propose must return a tuple: the new state, then {', then '.join(self._extras)}.")
+        return output
 
     def _proposed_state(self, output: PyTree) -> PyTree:
-        extras = ["its log ratio"] * self.hastings + ["the difference in cost"] * self.difference
-        if not extras:
-            return output
-        if not (isinstance(output, tuple) and len(output) == 1 + len(extras)):
-            raise TypeError(f"propose must return a tuple: the new state, then {', then '.join(extras)}.")
-        for value, name in zip(output[1:], extras, strict=True):
+        state, *extras = output[:-1] if self.in_place else self._split(output)
+        if holds_a_write(state):
+            raise TypeError("propose returned a Write, so give the Landscape in_place=True.")
+        for value, name in zip(extras, self._extras, strict=True):
             _check_number(value, f"As {name}, propose")
-        return output[0]
+        return state
 
 
 @options.jit
 def _evaluate(function: Traced, states: PyTree) -> jax.Array:
     return function(states).ravel()
+
+
+def _traced_number(function: Callable[..., ArrayLike], name: str, state: PyTree, params: PyTree) -> Traced:
+    traced = trace(function, name, {"state": state}, params)
+    _check_number(traced.output, name)
+    return traced
 
 
 def _check_number(value: PyTree, name: str) -> None:
@@ -120,11 +168,13 @@ def _temperatures(costs: np.ndarray, size: int) -> Temperatures:
         changes = abs(np.diff(costs, axis=0)).ravel()
     changes = changes[np.isfinite(changes) & (changes > 0)]
     if not len(changes):
-        return Temperatures(10, 1, 0.01, 1e-6)
+        return Temperatures(melted=10, hot=1, cool=0.01, frozen=1e-6)
     reached = costs[np.isfinite(costs)]
-    hot = max(np.quantile(changes, 0.75), np.ptp(np.quantile(reached, [0.25, 0.75])) / np.sqrt(size))
+    spread = np.ptp(np.quantile(reached, [0.25, 0.75]))
+    hot = max(np.quantile(changes, 0.75), spread / np.sqrt(size))
     # A smallest change that keeps coming up is the grain of a discrete cost, below which nothing happens.
     grain = changes.min()
     discrete = np.mean(changes < 1.001 * grain) > 0.01
     cool = grain / 8 if discrete else hot / 300
-    return Temperatures(30 * hot, hot, cool, cool / (4 if discrete else 1e4))
+    frozen = cool / 4 if discrete else cool / 1e4
+    return Temperatures(30 * hot, hot, cool, frozen)

@@ -47,6 +47,7 @@ class Setup:
     effort: tuple[int, int] | None = None  # the chains and sweeps that `anneal` takes by default, if not its own
     exact: bool = False  # whether the mover's costs rank states without rounding
     present: Callable[[Any, Any], Any] | None = None  # makes the problem's own result of an `Annealing` and a `Film`
+    float32_costs: bool = False  # whether even a cost that is computed afresh has no more digits than that
 
 
 class Problem(ABC):

@@ -1,6 +1,6 @@
 """Rewritings of a traced step that lower its cost, and never change its result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -90,17 +90,6 @@ def drawing_ahead(step: Step, state: PyTree, first: jax.Array, steps: int) -> St
         return tree.unflatten(_read(_evaluated(rest[::-1], {**constants, **dict(given)}), jaxpr.outvars))
 
     return quick_step
-
-
-def writes_behind(jaxpr: Any, is_write: Callable[[Any], Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """For each output, the array that it was before the scatters that last wrote to it, and those in order."""
-    makers = {id(equation.outvars[0]): equation for equation in jaxpr.eqns if is_write(equation)}
-    for var in jaxpr.outvars:
-        writes: list[Any] = []
-        while id(var) in makers:
-            writes.insert(0, makers[id(var)])
-            var = writes[0].invars[0]
-        yield var, writes
 
 
 def _flat(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[Any, dict[Any, Any], Any]:

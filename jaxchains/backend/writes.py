@@ -1,15 +1,17 @@
-"""Looking for a NaN in a large array only where it was written to."""
+"""Writes to a few entries of a large array: making them without a copy, and looking for a NaN only there."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+Tree = TypeVar("Tree")
 
 _FEW = 16  # a function writes few entries of an array if it is one in so many
 
@@ -20,6 +22,20 @@ class Write(NamedTuple):
     indices: jax.Array
     shape: tuple[int, ...]  # of the updates
     numbers: lax.ScatterDimensionNumbers
+
+
+def waiting_for(mask: jax.Array, blocks: Tree) -> tuple[jax.Array, Tree]:
+    """Both unchanged, but with `mask` worked out after `blocks`, whose arrays have the chains on axis 0.
+
+    A barrier alone orders nothing, since XLA removes it before it decides what to copy. So the mask takes in a test of
+    one entry of each array, which is always true, though XLA cannot see that through the barrier.
+    """
+    blocks = jax.tree.map(lax.optimization_barrier, blocks)
+    glance = jnp.zeros_like(mask)
+    for array in jax.tree.leaves(blocks):
+        if array.size:
+            glance |= array.reshape(len(mask), -1)[:, 0] != 0
+    return mask & (glance | ~lax.optimization_barrier(glance)), blocks
 
 
 def nan_written(array: jax.Array, writes: Sequence[Write]) -> jax.Array | None:

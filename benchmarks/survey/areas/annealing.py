@@ -111,7 +111,7 @@ def nudge_one(key, x):
     where, step = jax.random.split(key)
     i = jax.random.randint(where, (), 0, len(x))
     y = nudge(step, x[i])
-    return x.at[i].set(y), well(y) - well(x[i])
+    return jc.Write(i, y), well(y) - well(x[i])
 
 
 def numpy_ladders(betas, ladders, rounds):
@@ -199,7 +199,7 @@ def cases() -> Iterator[Case]:
     yield dense("SK, 2,000 spins, ±1", signs((2000, 2000)), 50, 32)
 
     yield wells("a scalar", jc.Landscape(well, nudge, 0.0), 1024, 500)
-    many = jc.Landscape(lambda x: jnp.sum(well(x)), nudge_one, np.zeros(10_000), difference=True)
+    many = jc.Landscape(lambda x: jnp.sum(well(x)), nudge_one, np.zeros(10_000), difference=True, in_place=True)
     yield wells("10,000 numbers, one at a time", many, 128, 5)
 
     yield ladders("a 16 x 16 ±J glass", glass(16), np.linspace(0, 1, 16), 1000)
