@@ -76,14 +76,20 @@ def test_imports_point_down_the_documented_list():
                 assert min(map(layers.index, used)) >= own, f"{path} imports {used}"
 
 
+def imported_by(path, modules):
+    """The package's own modules that a file imports anywhere: also in functions, and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in modules)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            if node.module in modules:
+                parts = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (part if part in modules else node.module for part in parts)
+
+
 def test_no_module_imports_itself_by_way_of_others():
     paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("jaxchains/**/*.py")}
     modules = {name.removesuffix(".__init__"): path for name, path in paths.items()}
-    imports = {name: set() for name in modules}
-    for name, path in modules.items():
-        run = [node for node in ast.parse(path.read_text("utf-8")).body if not isinstance(node, ast.If)]  # not typing's
-        for node in ast.walk(ast.Module(run, [])):
-            if isinstance(node, ast.ImportFrom) and node.module in modules:
-                parts = (f"{node.module}.{alias.name}" for alias in node.names)
-                imports[name] |= {part if part in modules else node.module for part in parts}
+    imports = {name: set(imported_by(path, modules)) for name, path in modules.items()}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(modules)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.finite import convergence, hitting, matrices
+from jaxchains.finite.theory import Theory
 from jaxchains.plots import diagram, laws
 from jaxchains.plots.axes import shortened
 from jaxchains.results.records import Result
@@ -19,8 +20,6 @@ from jaxchains.results.summary import Summary, number
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-    from jaxchains.finite.chain import FiniteChain
 
 _ROWS, _CLASSES = 12, 4  # shown
 _MOST_ENTRIES = 10**6  # of a table of states by recurrent classes
@@ -126,7 +125,7 @@ class Analysis(Result):
         return laws.masses(ax, self.stationary_masses, self.labels, quantity)
 
 
-def analyze(chain: FiniteChain, start: Any, targets: Any, eps: float) -> Analysis:
+def analyze(chain: Theory, start: Any, targets: Any, eps: float) -> Analysis:
     # What is wrong with the arguments is an error, and not a note.
     eps, law = checks.fraction("eps", eps), None if start is None else chain.law_at_start(start, None)
     aimed = targets is not None
