@@ -1,14 +1,14 @@
 """A cost on the nodes of a graph: a problem small enough for the theory of annealing to be exact."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing import metropolis, schedules
@@ -17,6 +17,7 @@ from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.engine.precision import as_arrays
 from jaxchains.finite import graphs, hastings, kernel, matrices, sampling, structure
 from jaxchains.finite.chain import FiniteChain, InhomogeneousChain
+from jaxchains.finite.inputs import ByState, Table
 from jaxchains.finite.matrices import Matrix
 
 _DENSE = 100  # nodes up to which a step is quicker by a dense matrix
@@ -36,17 +37,20 @@ class GraphCost(Problem):
         labels: The nodes' names; by default the graph's own, or else 0..n-1.
     """
 
-    def __init__(self, graph: Any, costs: Any, labels: Iterable[Any] | None = None) -> None:
+    def __init__(self, graph: Table, costs: ByState, labels: Iterable[Hashable] | None = None) -> None:
         adjacency, self._nodes = graphs.neighbours(graph, labels)
-        self.nodes, self.degrees = self._nodes.names, adjacency.sum(axis=1).astype(np.int64)
+        self.nodes = self._nodes.names
+        self.degrees = adjacency.sum(axis=1).astype(np.int64)
         self.costs = self._nodes.vector(costs, "costs").astype(float)
-        if not (finite := np.isfinite(self.costs)).all():
+        finite = np.isfinite(self.costs)
+        if not finite.all():
             raise ValueError(
                 f"The cost of {self.nodes[finite.argmin()]!r} is {self.costs[~finite][0]}. Costs must be finite: "
                 "to forbid a node, remove it."
             )
         self._walk = matrices.normalised(matrices.as_sparse(adjacency))
-        if not (reached := structure.reachable(self._walk, np.array([0]))).all():
+        reached = structure.reachable(self._walk, np.array([0]))
+        if not reached.all():
             raise ValueError(
                 f"The graph must be connected, but no path joins {self.nodes[0]!r} to {self.nodes[reached.argmin()]!r}."
             )
@@ -69,10 +73,13 @@ class GraphCost(Problem):
         if not candidates.any():
             raise ValueError("The cost is the same at every node, so there is no radius and nothing to anneal.")
         # Each search bounds every node's eccentricity from below. Those from far-out nodes do so best.
-        bounds, best, node = np.where(candidates, 0, np.inf), math.inf, int(candidates.argmax())
+        bounds = np.where(candidates, 0, np.inf)
+        best = math.inf
+        node = int(candidates.argmax())
         for search in range(max(8, _MOST_SEARCH // (self._walk.nnz + 30 * len(bounds)))):
             depths = structure.depths(self._walk, np.array([node]))
-            best = min(best, depths.max()) if candidates[node] else best
+            if candidates[node]:
+                best = min(best, depths.max())
             bounds = np.maximum(bounds, np.maximum(depths, depths.max() - depths))
             if bounds.min() >= best:
                 return int(best)
@@ -82,7 +89,7 @@ class GraphCost(Problem):
             f"holds for the temperatures {best * self.largest_change:g} / log(n), and any higher ones."
         )
 
-    def schedule(self, n: Any) -> Any:
+    def schedule(self, n: ArrayLike) -> np.ndarray:
         """The temperature r L / log(n) of step n. Steps 0 and 1 are hotter than step 2, but finite."""
         n = np.asarray(n, float)
         return self.radius * self.largest_change / np.log(np.maximum(n, 1.5 + n / 4))
@@ -101,7 +108,9 @@ class GraphCost(Problem):
         """The Metropolis chain at this `beta`, as a matrix. At inf it only descends."""
         return FiniteChain(next(self.matrices(np.array([_beta(beta)]))), self.nodes)
 
-    def cooled(self, schedule: Any = None, steps: int | None = None) -> InhomogeneousChain:
+    def cooled(
+        self, schedule: Callable[..., ArrayLike] | ArrayLike | None = None, steps: int | None = None
+    ) -> InhomogeneousChain:
         """The annealing chain, for exact laws and for `simulate`.
 
         `schedule` is a function from the step, from 0, to its temperature, or a sequence of temperatures. By
@@ -125,11 +134,14 @@ class GraphCost(Problem):
 
     # For the verbs
 
-    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
-        costs, table, count = -self.costs if negated else self.costs, self._table, len(self.nodes)
+    def setup(self, purpose: str, start: Hashable = None, negated: bool = False) -> Setup:
+        costs = -self.costs if negated else self.costs
+        table = self._table
+        count = len(self.nodes)
         # Measured from the bottom, where a float32 then has the most digits.
         offset = float(costs.min())
-        heights, by_degree = as_arrays(costs - offset, "costs"), sampling.table_of_law(self.law(0))
+        heights = as_arrays(costs - offset, "costs")
+        by_degree = sampling.table_of_law(self.law(0))
 
         def sample(key: jax.Array) -> jax.Array:
             return kernel.step_from_key(by_degree, count, key, np.int32(0))
@@ -161,7 +173,8 @@ class _Cooled(InhomogeneousChain):
     """Builds many matrices at once, as a logarithmic schedule needs millions."""
 
     def __init__(self, problem: GraphCost, betas_at: Callable[[np.ndarray], np.ndarray], steps: int | None) -> None:
-        self._problem, self._betas_at = problem, betas_at
+        self._problem = problem
+        self._betas_at = betas_at
         super().__init__(lambda t: next(self._matrices(range(t, t + 1))), problem.nodes, steps=steps)
 
     @property
@@ -169,11 +182,12 @@ class _Cooled(InhomogeneousChain):
         return 0 if len(self) <= _DENSE else 2e5 + 30 * self._problem.degrees.sum()
 
     def _matrices(self, times: range) -> Iterator[Matrix]:
-        size = max(1, _BATCH // max(int(self._problem.degrees.sum()), min(len(self._problem.nodes), _DENSE) ** 2))
+        entries = max(int(self._problem.degrees.sum()), min(len(self._problem.nodes), _DENSE) ** 2)
+        size = max(1, _BATCH // entries)
         for begin in range(0, len(times), size):
             steps = checks.listed(times[begin : begin + size])
             yield from self._problem.matrices(self._betas_at(steps))
 
 
-def _beta(value: Any) -> float:
+def _beta(value: float) -> float:
     return math.inf if value == math.inf else checks.real("beta", value, 0)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import listing
 from jaxchains.finite import convergence, hitting, matrices
+from jaxchains.finite.inputs import States
 from jaxchains.finite.theory import Theory
 from jaxchains.plots import diagram, laws
 from jaxchains.plots.axes import shortened
@@ -20,6 +21,8 @@ from jaxchains.results.summary import Summary, number
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+Answer = TypeVar("Answer")
 
 _ROWS, _CLASSES = 12, 4  # shown
 _MOST_ENTRIES = 10**6  # of a table of states by recurrent classes
@@ -33,12 +36,12 @@ class Analysis(Result):
     """
 
     seed: Any = None
-    labels: list[Any]
+    labels: list[Hashable]
     transitions: int
     matrix: np.ndarray | None  # if small enough to draw
-    communicating_classes: list[list[Any]]
-    recurrent_classes: list[list[Any]]
-    transient_classes: list[list[Any]]
+    communicating_classes: list[list[Hashable]]
+    recurrent_classes: list[list[Hashable]]
+    transient_classes: list[list[Hashable]]
     class_of: np.ndarray
     periods: np.ndarray
     period: int | None
@@ -48,56 +51,68 @@ class Analysis(Result):
     stationary: np.ndarray | None
     stationary_laws: np.ndarray | None
     stationary_masses: np.ndarray | None
-    start: Any
+    start: Hashable
     limit: np.ndarray | None
     eps: float
     mixing_time: float | None
-    worst_start: Any
+    worst_start: Hashable
     mixing_bounds: tuple[float, float] | None
     spectral_gap: float | None
     relaxation_time: float | None
     dobrushin: float | None
     absorption_probabilities: np.ndarray | None
     mean_absorption_times: np.ndarray | None
-    targets: Any
+    targets: list[Hashable] | None
     hitting_probabilities: np.ndarray | None
     mean_hitting_times: np.ndarray | None
     notes: list[str]
 
     def summary(self) -> Summary:
-        lines = [
-            f"{'Irreducible' if self.is_irreducible else 'Reducible'}, {'not ' * (not self.is_ergodic)}ergodic, "
-            f"{'not ' * (not self.is_reversible)}reversible."
+        kinds = [
+            "Irreducible" if self.is_irreducible else "Reducible",
+            "ergodic" if self.is_ergodic else "not ergodic",
+            "reversible" if self.is_reversible else "not reversible",
         ]
-        for index, (members, period) in enumerate(zip(self.recurrent_classes[:_CLASSES], self.periods, strict=False)):
-            kind = "absorbing" if len(members) == 1 else f"period {period:,}"
-            lines.append(f"Recurrent class {index}, {kind}: {listing(members)}")
-        if (more := len(self.recurrent_classes) - _CLASSES) > 0:
-            lines.append(f"... and {more:,} more (.recurrent_classes).")
-        if self.transient_classes:
-            lines.append(f"Transient: {listing([name for members in self.transient_classes for name in members])}")
-        if self.mixing_time is not None and self.mixing_time < math.inf:
-            origin = f"the worst start, {self.worst_start!r}" if self.start is None else repr(self.start)
-            lines.append(f"Mixing time {number(self.mixing_time)} (eps {self.eps:g}), from {origin}.")
-        rates = {"spectral gap": self.spectral_gap, "relaxation time": self.relaxation_time}
-        rates["Dobrushin's coefficient"] = self.dobrushin
-        if known := ", ".join(f"{name} {number(value)}" for name, value in rates.items() if value is not None):
-            lines.append(f"{known[0].upper()}{known[1:]}.")
-        if self.mixing_bounds and self.mixing_bounds[0] < math.inf:
-            low, high = self.mixing_bounds
-            span = f"{low:,} or more" if high == math.inf else f"{low:,} to {high:,}"
-            lines.append(f"By the spectrum, the worst start mixes in {span} steps.")
+        lines = [", ".join(kinds) + ".", *self.notes, *self._class_lines(), *self._mixing_lines()]
         if self.targets is not None:
             lines.append(f"Targets: {listing(self.targets)}")
         rows = np.arange(min(len(self.labels), _ROWS))
         if len(self.labels) > _ROWS:
-            if (law := None if self.transient_classes else self.stationary) is not None:
+            law = None if self.transient_classes else self.stationary
+            if law is not None:
                 rows = np.argsort(-law.astype(np.float32), kind="stable")[:_ROWS]  # ties to rounding stay in order
             lines.append(f"The {'first' if law is None else 'likeliest'} {_ROWS} states (all are in .to_frame()):")
         table = {"state": shortened([self.labels[row] for row in rows], 40)}
         table |= {name: column[rows] for name, column in self._columns(_CLASSES).items()}
         title = f"Exact analysis of {self.settings['model']}, with {self.transitions:,} transitions"
-        return Summary(title, [*lines[:1], *self.notes, *lines[1:]], table)
+        return Summary(title, lines, table)
+
+    def _class_lines(self) -> Iterator[str]:
+        for index, (members, period) in enumerate(zip(self.recurrent_classes[:_CLASSES], self.periods, strict=False)):
+            kind = "absorbing" if len(members) == 1 else f"period {period:,}"
+            yield f"Recurrent class {index}, {kind}: {listing(members)}"
+        more = len(self.recurrent_classes) - _CLASSES
+        if more > 0:
+            yield f"... and {more:,} more (.recurrent_classes)."
+        if self.transient_classes:
+            yield f"Transient: {listing([name for members in self.transient_classes for name in members])}"
+
+    def _mixing_lines(self) -> Iterator[str]:
+        if self.mixing_time is not None and self.mixing_time < math.inf:
+            origin = f"the worst start, {self.worst_start!r}" if self.start is None else repr(self.start)
+            yield f"Mixing time {number(self.mixing_time)} (eps {self.eps:g}), from {origin}."
+        rates = {
+            "spectral gap": self.spectral_gap,
+            "relaxation time": self.relaxation_time,
+            "Dobrushin's coefficient": self.dobrushin,
+        }
+        known = ", ".join(f"{name} {number(value)}" for name, value in rates.items() if value is not None)
+        if known:
+            yield f"{known[0].upper()}{known[1:]}."
+        if self.mixing_bounds and self.mixing_bounds[0] < math.inf:
+            low, high = self.mixing_bounds
+            span = f"{low:,} or more" if high == math.inf else f"{low:,} to {high:,}"
+            yield f"By the spectrum, the worst start mixes in {span} steps."
 
     def _columns(self, endings: int | None = None) -> dict[str, Any]:
         columns = {"stationary": self.stationary}
@@ -121,19 +136,24 @@ class Analysis(Result):
             return diagram.transitions(ax, self.matrix, list(map(str, self.labels)), self.class_of)
         if self.stationary_masses is None:
             raise ValueError("The chain is too large for a diagram, and its stationary law was not found.")
-        quantity = "stationary mass" + " within its class" * (len(self.recurrent_classes) > 1)
+        quantity = "stationary mass within its class" if len(self.recurrent_classes) > 1 else "stationary mass"
         return laws.masses(ax, self.stationary_masses, self.labels, quantity)
 
 
-def analyze(chain: Theory, start: Any, targets: Any, eps: float) -> Analysis:
+def analyze(chain: Theory, start: Hashable, targets: States, eps: float) -> Analysis:
     # What is wrong with the arguments is an error, and not a note.
-    eps, law = checks.fraction("eps", eps), None if start is None else chain.law_at_start(start, None)
-    aimed = targets is not None
-    goal = chain.mask(targets if aimed else (), "targets")
-    matrix, recurrence, notes = chain.matrix, chain.recurrence, []
-    single, transient = recurrence.count == 1, not recurrence.recurrent.all()
+    eps = checks.fraction("eps", eps)
+    law = None if start is None else chain.law_at_start(start, None)
+    has_targets = targets is not None
+    goal = chain.mask(targets if has_targets else (), "targets")
+    matrix = chain.matrix
+    recurrence = chain.recurrence
+    notes = []
+    one_class = recurrence.count == 1
+    has_transients = not recurrence.recurrent.all()
 
-    def found(applies: bool, answer: Callable[[], Any]) -> Any:
+    def found(applies: bool, answer: Callable[[], Answer]) -> Answer | None:
+        """None if the question does not apply, or if it is refused, which makes a note."""
         try:
             return answer() if applies else None
         except ValueError as refusal:
@@ -142,15 +162,15 @@ def analyze(chain: Theory, start: Any, targets: Any, eps: float) -> Analysis:
 
     masses = found(True, recurrence.masses)
     solved = masses is not None
-    if not single and law is None:
+    if not one_class and law is None:
         notes.append("It never mixes: where it ends depends on its start. Choose one with start=.")
-    mixing = found(solved and (single or law is not None), lambda: convergence.mixing(matrix, recurrence, law, eps))
+    mixing = found(solved and (one_class or law is not None), lambda: convergence.mixing(matrix, recurrence, law, eps))
     if mixing and mixing.obstacle:
         notes.append(mixing.obstacle)
-    gap = found(single, lambda: chain.spectral_gap)
+    gap = found(one_class, lambda: chain.spectral_gap)
     relaxation = found(gap is not None, lambda: chain.relaxation_time)
     few_endings = recurrence.count <= max(_CLASSES, _MOST_ENTRIES // len(chain))
-    if transient and not few_endings:
+    if has_transients and not few_endings:
         notes.append("There are too many classes to list the chance of each from every state. Choose a start=.")
     return Analysis(
         labels=list(chain.labels),
@@ -161,27 +181,27 @@ def analyze(chain: Theory, start: Any, targets: Any, eps: float) -> Analysis:
         transient_classes=chain.transient_classes,
         class_of=recurrence.number.copy(),
         periods=chain.periods,
-        period=chain.period if single else None,
+        period=chain.period if one_class else None,
         is_irreducible=chain.is_irreducible,
         is_ergodic=chain.is_ergodic,
         is_reversible=chain.is_reversible,
-        stationary=masses if single else None,
+        stationary=masses if one_class else None,
         stationary_laws=found(solved and few_endings, lambda: matrices.as_dense(chain.stationary_laws)),
         stationary_masses=masses,
         start=None if law is None else chain.labels[law.argmax()],
         limit=None if law is None else found(solved, lambda: convergence.limit(matrix, recurrence, law)),
         eps=eps,
-        mixing_time=mixing and mixing.time,
+        mixing_time=mixing.time if mixing else None,
         worst_start=chain.labels[mixing.start] if mixing and law is None else None,
         mixing_bounds=found(solved and relaxation is not None, lambda: chain.mixing_bounds(eps)),
         spectral_gap=gap,
         relaxation_time=relaxation,
         dobrushin=found(len(chain) <= 1000, lambda: chain.dobrushin),
-        absorption_probabilities=found(transient and few_endings, lambda: chain.absorption_probabilities),
-        mean_absorption_times=found(transient, lambda: chain.mean_absorption_times),
-        targets=[chain.labels[state] for state in np.flatnonzero(goal)] if aimed else None,
-        hitting_probabilities=found(aimed, lambda: hitting.probabilities(matrix, goal, np.zeros_like(goal))),
-        mean_hitting_times=found(aimed, lambda: hitting.mean_times(matrix, goal)),
+        absorption_probabilities=found(has_transients and few_endings, lambda: chain.absorption_probabilities),
+        mean_absorption_times=found(has_transients, lambda: chain.mean_absorption_times),
+        targets=[chain.labels[state] for state in np.flatnonzero(goal)] if has_targets else None,
+        hitting_probabilities=found(has_targets, lambda: hitting.probabilities(matrix, goal, np.zeros_like(goal))),
+        mean_hitting_times=found(has_targets, lambda: hitting.mean_times(matrix, goal)),
         notes=notes,
         settings={"model": repr(chain)},
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +16,13 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import analysis, graphs, inputs, kernel, matrices, reversal, sampling, sequences, stationary
 from jaxchains.finite.analysis import Analysis
 from jaxchains.finite.inhomogeneous import ChangingMatrices
+from jaxchains.finite.inputs import ByState, States, Table
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.theory import Theory
 from jaxchains.plots import diagram
 
 if TYPE_CHECKING:
+    import networkx
     from matplotlib.axes import Axes
 
 
@@ -33,7 +35,7 @@ class FiniteChain(Theory):
         labels: A distinct name for each state; by default a DataFrame's own, or else 0..n-1.
     """
 
-    def __init__(self, P: Any, labels: Labels | Iterable[Any] | None = None) -> None:
+    def __init__(self, P: Table, labels: Labels | Iterable[Hashable] | None = None) -> None:
         matrix, self._labels = inputs.weights(P, labels)
         remedy = "For counts, weights or rounded figures, use FiniteChain.from_counts."
         sums = inputs.check_rows(matrix, self._labels, inputs.TOLERANCE, remedy)
@@ -43,7 +45,7 @@ class FiniteChain(Theory):
 
     @classmethod
     def from_counts(
-        cls, counts: Any, labels: Labels | Iterable[Any] | None = None, *, absorbing: Any = None
+        cls, counts: Table, labels: Labels | Iterable[Hashable] | None = None, *, absorbing: States = None
     ) -> FiniteChain:
         """The chain whose rows are proportional to `counts`, which may be any non-negative weights.
 
@@ -54,7 +56,11 @@ class FiniteChain(Theory):
 
     @classmethod
     def from_sequences(
-        cls, observed: Any, labels: Iterable[Any] | None = None, *, absorbing: Any = None
+        cls,
+        observed: Iterable[Hashable] | Iterable[Iterable[Hashable]],
+        labels: Iterable[Hashable] | None = None,
+        *,
+        absorbing: States = None,
     ) -> FiniteChain:
         """The maximum-likelihood chain of one sequence of states, or of a list of them.
 
@@ -63,7 +69,7 @@ class FiniteChain(Theory):
         return cls.from_counts(*sequences.transition_counts(observed, labels), absorbing=absorbing)
 
     @classmethod
-    def from_flows(cls, flows: Any, labels: Iterable[Any] | None = None) -> FiniteChain:
+    def from_flows(cls, flows: Table, labels: Iterable[Hashable] | None = None) -> FiniteChain:
         """The chain with these ergodic flows, at any scale: P(x, y) = Q(x, y) / sum over z of Q(x, z).
 
         As much must flow into each state as out of it, and that is its stationary mass. Symmetric flows give a
@@ -71,7 +77,8 @@ class FiniteChain(Theory):
         """
         table, names = inputs.weights(flows, labels)
         out, into = table.sum(axis=1), table.sum(axis=0)
-        if (wrong := ~(abs(out - into) < inputs.TOLERANCE * out)).any():
+        wrong = ~(abs(out - into) < inputs.TOLERANCE * out)
+        if wrong.any():
             state = wrong.argmax()
             raise ValueError(
                 f"The flows into and out of a state must be equal and above 0, but for {names.names[state]!r} they are "
@@ -84,11 +91,11 @@ class FiniteChain(Theory):
 
     # Views
 
-    def analyze(self, start: Any = None, *, targets: Any = None, eps: float = 0.25) -> Analysis:
+    def analyze(self, start: Hashable = None, *, targets: States = None, eps: float = 0.25) -> Analysis:
         """The main exact answers together. One that is too large to find is None, and a note says why."""
         return analysis.analyze(self, start, targets, eps)
 
-    def to_networkx(self) -> Any:
+    def to_networkx(self) -> networkx.DiGraph:
         """The transition graph as a `DiGraph` on the labels, with each probability as a `weight`."""
         return graphs.to_networkx(self.recurrence.graph, self.labels)
 
@@ -103,14 +110,17 @@ class FiniteChain(Theory):
         if self.is_reversible:
             return self
         law = self.recurrence.masses()
-        if (lost := stationary.unbalanced(self._matrix, law) | (law == 0)).any():
+        lost = stationary.unbalanced(self._matrix, law) | (law == 0)
+        if lost.any():
             raise ValueError(
                 f"The state {self.labels[lost.argmax()]!r} is transient, or too rare for its stationary mass to be "
                 "known, so it has no past to reverse. reversed_run reverses a run from a given start."
             )
         return self._with(reversal.backwards(self._matrix, law))
 
-    def reversed_run(self, steps: int, start: Any = None, *, start_law: Any = None) -> InhomogeneousChain:
+    def reversed_run(
+        self, steps: int, start: Hashable = None, *, start_law: ByState | None = None
+    ) -> InhomogeneousChain:
         """The chain X_steps, ..., X_1, X_0, which starts from the law of X_steps and changes with time."""
         return InhomogeneousChain([self], cyclic=True).reversed_run(steps, start, start_law=start_law)
 
@@ -119,26 +129,27 @@ class FiniteChain(Theory):
         stay = checks.fraction("stay", stay)
         return self._with(matrices.plus_diagonal((1 - stay) * self._matrix, np.full(len(self), stay)))
 
-    def slowed(self, states: Any, factor: float) -> FiniteChain:
+    def slowed(self, states: States, factor: float) -> FiniteChain:
         """The chain whose moves out of the set `states` are `factor` times as likely, and which stays put instead.
 
         If this chain is reversible so is that one, with the stationary masses in the set divided by `factor`.
         """
-        inside, factor = self.mask(states, "states"), checks.fraction("factor", factor)
+        inside = self.mask(states, "states")
+        factor = checks.fraction("factor", factor)
         exits = matrices.like(self._matrix, matrices.scaled_rows(self._matrix, inside) * ~inside)
         moves = (self._matrix - exits) + factor * exits
         return self._with(matrices.plus_diagonal(moves, (1 - factor) * exits.sum(axis=1)))
 
     # Inside a user's step
 
-    def step(self, key: jax.Array, state: Any) -> jax.Array:
+    def step(self, key: jax.Array, state: jax.typing.ArrayLike) -> jax.Array:
         """The next position, for a position or an array of them that move independently.
 
         A position out of range gives -1, which stays -1 and is an error in a histogram.
         """
         return kernel.step_from_key(self._table, len(self), key, state)
 
-    def step_from_uniform(self, uniform: Any, state: Any) -> jax.Array:
+    def step_from_uniform(self, uniform: jax.typing.ArrayLike, state: jax.typing.ArrayLike) -> jax.Array:
         """The next position by inversion: a larger `uniform` in [0, 1] never gives an earlier state.
 
         So correlated uniforms give correlated moves. Arrays broadcast, and invalid input gives -1.
@@ -181,7 +192,7 @@ class InhomogeneousChain(ChangingMatrices):
         t = checks.whole("t", t)
         return FiniteChain(next(self._matrices(self._span(t, t + 1, 0))), self._labels)
 
-    def _chain_at(self, t: int, given: Any) -> FiniteChain:
+    def _chain_at(self, t: int, given: Table) -> FiniteChain:
         try:
             return given if isinstance(given, FiniteChain) else FiniteChain(given)
         except (ValueError, TypeError) as error:

@@ -33,21 +33,26 @@ def distances(matrix: Matrix, recurrence: Recurrence, start_law: np.ndarray | No
     cost = evolution.cost_of_laws_at(matrix, checks.listed(times), len(laws)) + 3.0 * laws.size * len(times)
     evolution.require_affordable(cost, what)
     target = _target(matrix, recurrence, start_law)
-    return np.array([evolution.distance(law, target).max() for law in evolution.laws_at(matrix, laws, map(int, times))])
+    later = evolution.laws_at(matrix, laws, map(int, times))
+    return np.array([evolution.distance(law, target).max() for law in later])
 
 
 def mixing(matrix: Matrix, recurrence: Recurrence, start_law: np.ndarray | None, eps: float) -> Mixing:
-    if (eps := checks.fraction("eps", eps)) < _LEAST_EPS:
+    eps = checks.fraction("eps", eps)
+    if eps < _LEAST_EPS:
         raise ValueError(f"eps must be {_LEAST_EPS:g} or more, as smaller distances drown in rounding, not {eps:g}.")
     if start_law is None:
         number = recurrence.only_class()
-        start, periods = int(recurrence.classes[number][0]), recurrence.periods
+        start = int(recurrence.classes[number][0])
+        periods = recurrence.periods
         floor = 1 - 1 / periods[0]
     else:
         reached = recurrence.reached(start_law)
-        start, periods = 0, recurrence.periods[reached]
+        start = 0
+        periods = recurrence.periods[reached]
         floor = _floor(matrix, recurrence, start_law, reached[periods > 1])
-    eps += _ROUNDING * (floor > 0)  # the distance may come to rest at just eps
+    if floor > 0:
+        eps += _ROUNDING  # the distance may come to rest at just eps
     if floor > eps:
         obstacle = (
             f"The chain never mixes: it has period {periods.max():,}, so its law goes round for ever and stays "

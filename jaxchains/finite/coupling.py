@@ -17,7 +17,8 @@ def north_west_corner(rows: np.ndarray, columns: np.ndarray) -> Matrix:
     from scipy.sparse import csr_array
 
     row_ends, column_ends = rows.cumsum(), columns.cumsum()
-    cuts = np.unique(np.concatenate([[0], row_ends, column_ends]).clip(max=min(row_ends[-1], column_ends[-1])))
+    total = min(row_ends[-1], column_ends[-1])
+    cuts = np.unique(np.concatenate([[0], row_ends, column_ends]).clip(max=total))
     cells = row_ends.searchsorted(cuts[1:]), column_ends.searchsorted(cuts[1:])
     return csr_array((np.diff(cuts), cells), shape=(len(rows), len(columns)))
 
@@ -28,7 +29,8 @@ def dobrushin(matrix: Matrix) -> float:
 
     states = matrix.shape[0]
     if states > 100:
-        narrowest = as_dense(matrix[[(matrix > 0).sum(axis=1).argmin()]])[0]
+        fewest_moves = (matrix > 0).sum(axis=1).argmin()
+        narrowest = as_dense(matrix[[fewest_moves]])[0]
         if not (matrix @ (narrowest > 0)).all():  # some row has nothing in common with that one
             return 1.0
     if states > MOST_FOR_WORST_START:

@@ -33,11 +33,12 @@ def longest_stay(factors: np.ndarray, durations: np.ndarray) -> float:
 def log_stationary(matrix: np.ndarray) -> np.ndarray:
     """Log masses, up to a constant. Nothing underflows in logarithms, but they are slow."""
     with np.errstate(divide="ignore"):
-        table, logs = np.log(matrix), np.zeros(len(matrix))
+        table = np.log(matrix)
+        logs = np.zeros(len(matrix))
     for k in range(len(table) - 1, 0, -1):
         table[:k, k] -= np.logaddexp.reduce(table[k, :k])
-        into, out = cells = np.ix_(table[:k, k] > -np.inf, table[k, :k] > -np.inf)
-        table[cells] = np.logaddexp(table[cells], table[into, k] + table[k, out])
+        into, out = np.ix_(table[:k, k] > -np.inf, table[k, :k] > -np.inf)
+        table[into, out] = np.logaddexp(table[into, out], table[into, k] + table[k, out])
     for k in range(1, len(table)):
         logs[k] = np.logaddexp.reduce(logs[:k] + table[:k, k])
     return logs
@@ -45,7 +46,8 @@ def log_stationary(matrix: np.ndarray) -> np.ndarray:
 
 def stationary_laws(stack: np.ndarray) -> np.ndarray:
     """Of many small matrices at once. One that is not irreducible gets a mass of 0 or NaN somewhere."""
-    table, laws = np.moveaxis(stack, 0, -1).copy(), np.ones(stack.shape[1::-1])
+    table = np.moveaxis(stack, 0, -1).copy()
+    laws = np.ones(table.shape[1:])
     with np.errstate(all="ignore"):
         for k in range(len(table) - 1, 0, -1):
             table[:k, k] /= table[k, :k].sum(axis=0)
@@ -65,9 +67,11 @@ def _eliminated(table: np.ndarray) -> np.ndarray:
         if k == states:
             return factors
     else:
-        factors, k = np.empty_like(table, order="F"), states // 2
+        factors = np.empty_like(table, order="F")
+        k = states // 2
         first = np.empty((k + 1, k), order="F")
-        first[:k], first[k] = table[:k, :k], table[k:, :k].sum(axis=0)
+        first[:k] = table[:k, :k]
+        first[k] = table[k:, :k].sum(axis=0)
         factors[:k, :k] = _eliminated(first)[:k]
     # LAPACK's own rows below k will not do: at a subnormal pivot, OpenBLAS reports a swap that it has not made.
     factors[:k, k:] = dtrsm(1.0, factors[:k, :k], table[:k, k:], lower=True, diag=True)
@@ -85,7 +89,8 @@ def _by_lapack(table: np.ndarray) -> tuple[np.ndarray, int]:
     np.fill_diagonal(table, 0)
     np.fill_diagonal(table, np.maximum(-table.sum(axis=0), TINY))
     factors, swaps, _ = dgetrf(table * tilt, overwrite_a=True)
-    if (swapped := swaps != np.arange(states)).any():  # at a pivot that was lost to rounding
+    swapped = swaps != np.arange(states)
+    if swapped.any():  # at a pivot that was lost to rounding
         factors = dlaswp(factors, swaps, inc=-1, overwrite_a=True)
     factors *= untilt
     sound = (abs(np.einsum("ij,ij->j", factors, below) + 1) < _ROUNDING) & ~swapped

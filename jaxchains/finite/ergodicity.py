@@ -60,7 +60,7 @@ class Ergodicity(Result):
         for panel, quantity, names in zip(axes, ("total variation", "sum"), (_COLUMNS[:3], _COLUMNS[3:]), strict=True):
             # The dashes keep a line in view when it lies on another.
             styles = zip(names, ("-", "--", "-."), strict=False)
-            marker = "." * (len(self.times) <= 30)
+            marker = "." if len(self.times) <= 30 else ""
             lines = [panel.plot(self.times, getattr(self, name), marker + dashes)[0] for name, dashes in styles]
             label(panel, "step", quantity, list(zip(lines, names, strict=True)))
             whole_ticks(panel.xaxis)
@@ -74,13 +74,20 @@ def measure(
 ) -> Ergodicity:
     if target is None:
         target = _stationary(as_dense(next(matrices_at(span[-1:]))))
-    whole = part = identity = np.eye(len(target))
-    stream, size = map(as_dense, matrices_at(span)), max(1, _BATCH // len(target) ** 3)
-    rows, drifts, previous = [], [], None
+    identity = np.eye(len(target))
+    whole = identity  # the product of all the blocks so far
+    part = identity  # and of the steps of this block
+    stream = map(as_dense, matrices_at(span))
+    size = max(1, _BATCH // len(target) ** 3)
+    rows = []
+    drifts = []
+    previous = None
     for done in range(0, len(span), size):
-        stack, products = np.array(list(islice(stream, size))), []
+        stack = np.array(list(islice(stream, size)))
+        products = []
         laws = _stationary_laws(stack)
-        drifts.append(evolution.distance(laws, np.vstack([laws[0] if previous is None else previous, laws[:-1]])))
+        earlier = np.vstack([laws[0] if previous is None else previous, laws[:-1]])
+        drifts.append(evolution.distance(laws, earlier))
         previous = laws[-1]
         for step, matrix in enumerate(stack, done + 1):
             part = part @ matrix

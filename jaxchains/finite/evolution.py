@@ -1,7 +1,6 @@
 """Exact laws at later times, and when they come near their limit."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,16 @@ REMEDY = "tv_curve bounds the distance from stationarity by simulation, and simu
 
 def laws_at(matrix: Matrix, law: np.ndarray, times: Iterable[int]) -> Iterator[np.ndarray]:
     """The law at each of the increasing `times`, from `law` at time 0. `law` may have a row for each of several."""
-    now, rows = 0, law.size // matrix.shape[0]
+    now = 0
+    rows = law.size // matrix.shape[0]
     forward = matrix.T
     for time in times:
-        gap, now = time - now, time
+        gap = time - now
+        now = time
         if gap > 1 and _squaring_cost(matrix, gap, rows) < _stepping_cost(matrix, gap, rows):
             for bit, power in zip(reversed(f"{gap:b}"), _squares(as_dense(matrix)), strict=False):
-                law = law @ power if bit == "1" else law
+                if bit == "1":
+                    law = law @ power
         else:
             for _ in range(gap):
                 law = (forward @ law.T).T
@@ -65,12 +67,15 @@ def last_to_arrive(matrix: Matrix, laws: np.ndarray, target: np.ndarray, eps: fl
 
 def _by_bisection(matrix: np.ndarray, laws: np.ndarray, target: np.ndarray, eps: float) -> tuple[int, int]:
     """From every start the distance never rises, so its time is found by doubling and then bisecting."""
-    starts, time = np.arange(len(laws)), 0
+    starts = np.arange(len(laws))
+    time = 0
 
     def after(power: np.ndarray) -> np.ndarray:
-        return laws @ power if time or len(laws) == 1 else power
+        is_identity = time == 0 and len(laws) > 1
+        return power if is_identity else laws @ power
 
-    if (first := distance(laws, target)).max() <= eps:
+    first = distance(laws, target)
+    if first.max() <= eps:
         return int(first.argmax()), 0
     powers: list[np.ndarray] = []
     for power in _squares(matrix):
@@ -83,8 +88,11 @@ def _by_bisection(matrix: np.ndarray, laws: np.ndarray, target: np.ndarray, eps:
         powers.append(power)
     for level, power in reversed(list(enumerate(powers))):
         later = after(power)
-        if (far := distance(later, target) > eps).any():
-            starts, laws, time = starts[far], later[far], time + 2**level
+        far = distance(later, target) > eps
+        if far.any():
+            starts = starts[far]
+            laws = later[far]
+            time += 2**level
     return int(starts[distance(laws, target).argmax()]), time + 1
 
 
@@ -102,11 +110,11 @@ def product_cost(matrix: Matrix, rows: int) -> float:
     return entries(matrix).size * (rows if is_sparse(matrix) else max(1, rows / 20)) + 3000.0
 
 
-def _stepping_cost(matrix: Matrix, gap: Any, rows: int) -> Any:
+def _stepping_cost(matrix: Matrix, gap: int | np.ndarray, rows: int) -> float | np.ndarray:
     return gap * product_cost(matrix, rows)
 
 
-def _squaring_cost(matrix: Matrix, gap: Any, rows: int) -> Any:
+def _squaring_cost(matrix: Matrix, gap: int | np.ndarray, rows: int) -> float | np.ndarray:
     states = matrix.shape[0]
     each = states**2 * (states + rows) / 20 + 20_000 if states <= MOST_FOR_WORST_START else np.inf
     return np.log2(gap + 2.0) * each

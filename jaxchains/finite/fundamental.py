@@ -19,15 +19,19 @@ _WORTH_THINNING = 0.05  # of the states
 
 def solve(matrix: Matrix, inside: np.ndarray, ask: Callable[[Fundamental], Solution]) -> Solution:
     """What `ask` finds from the fundamental matrix of the states in the mask `inside`."""
-    moves, leaks = structure.restricted(matrix, np.flatnonzero(inside)), mass_into(matrix, ~inside)[inside]
-    moves = off_diagonal(moves) if is_sparse(moves) else moves  # dense elimination ignores the diagonal
+    moves = structure.restricted(matrix, np.flatnonzero(inside))
+    leaks = mass_into(matrix, ~inside)[inside]
+    if is_sparse(moves):  # dense elimination ignores the diagonal
+        moves = off_diagonal(moves)
     durations = np.ones(len(leaks))
     with np.errstate(all="ignore"):
         # On a wide graph with few paths and leaves, thinning takes longer than the iterations that it saves.
         is_large = is_sparse(moves) and len(leaks) > MOST_DENSE
         is_tangled = is_large and (_fills(moves) <= 4).mean() < _WORTH_THINNING and structure.looks_wide(moves)
-        if is_tangled and (solution := ask(Iterated(moves, leaks, durations))).is_sound:
-            return solution
+        if is_tangled:
+            solution = ask(Iterated(moves, leaks, durations))
+            if solution.is_sound:
+                return solution
         return ask(_fundamental(moves, leaks, durations))
 
 
@@ -35,10 +39,12 @@ def _fundamental(moves: Matrix, leaks: np.ndarray, durations: np.ndarray) -> Fun
     """`durations` are the steps that a visit to each state stands for."""
     if is_sparse(moves) and len(leaks) > FEW:
         exits = moves.sum(axis=1) + leaks
-        if (thin := _thin_states(moves, exits)).mean() > _WORTH_THINNING:
+        thin = _thin_states(moves, exits)
+        if thin.mean() > _WORTH_THINNING:
             return _Thinned(moves, leaks, durations, exits, thin)
         if len(leaks) > MOST_DENSE:
-            return (Factorised if structure.is_flat(moves) else _IteratedOrFactorised)(moves, leaks, durations)
+            solver = Factorised if structure.is_flat(moves) else _IteratedOrFactorised
+            return solver(moves, leaks, durations)
     return _Dense(elimination.factorise(as_dense(moves), leaks), durations)
 
 
@@ -50,15 +56,16 @@ class _Dense(Fundamental):
         self._error = 0 if elimination.longest_stay(factors, durations) < elimination.LONGEST else np.inf
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        return Solution(self._solve(rewards, 1), self._error)
+        return Solution(self._solve(rewards, transposed=True), self._error)
 
     def visits(self, law: np.ndarray) -> Solution:
-        return Solution(self._solve(law, 0), self._error)
+        return Solution(self._solve(law, transposed=False), self._error)
 
-    def _solve(self, load: np.ndarray, transposed: int) -> np.ndarray:
+    def _solve(self, load: np.ndarray, transposed: bool) -> np.ndarray:
         from scipy.linalg import lu_solve
 
-        return lu_solve((self._factors, np.arange(len(load), dtype=np.int32)), load, transposed, check_finite=False)
+        no_swaps = np.arange(len(load), dtype=np.int32)
+        return lu_solve((self._factors, no_swaps), load, int(transposed), check_finite=False)
 
 
 def _fills(moves: Matrix) -> np.ndarray:
@@ -83,9 +90,14 @@ class _Thinned(Fundamental):
     def __init__(
         self, moves: Matrix, leaks: np.ndarray, durations: np.ndarray, exits: np.ndarray, thin: np.ndarray
     ) -> None:
-        self._gone, self._kept = gone, kept = np.flatnonzero(thin), np.flatnonzero(~thin)
-        self._exits, others = exits[gone], moves[kept]
-        self._into, self._out = others[:, gone], scaled_rows(moves[gone][:, kept], 1 / self._exits)
+        gone = np.flatnonzero(thin)
+        kept = np.flatnonzero(~thin)
+        self._gone = gone
+        self._kept = kept
+        self._exits = exits[gone]
+        others = moves[kept]
+        self._into = others[:, gone]
+        self._out = scaled_rows(moves[gone][:, kept], 1 / self._exits)
         both = np.column_stack([leaks, durations])
         shortcuts = off_diagonal(others[:, kept] + self._into @ self._out)
         self._rest = _fundamental(shortcuts, *self._folded(both).T) if len(kept) else None
@@ -94,14 +106,16 @@ class _Thinned(Fundamental):
         return rewards[self._kept] + self._into @ (rewards[self._gone] / self._exits[:, None])
 
     def totals(self, rewards: np.ndarray) -> Solution:
-        values, error = np.empty(rewards.shape), 0.0
+        values = np.empty(rewards.shape)
+        error = 0.0
         if self._rest:
             values[self._kept], error = self._rest.totals(self._folded(rewards))
         values[self._gone] = rewards[self._gone] / self._exits[:, None] + self._out @ values[self._kept]
         return Solution(values, error)
 
     def visits(self, law: np.ndarray) -> Solution:
-        values, error = np.empty(law.shape), 0.0
+        values = np.empty(law.shape)
+        error = 0.0
         if self._rest:
             values[self._kept], error = self._rest.visits(law[self._kept] + law[self._gone] @ self._out)
         values[self._gone] = (law[self._gone] + values[self._kept] @ self._into) / self._exits

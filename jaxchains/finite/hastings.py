@@ -25,7 +25,8 @@ def accepting(proposal: Matrix, ratios: np.ndarray, dense: bool) -> Iterator[Mat
     taken = proposal.data * np.exp(ratios)
     stays = np.add.reduceat(proposal.data * -np.expm1(ratios), proposal.indptr[:-1], axis=1)
     if dense:
-        stack, states = np.zeros((len(ratios), *proposal.shape)), np.arange(proposal.shape[0])
+        stack = np.zeros((len(ratios), *proposal.shape))
+        states = np.arange(proposal.shape[0])
         stack[:, structure.sources_of(proposal), proposal.indices] = taken
         stack[:, states, states] += stays
         yield from stack

@@ -14,22 +14,25 @@ from jaxchains.finite.solvers import ERROR_ALLOWED, Fundamental, Solution
 def probabilities(matrix: Matrix, targets: np.ndarray, avoided: np.ndarray) -> np.ndarray:
     """From each state, of reaching `targets` before `avoided`."""
     hopeless, sure = _fates(matrix, targets, avoided)
-    chances, open_ = sure.astype(float), ~hopeless & ~sure
-    chances[open_] = _totals(matrix, open_, mass_into(matrix, sure)[open_, None])[:, 0]
+    chances = sure.astype(float)
+    undecided = ~hopeless & ~sure
+    chances[undecided] = _totals(matrix, undecided, mass_into(matrix, sure)[undecided, None])[:, 0]
     return np.minimum(chances, 1)
 
 
 def mean_times(matrix: Matrix, targets: np.ndarray) -> np.ndarray:
     """From each state; inf where `targets` may never be reached."""
-    sure = _fates(matrix, targets, np.zeros_like(targets))[1]
-    times, waiting = np.where(sure, 0, np.inf), sure & ~targets
+    _, sure = _fates(matrix, targets, np.zeros_like(targets))
+    times = np.where(sure, 0, np.inf)
+    waiting = sure & ~targets
     times[waiting] = _totals(matrix, waiting, np.ones((waiting.sum(), 1)))[:, 0]
     return times
 
 
 def absorption(matrix: Matrix, recurrence: Recurrence) -> np.ndarray:
     """Shape (states, recurrent classes): the probability of ending in each."""
-    states, transient = matrix.shape[0], ~recurrence.recurrent
+    states = matrix.shape[0]
+    transient = ~recurrence.recurrent
     if recurrence.count == 1:
         return np.ones((states, 1))
     checks.require_memory(
@@ -45,7 +48,8 @@ def absorption(matrix: Matrix, recurrence: Recurrence) -> np.ndarray:
 
 def endings(matrix: Matrix, recurrence: Recurrence, start_law: np.ndarray) -> np.ndarray:
     """The probability of ending in each recurrent class."""
-    if len(reached := recurrence.reached(start_law)) == 1:
+    reached = recurrence.reached(start_law)
+    if len(reached) == 1:
         return (np.arange(recurrence.count) == reached[0]).astype(float)
     passed = structure.reachable(recurrence.graph, np.flatnonzero(start_law)) & ~recurrence.recurrent
     visits = np.zeros(len(start_law))

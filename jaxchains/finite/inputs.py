@@ -1,22 +1,32 @@
 """Checks of the tables and laws that users give."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains.checks import notify
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite import totals
 from jaxchains.finite.matrices import Matrix, as_sparse, entries, is_sparse, plus_diagonal, row_sums
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Table = Any  # an array, a nested list, a SciPy sparse matrix or a DataFrame
+ByState = ArrayLike | Mapping[Hashable, float]  # a number for each state: in their order, or by label
+States = Hashable | Iterable[Hashable]  # one label, several, or a boolean mask
+
 # Wide enough for float32, and for probabilities typed to six places.
 TOLERANCE = 1e-5
 BY_POSITION = "The columns are not named as the rows are, and are taken to be in the same order."
 
 
-def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, Labels]:
+def weights(table: Table, labels: Labels | Iterable[Hashable] | None) -> tuple[Matrix, Labels]:
     """A private copy of a square table of finite, non-negative numbers, and its labels."""
     if hasattr(table, "columns") and hasattr(table, "index"):
         table, own = from_frame(_without_margins(table))
@@ -25,11 +35,9 @@ def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, 
         raise TypeError("The matrix must hold real numbers, not complex ones.")
     if is_sparse(table):
         matrix = copy(as_sparse(table))  # SciPy's own copy checks it all again, which small chains would feel
-        matrix.data, matrix.indices, matrix.indptr = (
-            matrix.data.astype(float),
-            matrix.indices.copy(),
-            matrix.indptr.copy(),
-        )
+        matrix.data = matrix.data.astype(float)
+        matrix.indices = matrix.indices.copy()
+        matrix.indptr = matrix.indptr.copy()
         matrix.sum_duplicates()
         if not matrix.data.all():
             matrix.eliminate_zeros()
@@ -44,7 +52,8 @@ def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, 
     if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
         first = int((~np.isfinite(values) | (values < 0)).argmax())
         if is_sparse(matrix):
-            row, column = int(np.searchsorted(matrix.indptr, first, "right")) - 1, matrix.indices[first]
+            row = int(np.searchsorted(matrix.indptr, first, "right")) - 1
+            column = matrix.indices[first]
         else:
             row, column = divmod(first, names.count)
         raise ValueError(
@@ -57,7 +66,8 @@ def weights(table: Any, labels: Labels | Iterable[Any] | None) -> tuple[Matrix, 
 def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) -> np.ndarray:
     """The rows' sums, unless one is further than `tolerance` from 1."""
     sums = row_sums(matrix)
-    if (wrong := abs(sums - 1) > tolerance).any():
+    wrong = abs(sums - 1) > tolerance
+    if wrong.any():
         row = int(wrong.argmax())
         if (abs(matrix.sum(axis=0) - 1) <= tolerance).all():
             remedy = "The columns sum to 1, so the matrix looks transposed: rows are the states moved from."
@@ -65,18 +75,21 @@ def check_rows(matrix: Matrix, labels: Labels, tolerance: float, remedy: str) ->
     return sums
 
 
-def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
+def with_absorbing(counts: Matrix, labels: Labels, absorbing: States) -> Matrix:
     """`counts` with a self-loop for each state declared absorbing. Every other state must have been left."""
-    empty = (sums := row_sums(counts)) == 0
+    sums = row_sums(counts)
+    empty = sums == 0
     if absorbing is None and not empty.any():
         return counts
     if absorbing is None or isinstance(absorbing, bool | np.bool_):
         declared = empty & bool(absorbing)
     else:
         declared = labels.mask(absorbing, "absorbing")
-    if (leaving := declared & (sums > counts.diagonal())).any():
+    leaving = declared & (sums > counts.diagonal())
+    if leaving.any():
         raise ValueError(f"{labels.names[leaving.argmax()]!r} is declared absorbing, but its row has moves out of it.")
-    if stuck := [labels.names[row] for row in np.flatnonzero(empty & ~declared)]:
+    stuck = [labels.names[row] for row in np.flatnonzero(empty & ~declared)]
+    if stuck:
         raise ValueError(
             f"No move out of {listing(stuck)} is recorded. If the chain stays there, say so with "
             f"absorbing={stuck if len(stuck) <= 3 else True}."
@@ -84,17 +97,18 @@ def with_absorbing(counts: Matrix, labels: Labels, absorbing: Any) -> Matrix:
     return plus_diagonal(counts, empty) if empty.any() else counts
 
 
-def law(values: Any, labels: Labels, what: str) -> np.ndarray:
+def law(values: ByState, labels: Labels, what: str) -> np.ndarray:
     """Checked probabilities, given in state order or by label."""
     vector = labels.vector(values, what, missing=0.0).astype(float)
-    if (wrong := ~(vector >= 0)).any():
+    wrong = ~(vector >= 0)
+    if wrong.any():
         raise ValueError(f"{what} gives {labels.names[wrong.argmax()]!r} the probability {vector[wrong][0]}.")
     if not abs(vector.sum() - 1) <= TOLERANCE:
         raise ValueError(f"{what} must sum to 1, and sums to {vector.sum():.10g}.")
     return vector / vector.sum()
 
 
-def _dense(table: Any) -> np.ndarray:
+def _dense(table: Table) -> np.ndarray:
     try:
         return np.array(table, float, order="C")
     except (TypeError, ValueError) as error:
@@ -108,7 +122,7 @@ def _dense(table: Any) -> np.ndarray:
         raise TypeError(f"The matrix must hold only numbers ({error}).{hint}") from None
 
 
-def _without_margins(frame: Any) -> Any:
+def _without_margins(frame: pd.DataFrame) -> pd.DataFrame:
     """A DataFrame less what a cross-tabulation or a pivot table puts round its cells."""
     while frame.columns.nlevels > frame.index.nlevels and len(frame.columns.unique(0)) == 1:
         frame = frame.droplevel(0, axis=1)  # the name of the values, above all the columns
@@ -126,14 +140,18 @@ def _without_margins(frame: Any) -> Any:
     return frame.iloc[found.others(values.shape)] if found.any() else frame
 
 
-def from_frame(frame: Any) -> tuple[Any, list[Any]]:
+def from_frame(frame: pd.DataFrame) -> tuple[np.ndarray, list[Hashable]]:
     """A DataFrame's values, with rows and columns matched by name wherever they share any."""
-    rows, columns, values = list(frame.index), list(frame.columns), frame.to_numpy()
-    named = [type(axis).__name__ != "RangeIndex" or axis.name is not None for axis in frame.axes]
-    row_keys, column_keys = (list(map(spelling, names)) for names in (rows, columns))
-    if len(rows) == len(columns) and (order := column_order(rows, columns)) is not None:
+    rows = list(frame.index)
+    columns = list(frame.columns)
+    values = frame.to_numpy()
+    both_named = _has_names(frame.index) and _has_names(frame.columns)
+    row_keys = list(map(spelling, rows))
+    column_keys = list(map(spelling, columns))
+    order = column_order(rows, columns) if len(rows) == len(columns) else None
+    if order is not None:
         values = values[:, order]
-    elif all(named) and set(row_keys) & set(column_keys):
+    elif both_named and set(row_keys) & set(column_keys):
         # As from a cross-tabulation, in which some state was only entered, or only left.
         rows += [name for name, key in zip(columns, column_keys, strict=True) if key not in row_keys]
         position = {spelling(name): index for index, name in enumerate(rows)}
@@ -141,14 +159,18 @@ def from_frame(frame: Any) -> tuple[Any, list[Any]]:
             raise ValueError(f"The table names a state twice: its columns are {listing(columns)}.")
         values = np.zeros((len(rows),) * 2, values.dtype)
         values[: len(frame), [position[key] for key in column_keys]] = frame.to_numpy()
-    elif all(named):
+    elif both_named:
         notify(BY_POSITION)
-    elif named[1]:
+    elif _has_names(frame.columns):
         rows = columns
     return values, rows
 
 
-def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
+def _has_names(axis: pd.Index) -> bool:
+    return type(axis).__name__ != "RangeIndex" or axis.name is not None
+
+
+def column_order(rows: Sequence[Hashable], columns: Sequence[Hashable]) -> list[int] | None:
     """For each row the column of the same name, or None if some row has none."""
     for key in (str, spelling):
         position = {key(name): index for index, name in enumerate(columns)}
@@ -158,6 +180,6 @@ def column_order(rows: list[Any], columns: list[Any]) -> list[int] | None:
     return None
 
 
-def spelling(name: Any) -> str:
+def spelling(name: Hashable) -> str:
     """A name without the differences that people overlook."""
     return str(int(name) if isinstance(name, float) and name.is_integer() else name).strip().casefold()

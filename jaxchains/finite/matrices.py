@@ -8,7 +8,7 @@ import numpy as np
 Matrix = Any  # a NumPy array or a scipy.sparse.csr_array
 
 
-def is_sparse(matrix: Any) -> bool:
+def is_sparse(matrix: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(matrix)
 
@@ -20,14 +20,16 @@ def as_sparse(matrix: Matrix) -> Matrix:
     if is_sparse(matrix):
         return matrix if isinstance(matrix, csr_array) else csr_array(matrix)
     # SciPy would go by way of coordinates, which takes several times as long.
-    rows, columns = (matrix := np.asarray(matrix)).shape
-    index, is_stored = np.int32 if matrix.size < 2**31 else np.int64, matrix != 0
-    starts = np.arange(rows + 1, dtype=index) * columns
+    matrix = np.asarray(matrix)
+    rows, columns = matrix.shape
+    index_type = np.int32 if matrix.size < 2**31 else np.int64
+    is_stored = matrix != 0
+    starts = np.arange(rows + 1, dtype=index_type) * columns
     if is_stored.all():
-        return csr_array((matrix.flatten(), np.tile(np.arange(columns, dtype=index), rows), starts), matrix.shape)
+        return csr_array((matrix.flatten(), np.tile(np.arange(columns, dtype=index_type), rows), starts), matrix.shape)
     stored = np.flatnonzero(is_stored)
-    firsts = stored.searchsorted(starts).astype(index)
-    targets = stored.astype(index) - starts[:-1].repeat(np.diff(firsts))
+    firsts = stored.searchsorted(starts).astype(index_type)
+    targets = stored.astype(index_type) - starts[:-1].repeat(np.diff(firsts))
     return csr_array((matrix.ravel()[stored], targets, firsts), matrix.shape)
 
 
@@ -101,7 +103,8 @@ def back_entries(graph: Matrix) -> np.ndarray:
 def normalised(matrix: Matrix, sums: np.ndarray | None = None) -> Matrix:
     """Each row divided by its sum, in place. Rows that are right to rounding stay as they were given."""
     sums = row_sums(matrix) if sums is None else sums
-    if (right := abs(sums - 1) < 1e-15).all():
+    right = abs(sums - 1) < 1e-15
+    if right.all():
         return matrix
     sums = np.where(right, 1, sums)
     if is_sparse(matrix):

@@ -1,14 +1,17 @@
 """Where a chain ends up: its classes, with the law and period of each recurrent one."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.finite import elimination, matrices, stationary, structure
 from jaxchains.finite.matrices import Matrix
+
+Items = TypeVar("Items", np.ndarray, list[Hashable])
 
 _BALANCED = 1e-13  # in log flow, for detailed balance to give the law
 _REVERSIBLE = 1e-9  # and for a chain to be called reversible
@@ -19,12 +22,14 @@ class Recurrence:
     """Recurrent classes are numbered from 0, in the order of their first states."""
 
     def __init__(self, matrix: Matrix, labels: Labels) -> None:
-        self._matrix, self.labels = matrix, labels
+        self._matrix = matrix
+        self.labels = labels
         self._solved: dict[int, np.ndarray] = {}
         if matrices.is_sparse(matrix) or not matrix.all():
             self.component, self.closed = structure.classes(self.graph)
         else:
-            self.component, self.closed = np.zeros(labels.count, np.int32), np.ones(1, bool)
+            self.component = np.zeros(labels.count, np.int32)
+            self.closed = np.ones(1, bool)
         self.recurrent = self.closed[self.component]
         # The recurrent states class by class, and where each class begins among them.
         self._members, self._starts = self._grouped(self.closed)
@@ -43,7 +48,7 @@ class Recurrence:
         """Each state's recurrent class, or -1."""
         return np.where(self.recurrent, (np.cumsum(self.closed) - 1)[self.component], -1)
 
-    def named(self, chosen: np.ndarray) -> list[list[Any]]:
+    def named(self, chosen: np.ndarray) -> list[list[Hashable]]:
         """The labels in each of the communicating classes that the mask `chosen` picks."""
         if len(chosen) == 1:
             return [list(self.labels.names)] if chosen[0] else []
@@ -61,8 +66,9 @@ class Recurrence:
         numbers = np.arange(self.count) if start_law is None else self.reached(start_law)
         if len(numbers) > 1:
             members = listing(self._labels_at(self._roots[numbers]))
+            subject = "The chain" if start_law is None else "The chain from this start"
             raise ValueError(
-                f"The chain{' from this start' * (start_law is not None)} can end in {len(numbers):,} recurrent "
+                f"{subject} can end in {len(numbers):,} recurrent "
                 f"classes, those of the states {members}, so it has no single stationary law. stationary_laws has "
                 "one for each class, and for tv_curve a start= inside a class picks that one."
             )
@@ -80,12 +86,14 @@ class Recurrence:
 
     def mixture(self, weights: np.ndarray) -> np.ndarray:
         """The sum of the classes' stationary laws, each times its weight."""
-        masses, sizes = np.ones(self.labels.count), self._starts[1:] - self._starts[:-1]
+        masses = np.ones(self.labels.count)
+        sizes = self._starts[1:] - self._starts[:-1]
         unsolved = (weights > 0) & (sizes > 1)
         if self.labels.count > _FEW and matrices.is_sparse(self._matrix) and unsolved.any():
             balanced = unsolved & (self._imbalance <= _BALANCED)
             if balanced.any():
-                masses, unsolved = np.exp(self.log_masses), unsolved & ~balanced
+                masses = np.exp(self.log_masses)
+                unsolved &= ~balanced
         for number in unsolved.nonzero()[0].tolist():
             if number not in self._solved:
                 self._solved[number] = self._solve(number)
@@ -103,7 +111,8 @@ class Recurrence:
 
     def _solve(self, number: int) -> np.ndarray:
         states = self._states(number)
-        law = stationary.solve(own := structure.restricted(self._matrix, states))
+        own = structure.restricted(self._matrix, states)
+        law = stationary.solve(own)
         # Mass could be lost beyond a barrier that underflows, but not in logarithms.
         if (law is None or law.min() < stationary.NEAR_UNDERFLOW) and self._imbalance[number] <= _BALANCED:
             return np.exp(self.log_masses[states])
@@ -121,7 +130,8 @@ class Recurrence:
     @cached_property
     def log_masses(self) -> np.ndarray:
         """Of each state within its class, where that class is reversible."""
-        logs, sizes = np.zeros(self.labels.count), np.diff(self._starts)
+        logs = np.zeros(self.labels.count)
+        sizes = np.diff(self._starts)
         grouped = self._balance[0][self._members]
         grouped -= np.repeat(np.maximum.reduceat(grouped, self._starts[:-1]), sizes)
         logs[self._members] = grouped - np.repeat(np.log(np.add.reduceat(np.exp(grouped), self._starts[:-1])), sizes)
@@ -145,7 +155,8 @@ class Recurrence:
         """Of each class: the gcd of the lengths of its cycles."""
         if self._by_class(np.maximum, self._matrix.diagonal()).all():
             return np.ones(self.count, np.int64)
-        graph, depth = self.graph, self._depths
+        graph = self.graph
+        depth = self._depths
         detours = np.repeat(depth + 1, np.diff(graph.indptr)) - depth[graph.indices]
         return abs(self._by_class(np.gcd, np.gcd.reduceat(detours, graph.indptr[:-1])))
 
@@ -154,10 +165,11 @@ class Recurrence:
 
     def phases(self, number: int) -> np.ndarray:
         """The cyclic class of each of its states, from 0 to one less than the period."""
-        states, period = self._states(number), self.period(number)
+        states = self._states(number)
+        period = self.period(number)
         return self._depths[states] % period if period > 1 else np.zeros(len(states), np.int64)
 
-    def cyclic_classes(self, number: int) -> list[list[Any]]:
+    def cyclic_classes(self, number: int) -> list[list[Hashable]]:
         phases = self.phases(number)
         members = self._states(number)[np.argsort(phases, kind="stable")]
         return self._split(self._labels_at(members), np.append(0, np.bincount(phases).cumsum()))
@@ -189,10 +201,10 @@ class Recurrence:
         sizes = np.bincount(self.component)[chosen]
         return members[np.argsort(self.component[members], kind="stable")], np.append(0, sizes.cumsum())
 
-    def _labels_at(self, states: np.ndarray) -> list[Any]:
+    def _labels_at(self, states: np.ndarray) -> list[Hashable]:
         names = self.labels.names
         return [names[state] for state in states.tolist()]
 
     @staticmethod
-    def _split(items: Any, starts: np.ndarray) -> list[Any]:
+    def _split(items: Items, starts: np.ndarray) -> list[Items]:
         return [items[begin:end] for begin, end in pairwise(starts.tolist())]

@@ -1,17 +1,18 @@
 """Transition counts from observed sequences of states."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains.ensemble.labels import Labels
 from jaxchains.finite.matrices import Matrix
 
 
-def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Matrix, Labels]:
+def transition_counts(sequences: Any, labels: Iterable[Hashable] | None) -> tuple[Matrix, Labels]:
     """How often each state follows each other, within but not across sequences. A missing value is a gap."""
     names = None if labels is None else list(labels)
     values, lengths = _joined(sequences, names or [])
@@ -29,21 +30,25 @@ def transition_counts(sequences: Any, labels: Iterable[Any] | None) -> tuple[Mat
     return counts_of_pairs(positions[sources], positions[targets], counts, len(names)), known
 
 
-def _joined(sequences: Any, names: list[Any]) -> tuple[Any, Any]:
+def _joined(sequences: Any, names: list[Hashable]) -> tuple[ArrayLike, ArrayLike]:
     """All the sequences end to end, as an array or Series, and their lengths."""
     import pandas as pd
 
     if isinstance(sequences, pd.DataFrame):
         sequences = sequences.iloc[:, 0] if sequences.shape[1] == 1 else sequences.to_numpy()
-    sequences = np.asarray(sequences) if isinstance(sequences, jax.Array) else sequences
+    if isinstance(sequences, jax.Array):
+        sequences = np.asarray(sequences)
     if isinstance(sequences, np.ndarray) and sequences.ndim != 1:
         if sequences.ndim != 2:
             raise ValueError(f"An array must be one sequence, or have one in each row; its shape is {sequences.shape}.")
-        return sequences.ravel(), np.full(*sequences.shape)
+        count, length = sequences.shape
+        return sequences.ravel(), np.full(count, length)
     runs = _in_order(sequences)
     first = next(iter(runs), None)
-    if not np.iterable(first) or isinstance(first, str) or (isinstance(first, tuple) and first in names):
-        return runs if _is_array(runs) else np.fromiter(runs, object), [len(runs)]
+    is_a_state = not np.iterable(first) or isinstance(first, str) or (isinstance(first, tuple) and first in names)
+    if is_a_state:
+        values = runs if _is_array(runs) else np.fromiter(runs, object)
+        return values, [len(runs)]
     runs = [run if type(run) is list else _in_order(run) for run in runs]
     lengths = list(map(len, runs))
     if all(map(_is_array, runs)) and len({run.dtype for run in runs}) == 1:
@@ -55,7 +60,9 @@ def _joined(sequences: Any, names: list[Any]) -> tuple[Any, Any]:
 def _in_order(given: Any) -> Any:
     if isinstance(given, Mapping | set | frozenset) or not np.iterable(given):
         raise TypeError(f"Give one sequence of states, or a list of such sequences; {given!r:.80} is neither.")
-    return np.asarray(given) if isinstance(given, jax.Array) else given if _is_array(given) else list(given)
+    if isinstance(given, jax.Array):
+        return np.asarray(given)
+    return given if _is_array(given) else list(given)
 
 
 def _coded(values: Any) -> tuple[np.ndarray, list[Any]]:
@@ -81,7 +88,8 @@ def _tally(codes: np.ndarray, states: int, ends: np.ndarray) -> tuple[np.ndarray
     pairs += base + 1
     pairs[ends[(ends >= 0) & (ends < len(pairs))]] = 0
     if base**2 <= len(pairs):
-        cells = np.flatnonzero(counts := np.bincount(pairs))
+        counts = np.bincount(pairs)
+        cells = np.flatnonzero(counts)
         counts = counts[cells]
     else:
         cells, counts = np.unique(pairs, return_counts=True)

@@ -1,13 +1,18 @@
 """Solutions of (I - Q) x = b that carry a bound on their error, and the sparse solvers that give them."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxchains.finite.elimination import TINY
 from jaxchains.finite.matrices import Matrix, as_sparse, scaled_rows
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import SuperLU
 
 ERROR_ALLOWED = 1e-7
 _KRYLOV_WORK = 10**9  # entries read in one solve
@@ -74,9 +79,11 @@ class _Checked(Fundamental):
 
     def _refined(self, load: np.ndarray, transposed: bool) -> tuple[np.ndarray, np.ndarray]:
         """The solution, corrected once if that can help, and the size of its residual."""
-        system, wanted = self._system.T if transposed else self._system, _ENOUGH * _length(load)
+        system = self._system.T if transposed else self._system
+        wanted = _ENOUGH * _length(load)
         values = self._estimate(load, transposed, wanted / 2)
-        if _length(rest := load - system @ values) > wanted:
+        rest = load - system @ values
+        if _length(rest) > wanted:
             values += self._estimate(rest, transposed, min(_EPS * _length(values), _length(rest)) / 2)
         return abs(values), _residual(system, abs(values), load)
 
@@ -87,7 +94,8 @@ class Iterated(_Checked):
     def _estimate(self, load: np.ndarray, transposed: bool, wanted: float) -> np.ndarray:
         from scipy.sparse.linalg import bicgstab
 
-        if not 0 < (scale := abs(load).max()) < np.inf or not wanted >= 0:
+        scale = abs(load).max()
+        if not 0 < scale < np.inf or not wanted >= 0:
             return load * 0
         system = self._system.T if transposed else self._system
         # From zero, a load on few states can break the method down at its second step.
@@ -100,14 +108,16 @@ class Factorised(_Checked):
     """By sparse LU."""
 
     def _estimate(self, load: np.ndarray, transposed: bool, wanted: float) -> np.ndarray:
-        return self._factors.solve(load, "N" if transposed else "T") if self._factors else np.full(len(load), np.nan)
+        if self._factors is None:
+            return np.full(len(load), np.nan)
+        return self._factors.solve(load, "N" if transposed else "T")
 
     @cached_property
-    def _factors(self) -> Any:
+    def _factors(self) -> SuperLU | None:
         return sparse_lu(self._system.T)
 
 
-def sparse_lu(matrix: Matrix) -> Any:
+def sparse_lu(matrix: Matrix) -> SuperLU | None:
     """SuperLU's factors of a matrix that needs no pivoting; None if it is singular in float64."""
     from scipy.sparse.linalg import splu
 

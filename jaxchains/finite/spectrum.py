@@ -25,25 +25,31 @@ _SHIFT = 1e-13
 
 class Spectrum:
     def __init__(self, recurrence: Recurrence) -> None:
-        self._recurrence, self._graph = recurrence, recurrence.graph
+        self._recurrence = recurrence
+        self._graph = recurrence.graph
         self._states = self._graph.shape[0]
 
     @cached_property
     def gap(self) -> float:
         """1 less the second largest real part of an eigenvalue."""
-        if self._recurrence.count > 1 or self._states == 1:
-            return float(self._states == 1)
+        if self._states == 1:
+            return 1.0
+        if self._recurrence.count > 1:
+            return 0.0
         return self._least(-1) if self._recurrence.is_reversible else self._least_of(np.real)
 
     @cached_property
     def absolute_gap(self) -> float:
         """1 less the second largest modulus."""
-        if self._recurrence.count > 1 or self._recurrence.periods[0] > 1 or self._states == 1:
-            return float(self._states == 1)
+        if self._states == 1:
+            return 1.0
+        if self._recurrence.count > 1 or self._recurrence.periods[0] > 1:
+            return 0.0
         if not self._recurrence.is_reversible:
             return self._least_of(lambda rates: (2 * rates.real - abs(rates) ** 2) / (1 + abs(1 - rates)))
-        # No eigenvalue is below 2 min P(x, x) - 1.
-        return min(1.0, self.gap, self.gap if 2 * self._graph.diagonal().min() >= self.gap else self._least(1))
+        if 2 * self._graph.diagonal().min() >= self.gap:  # no eigenvalue is below 2 min P(x, x) - 1
+            return min(1.0, self.gap)
+        return min(1.0, self.gap, self._least(1))
 
     def mixing_bounds(self, eps: float) -> tuple[float, float]:
         """From l^t / 2 <= d(t) <= s^t / (2 sqrt(min pi)), with l the second modulus and s the second singular value."""
@@ -53,10 +59,14 @@ class Spectrum:
         margin = 1e-6 if recurrence.is_reversible and self.absolute_gap > _RESOLVED else 1e-3
         lower = _steps(-math.log(2 * eps), self.absolute_gap, 1 - margin)
         if recurrence.is_reversible:
-            log_least, gap = recurrence.log_masses.min(), self.absolute_gap
-        elif self.absolute_gap and (law := recurrence.law(number)).min() > 0:
-            second = np.linalg.svd(np.sqrt(law[:, None]) / np.sqrt(law) * as_dense(self._graph), compute_uv=False)[1]
-            log_least, gap = math.log(law.min()), max(1 - second - 1e-13, 0)
+            log_least = recurrence.log_masses.min()
+            gap = self.absolute_gap
+        elif self.absolute_gap and recurrence.law(number).min() > 0:
+            law = recurrence.law(number)
+            similar = np.sqrt(law[:, None]) / np.sqrt(law) * as_dense(self._graph)
+            second = np.linalg.svd(similar, compute_uv=False)[1]
+            log_least = math.log(law.min())
+            gap = max(1 - second - 1e-13, 0)
         else:
             return lower, math.inf
         upper = _steps(-math.log(2 * eps) - log_least / 2, gap, 1 + margin)
@@ -70,7 +80,8 @@ class Spectrum:
                 f"The spectrum of a chain that is not reversible is found for up to {MOST_FOR_WORST_START:,} states, "
                 f"and this one has {self._states:,}. {REMEDY}"
             )
-        component, moves = self._recurrence.component, off_diagonal(as_dense(self._graph))
+        component = self._recurrence.component
+        moves = off_diagonal(as_dense(self._graph))
         exits = moves.sum(axis=1)
         # Neither moves between classes nor a drift within one change the spectrum, but both would blur it.
         moves *= component[:, None] == component
@@ -87,7 +98,8 @@ class Spectrum:
     @cached_property
     def _nudged_rates(self) -> np.ndarray:
         """After a change as small as rounding."""
-        generator, component = self._generator, self._recurrence.component
+        generator = self._generator
+        component = self._recurrence.component
         nudge = np.random.default_rng(0).normal(0, 1e-15, generator.shape) * (component[:, None] == component)
         return _rates_of(generator + nudge * generator.diagonal())
 
@@ -104,7 +116,8 @@ class Spectrum:
         """For a reversible chain, the least eigenvalue of I + P, or the second least of I - P."""
         from scipy.sparse import csr_array
 
-        graph, wanted = self._graph, int(sign < 0)
+        graph = self._graph
+        wanted = 1 if sign < 0 else 0  # the eigenvalue's place, from the least
         # sqrt(P(x, y) P(y, x)) is similar to P, and does not divide by masses, which might underflow.
         forth, back = np.sqrt(graph.data), np.sqrt(back_entries(graph))
         moves = off_diagonal(csr_array((forth * back, graph.indices, graph.indptr), graph.shape))
@@ -182,21 +195,27 @@ def _by_lanczos(form: Matrix, count: int, null: np.ndarray, invert: bool) -> tup
         return vector - np.einsum("ij,j", null, np.einsum("ij,i", null, vector))
 
     def apply(vector: np.ndarray) -> np.ndarray:
-        return projected(factors.solve(projected(vector)) if factors else 2 * vector - form @ vector)
+        if factors:
+            return projected(factors.solve(projected(vector)))
+        return projected(2 * vector - form @ vector)
 
     basis = 20 if factors else 40
     work = min(_LANCZOS_WORK, states**3 // 2)
-    restarts = max(3, work // (basis * ((factors or form).nnz + 10 * states)))
+    entries = factors.nnz if factors else form.nnz
+    restarts = max(3, work // (basis * (entries + 10 * states)))
     start = projected(np.random.default_rng(0).normal(size=states))
     operator = LinearOperator(form.shape, apply, dtype=float)
     values, vectors = eigsh(operator, count, which="LA", v0=start, ncv=basis, maxiter=restarts, tol=1e-11)
-    return (1 / values - _SHIFT if factors else 2 - values)[::-1], vectors[:, ::-1]
+    values = 1 / values - _SHIFT if factors else 2 - values
+    return values[::-1], vectors[:, ::-1]
 
 
 def _steps(log_factor: float, gap: float, margin: float) -> float:
     """The first t at which (1 - gap)^t has fallen by so much. `margin` covers the rounding in `gap`."""
-    if log_factor <= 0 or gap >= 1:
-        return int(log_factor > 0)
+    if log_factor <= 0:
+        return 0
+    if gap >= 1:
+        return 1
     steps = margin * float(log_factor) / -math.log1p(-gap) if gap else math.inf
     return math.ceil(steps) if steps < 2**53 else steps
 

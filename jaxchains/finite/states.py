@@ -1,6 +1,6 @@
 """What every chain on named states shares."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import numpy as np
@@ -10,24 +10,25 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.labels import Labels, listing
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import inputs
+from jaxchains.finite.inputs import ByState, States
 
 
 class NamedStates:
     _labels: Labels
 
     @property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Hashable]:
         """The states' names, in the order of the matrix."""
         return self._labels.names
 
     def __len__(self) -> int:
         return self._labels.count
 
-    def index(self, label: Any) -> int:
+    def index(self, label: Hashable) -> int:
         """The position of a state, which is how JAX code refers to it."""
         return self._labels.position(label)
 
-    def law_at_start(self, start: Any, start_law: Any) -> np.ndarray:
+    def law_at_start(self, start: Hashable, start_law: ByState | None) -> np.ndarray:
         """The probabilities that either a label or a law stands for."""
         if (start is None) == (start_law is None):
             raise TypeError(f"Give either start=, one of {listing(self.labels)}, or start_law=, their probabilities.")
@@ -37,10 +38,10 @@ class NamedStates:
         law[self._labels.position(start, "start")] = 1
         return law
 
-    def _prepared(self, kernel: Kernel, start: Any, law: np.ndarray, params: PyTree) -> Prepared:
+    def _prepared(self, kernel: Kernel, start: Hashable, law: np.ndarray, params: PyTree) -> Prepared:
         record = law if start is None else self.labels[self.index(start)]
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), record, params, self._labels)
 
-    def mask(self, states: Any, what: str) -> np.ndarray:
+    def mask(self, states: States, what: str) -> np.ndarray:
         """Of one label or of several; or a boolean mask, which as a Series is matched by label."""
         return self._labels.mask(states, what)

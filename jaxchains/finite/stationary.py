@@ -1,7 +1,6 @@
 """The stationary law of an irreducible chain, in float64."""
 
 from collections.abc import Iterator
-from itertools import islice
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -37,7 +36,8 @@ def solve(matrix: Matrix) -> np.ndarray | None:
     states = matrix.shape[0]
     if not is_sparse(matrix) or states <= fundamental.FEW:
         return _by_elimination(as_dense(matrix))
-    rounds, small = _iterate(matrix), states <= fundamental.MOST_DENSE
+    rounds = _iterate(matrix)
+    small = states <= fundamental.MOST_DENSE
     last = _while_shrinking(rounds, _QUICK)
     if last.is_exact or (last.has_settled and not small):
         return last.law
@@ -46,7 +46,8 @@ def solve(matrix: Matrix) -> np.ndarray | None:
         return _by_elimination(as_dense(matrix))
     if law is not None:
         return law
-    if (last := _while_shrinking(rounds, _PATIENT)).has_settled:
+    last = _while_shrinking(rounds, _PATIENT)
+    if last.has_settled:
         return last.law
     raise ValueError(
         f"The stationary law of this sparse chain of {states:,} states cannot be found to "
@@ -57,7 +58,8 @@ def solve(matrix: Matrix) -> np.ndarray | None:
 
 def unbalanced(matrix: Matrix, law: np.ndarray) -> np.ndarray:
     """The states whose flows in and out differ by their eighth digit, so that their masses must be wrong."""
-    moves, masses = off_diagonal(matrix), law * elimination.LONGEST  # or flows would underflow
+    moves = off_diagonal(matrix)
+    masses = law * elimination.LONGEST  # or flows would underflow
     out = masses * moves.sum(axis=1)
     return abs(masses @ moves - out) > 1e-8 * out
 
@@ -97,11 +99,13 @@ def _around_last(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
     if not (law.min() > 1e-290 and law.max() < 1e300):
         # The law spans more than the floats do, so go state by state in logarithms.
         with np.errstate(divide="ignore"):
-            flows, logs = np.log(abs(np.column_stack([factors, arrivals]))), np.zeros(len(law))
+            flows = np.log(abs(np.column_stack([factors, arrivals])))
+            logs = np.zeros(len(law))
         for k in reversed(range(len(factors))):
             logs[k] = np.logaddexp.reduce(flows[k, k + 1 :] + logs[k + 1 :]) - flows[k, k]
         law = np.exp(logs - logs.max())
-    return law / law.sum(), elimination.longest_stay(factors, np.ones(len(factors))) * NEAR_UNDERFLOW < 1
+    longest = elimination.longest_stay(factors, np.ones(len(factors)))
+    return law / law.sum(), longest * NEAR_UNDERFLOW < 1
 
 
 def _iterate(matrix: Matrix) -> Iterator[_Round]:
@@ -109,7 +113,8 @@ def _iterate(matrix: Matrix) -> Iterator[_Round]:
 
     A small residual alone would prove nothing: a chain with two wells that it seldom leaves has many.
     """
-    forward, laws = matrix.T, list(np.random.default_rng(0).random((2, matrix.shape[0])))
+    forward = matrix.T
+    laws = list(np.random.default_rng(0).random((2, matrix.shape[0])))
 
     def advanced(law: np.ndarray) -> np.ndarray:
         for step in range(_ROUND):
@@ -117,19 +122,24 @@ def _iterate(matrix: Matrix) -> Iterator[_Round]:
         return law / law.sum()
 
     while True:
-        first, second = laws = threads.each(advanced, laws, _ROUND * matrix.nnz)
+        laws = threads.each(advanced, laws, _ROUND * matrix.nnz)
+        first, second = laws
         gaps = abs(first - second)
-        yield _Round(first, gaps.sum(), bool((gaps < 1e-12 * first).all() and first.min() > NEAR_UNDERFLOW))
+        is_exact = (gaps < 1e-12 * first).all() and first.min() > NEAR_UNDERFLOW
+        yield _Round(first, gaps.sum(), bool(is_exact))
 
 
 def _while_shrinking(rounds: Iterator[_Round], factor: float) -> _Round:
     """The round at which the laws agree, or have stopped coming closer by `factor`."""
-    previous, last = np.inf, next(rounds)
+    previous = np.inf
+    last = next(rounds)
     while not last.has_settled and last.distance <= factor * previous:
-        previous, last = last.distance, next(rounds)
-    further = islice(rounds, _MOST_POLISH)
-    while last.has_settled and not last.is_exact and (later := next(further, None)):
-        last = later
+        previous = last.distance
+        last = next(rounds)
+    for _ in range(_MOST_POLISH):
+        if last.is_exact or not last.has_settled:
+            break
+        last = next(rounds)
     return last
 
 
@@ -138,11 +148,14 @@ def _by_excursions(matrix: Matrix, anchor: int) -> np.ndarray | None:
     # A rare anchor makes the system ill-conditioned, so move it to wherever the solution peaks.
     for _ in range(4):
         others = np.arange(matrix.shape[0]) != anchor
-        visits = fundamental.solve(matrix, others, methodcaller("visits", matrix[[anchor]].toarray()[0, others]))
+        first_step = matrix[[anchor]].toarray()[0, others]
+        visits = fundamental.solve(matrix, others, methodcaller("visits", first_step))
         law = np.insert(np.nan_to_num(visits.values), anchor, 1)
         if visits.is_sound:
             law /= law.max()
             return law / law.sum()
-        if anchor == (anchor := int(law.argmax())):
+        peak = int(law.argmax())
+        if peak == anchor:
             break
+        anchor = peak
     return None

@@ -43,9 +43,13 @@ def forest(graph: Matrix, roots: np.ndarray) -> np.ndarray:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 
-    states, origin = graph.shape[0], roots[0] if len(roots) == 1 else graph.shape[0]
-    if origin == states:  # search from a new state that leads to every root
-        targets, starts = np.append(graph.indices, roots), np.append(graph.indptr, [graph.nnz + len(roots)])
+    states = graph.shape[0]
+    if len(roots) == 1:
+        origin = roots[0]
+    else:  # search from a new state that leads to every root
+        origin = states
+        targets = np.append(graph.indices, roots)
+        starts = np.append(graph.indptr, [graph.nnz + len(roots)])
         graph = csr_array((np.ones(len(targets)), targets, starts), shape=(states + 1,) * 2)
     parent = breadth_first_order(graph, origin)[1][:states].astype(np.intp)
     parent[roots] = roots
@@ -61,8 +65,10 @@ def leading_to(matrix: Matrix, goal: np.ndarray, stopped: np.ndarray) -> np.ndar
     """Which states are in the mask `goal`, or can reach it without a move out of `stopped`. Dense matrices too."""
     if is_sparse(matrix) and goal.any():
         return reachable(as_sparse(scaled_rows(matrix, ~stopped).T), np.flatnonzero(goal))
-    found, latest = goal.copy(), np.flatnonzero(goal)
-    while len(latest) and len(rest := np.flatnonzero(~(found | stopped))):
+    found = goal.copy()
+    latest = np.flatnonzero(goal)
+    while len(latest):
+        rest = np.flatnonzero(~(found | stopped))
         latest = rest[matrix[rest[:, None], latest].any(axis=1)]
         found[latest] = True
     return found
@@ -73,8 +79,11 @@ def path_sums(parent: np.ndarray, values: np.ndarray) -> np.ndarray:
     own = np.arange(len(parent))
     parent = np.where(parent < 0, own, parent)
     sums = np.where(parent == own, 0, values)
-    while ((above := parent[parent]) != parent).any():  # each pass doubles the length of the paths summed
-        sums, parent = sums + sums[parent], above
+    above = parent[parent]
+    while (above != parent).any():  # each pass doubles the length of the paths summed
+        sums = sums + sums[parent]
+        parent = above
+        above = parent[parent]
     return sums
 
 
@@ -90,7 +99,7 @@ def is_flat(graph: Matrix) -> bool:
 
 def looks_wide(graph: Matrix) -> bool:
     """Whether one search, along the moves as they are, is enough to show that the graph is not flat."""
-    return np.bincount(depths(graph, np.zeros(1, int)))[1:].max(initial=1) ** 2 > _FLAT * graph.shape[0]
+    return _widest_level(graph, np.zeros(1, int)) ** 2 > _FLAT * graph.shape[0]
 
 
 def breadth(graph: Matrix) -> int:
@@ -98,8 +107,13 @@ def breadth(graph: Matrix) -> int:
     from scipy.sparse.csgraph import connected_components
 
     both_ways = as_sparse(graph + graph.T)
-    roots = np.unique(connected_components(both_ways, connection="strong")[1], return_index=True)[1]
-    return int(np.bincount(depths(both_ways, roots))[1:].max(initial=1))
+    _, component = connected_components(both_ways, connection="strong")
+    _, roots = np.unique(component, return_index=True)
+    return _widest_level(both_ways, roots)
+
+
+def _widest_level(graph: Matrix, roots: np.ndarray) -> int:
+    return int(np.bincount(depths(graph, roots))[1:].max(initial=1))
 
 
 def restricted(matrix: Matrix, states: np.ndarray) -> Matrix:

@@ -1,13 +1,15 @@
 """The exact answers about one transition matrix."""
 
 import math
+from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.finite import convergence, coupling, evolution, hitting, inputs, matrices, stationary, structure
+from jaxchains.finite.inputs import ByState, States
 from jaxchains.finite.matrices import Matrix
 from jaxchains.finite.recurrence import Recurrence
 from jaxchains.finite.spectrum import Spectrum
@@ -32,22 +34,22 @@ class Theory(NamedStates):
         return self.recurrence.graph.astype(bool)
 
     @property
-    def communicating_classes(self) -> list[list[Any]]:
+    def communicating_classes(self) -> list[list[Hashable]]:
         """The sets of states that can all reach each other."""
         return self.recurrence.named(np.ones_like(self.recurrence.closed))
 
     @property
-    def recurrent_classes(self) -> list[list[Any]]:
+    def recurrent_classes(self) -> list[list[Hashable]]:
         """The communicating classes that cannot be left."""
         return self.recurrence.named(self.recurrence.closed)
 
     @property
-    def transient_classes(self) -> list[list[Any]]:
+    def transient_classes(self) -> list[list[Hashable]]:
         """The communicating classes that can be left."""
         return self.recurrence.named(~self.recurrence.closed)
 
     @property
-    def absorbing_states(self) -> list[Any]:
+    def absorbing_states(self) -> list[Hashable]:
         """The labels of the states that cannot be left."""
         return [self.labels[state] for state in np.flatnonzero(self._absorbing)]
 
@@ -67,7 +69,7 @@ class Theory(NamedStates):
         return self.recurrence.periods.copy()
 
     @property
-    def cyclic_classes(self) -> list[list[Any]]:
+    def cyclic_classes(self) -> list[list[Hashable]]:
         """The `period` parts of the one recurrent class, in the order in which the chain visits them."""
         return self.recurrence.cyclic_classes(self.recurrence.only_class())
 
@@ -93,38 +95,45 @@ class Theory(NamedStates):
         """One row for each recurrent class, sparse if the matrix is. Every stationary law mixes them."""
         return self.recurrence.laws()
 
-    def distribution(self, t: int, start: Any = None, *, start_law: Any = None) -> np.ndarray:
+    def distribution(self, t: int, start: Hashable = None, *, start_law: ByState | None = None) -> np.ndarray:
         """The exact law after t steps."""
-        law, t = self.law_at_start(start, start_law), checks.whole("t", t)
+        law = self.law_at_start(start, start_law)
+        t = checks.whole("t", t)
         evolution.require_affordable(evolution.cost_of_laws_at(self._matrix, np.array([t])), f"The law at step {t:,}")
         return next(evolution.laws_at(self._matrix, law, [t]))
 
-    def limit(self, start: Any = None, *, start_law: Any = None) -> np.ndarray:
+    def limit(self, start: Hashable = None, *, start_law: ByState | None = None) -> np.ndarray:
         """The limit of the law. Where a period keeps it going round, the limit of its mean over time."""
         law = self.law_at_start(start, start_law)
-        if (period := self.recurrence.periods[self.recurrence.reached(law)].max()) > 1:
+        period = self.recurrence.periods[self.recurrence.reached(law)].max()
+        if period > 1:
             checks.notify(f"The chain reaches a class of period {period:,}, so this is the law's mean over time.")
         return convergence.limit(self._matrix, self.recurrence, law)
 
     def distances(
-        self, steps: int | None = None, start: Any = None, *, start_law: Any = None, times: Any = None
-    ) -> Any:
+        self,
+        steps: int | None = None,
+        start: Hashable = None,
+        *,
+        start_law: ByState | None = None,
+        times: ArrayLike | None = None,
+    ) -> np.ndarray:
         """The total variation from the `limit` at steps 0..steps, or at the sorted `times`. By default, the worst."""
-        chosen = checks.observation_times(steps, times)[1]
+        _, chosen = checks.observation_times(steps, times)
         return convergence.distances(self._matrix, self.recurrence, self._law_if_given(start, start_law), chosen)
 
-    def mixing_time(self, eps: float = 0.25, start: Any = None, *, start_law: Any = None) -> float:
+    def mixing_time(self, eps: float = 0.25, start: Hashable = None, *, start_law: ByState | None = None) -> float:
         """The first step at which `distances` is `eps` or less. If there is none: inf, and a notice that says why."""
         found = convergence.mixing(self._matrix, self.recurrence, self._law_if_given(start, start_law), eps)
         if found.obstacle:
             checks.notify(found.obstacle)
         return found.time
 
-    def worst_start(self, eps: float = 0.25) -> Any:
+    def worst_start(self, eps: float = 0.25) -> Hashable:
         """The label of the state that is the last to come within `eps` of stationarity."""
         return self.labels[convergence.mixing(self._matrix, self.recurrence, None, eps).start]
 
-    def maximal_coupling(self, first: Any, second: Any) -> Matrix:
+    def maximal_coupling(self, first: ByState, second: ByState) -> Matrix:
         """A joint law of (X, Y) with these two laws as margins, for which P(X != Y) is their distance."""
         laws = inputs.law(first, self._labels, "first"), inputs.law(second, self._labels, "second")
         return matrices.like(self._matrix, coupling.maximal(*laws))
@@ -136,14 +145,16 @@ class Theory(NamedStates):
 
     # Hitting. Answers are by start, and a chain that starts in a set has hit it at time 0.
 
-    def hitting_probabilities(self, targets: Any, avoiding: Any = ()) -> np.ndarray:
+    def hitting_probabilities(self, targets: States, avoiding: States = ()) -> np.ndarray:
         """Of ever reaching `targets`, a label or several, without first reaching `avoiding`."""
-        goal, avoided = self.mask(targets, "targets"), self.mask(avoiding, "avoiding")
-        if (both := goal & avoided).any():
+        goal = self.mask(targets, "targets")
+        avoided = self.mask(avoiding, "avoiding")
+        both = goal & avoided
+        if both.any():
             raise ValueError(f"{self.labels[both.argmax()]!r} is both a target and to be avoided.")
         return hitting.probabilities(self._matrix, goal, avoided)
 
-    def mean_hitting_times(self, targets: Any) -> np.ndarray:
+    def mean_hitting_times(self, targets: States) -> np.ndarray:
         """Steps to reach `targets`; inf where they may never be reached."""
         return hitting.mean_times(self._matrix, self.mask(targets, "targets"))
 
@@ -161,7 +172,8 @@ class Theory(NamedStates):
     def mean_return_times(self) -> np.ndarray:
         """Steps to come back to the start: 1 over its stationary mass, and inf if it is transient."""
         law = self.recurrence.masses()
-        if (rough := stationary.unbalanced(self._matrix, law) & (law > stationary.NEAR_UNDERFLOW)).any():
+        rough = stationary.unbalanced(self._matrix, law) & (law > stationary.NEAR_UNDERFLOW)
+        if rough.any():
             checks.notify(
                 f"{rough.sum():,} states, such as {self.labels[rough.argmax()]!r}, are too rare for their return times "
                 "to be known: those may be far off. As a dense matrix the chain would be solved exactly."
@@ -196,13 +208,14 @@ class Theory(NamedStates):
     @property
     def relaxation_time(self) -> float:
         """1 over the absolute spectral gap."""
-        return 1 / gap if (gap := self.absolute_spectral_gap) else math.inf
+        gap = self.absolute_spectral_gap
+        return 1 / gap if gap else math.inf
 
     def mixing_bounds(self, eps: float = 0.25) -> tuple[float, float]:
         """Lower and upper bounds on `mixing_time(eps)`, from the spectrum."""
         return self._spectrum.mixing_bounds(checks.fraction("eps", eps))
 
-    def _law_if_given(self, start: Any, start_law: Any) -> np.ndarray | None:
+    def _law_if_given(self, start: Hashable, start_law: ByState | None) -> np.ndarray | None:
         return None if start is None and start_law is None else self.law_at_start(start, start_law)
 
     @cached_property

@@ -15,6 +15,7 @@ _MOST_THREADS = 8  # more would only wait for the GIL
 
 def each(function: Callable[[Item], Answer], items: Sequence[Item], entries: int) -> list[Answer]:
     """`function` of each item, on several threads if all the calls together handle many `entries`."""
-    if entries < _WORTH_SHARING or (threads := min(cores(), len(items), _MOST_THREADS)) < 2:
+    threads = min(cores(), len(items), _MOST_THREADS) if entries >= _WORTH_SHARING else 1
+    if threads < 2:
         return list(map(function, items))
     return list(in_order(function, items, threads))

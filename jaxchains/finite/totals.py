@@ -5,9 +5,9 @@ The numbers decide, since a state may be called All. The name counts only where 
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Margins(NamedTuple):
         return np.arange(shape[0]) != self.row, np.arange(shape[1]) != self.column
 
 
-def margins(values: np.ndarray, down: Iterable[Any], across: Iterable[Any]) -> Margins:
+def margins(values: np.ndarray, down: Iterable[Hashable], across: Iterable[Hashable]) -> Margins:
     """The margins of a table of finite numbers, whose rows and columns have these names."""
     if min(values.shape) < 2 or max(values.shape) < 3:
         return Margins()
@@ -68,9 +68,11 @@ def is_stochastic(weights: Matrix, share: float = 1) -> bool:
 
 def adds_up(values: np.ndarray) -> bool:
     """Whether the last column is the sum of the others, as nearly as published figures would be."""
-    totals, sums = values[:, -1], values[:, :-1].sum(axis=1)
+    totals = values[:, -1]
+    sums = values[:, :-1].sum(axis=1)
     rounded = _has_fractions(values) or (totals == 100).all()
-    return bool(totals.any() and (abs(sums - totals) <= ROUNDING * rounded * totals).all())
+    slack = ROUNDING * totals if rounded else 0
+    return bool(totals.any() and (abs(sums - totals) <= slack).all())
 
 
 def cannot_be_totals(values: np.ndarray) -> bool:
@@ -168,13 +170,15 @@ def _has_fractions(values: np.ndarray) -> bool:
 
 def _lies_between(values: np.ndarray) -> bool:
     """Whether the last row is within the range of the others in every column."""
-    others, last = values[:-1], values[-1]
+    others = values[:-1]
+    last = values[-1]
     return bool(((others.min(axis=0) - 1e-12 <= last) & (last <= others.max(axis=0) + 1e-12)).all())
 
 
 def _comes_from_counts(values: np.ndarray) -> bool:
     """Whether whole counts give the other rows, and the last as their pooled law. A starting state seldom passes."""
-    laws, pooled = values[:-1], values[-1]
+    laws = values[:-1]
+    pooled = values[-1]
     if len(laws) > 1000 or not pooled.all():
         return False
     shares = np.linalg.lstsq(laws.T, pooled)[0]
@@ -187,7 +191,7 @@ def _comes_from_counts(values: np.ndarray) -> bool:
     return denominator <= 10**7 and any(abs(counts - counts.round()).max() < 1e-4 for counts in candidates)
 
 
-def _as_text(label: Any) -> str:
+def _as_text(label: Hashable) -> str:
     """pandas pads a margin's name with blanks where an index has several levels."""
     return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
 
