@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.container import Container
+
+    Legend = Sequence[tuple[Artist | Container, str]]
 
 MOST_NAMES = 20  # along an axis
 
@@ -19,7 +25,8 @@ def panels(ax: Axes | Sequence[Axes] | None, count: int = 1) -> list[Axes]:
         import matplotlib.pyplot as plt
 
         size = (7 if count == 1 else 9, 1 + 3 * count)
-        return list(plt.subplots(count, figsize=size, layout="constrained", squeeze=False)[1][:, 0])
+        _, grid = plt.subplots(count, figsize=size, layout="constrained", squeeze=False)
+        return list(grid[:, 0])
     given = list(np.ravel(np.asarray(ax, object)))
     if len(given) != count:
         raise ValueError(f"This plot has {count} panel(s), and {len(given)} axes were given.")
@@ -32,12 +39,12 @@ def tiles(ax: Axes | Sequence[Axes] | None, count: int, side: float = 3.5) -> li
         return panels(ax, count)
     import matplotlib.pyplot as plt
 
-    rows, columns = -(-count // 3), min(count, 3)
+    rows, columns = math.ceil(count / 3), min(count, 3)
     figure = plt.figure(figsize=(side * columns, side * rows), layout="constrained")
     return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
-def label(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, str]] = ()) -> Axes:
+def label(ax: Axes, x: str, y: str, legend: Legend = ()) -> Axes:
     """Name the axes, and in a legend each of some artists."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
@@ -51,7 +58,7 @@ def label(ax: Axes, x: str, y: str, legend: Sequence[tuple[Any, str]] = ()) -> A
     return ax
 
 
-def shortened(names: Iterable[Any], width: int = 24) -> list[str]:
+def shortened(names: Iterable[object], width: int = 24) -> list[str]:
     """Names on one line of at most `width` characters, cut where that still tells them apart, or else numbered."""
     texts = [" ".join(str(name).split()) for name in names]
 
@@ -59,25 +66,27 @@ def shortened(names: Iterable[Any], width: int = 24) -> list[str]:
         return [text if len(text) <= width else f"{text[:head]}…{text[len(text) - tail :]}" for text in texts]
 
     for head in (width - 1, width // 2, 0):
-        if len(set(short := cut(head, width - 1 - head))) == len(texts):
+        short = cut(head, width - 1 - head)
+        if len(set(short)) == len(texts):
             return short
-    return [f"{text} #{place}" for place, text in enumerate(cut(width - 3 - len(str(len(texts))), 0))]
+    digits = len(str(len(texts)))
+    return [f"{text} #{place}" for place, text in enumerate(cut(width - 3 - digits, 0))]
 
 
-def whole_ticks(axis: Any) -> None:
+def whole_ticks(axis: Axis) -> None:
     """Put ticks at integers only."""
     if axis.get_scale() == "linear":
-        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
 
 
-def name_ticks(axis: Any, names: Sequence[str]) -> None:
+def name_ticks(axis: Axis, names: Sequence[str]) -> None:
     """Label positions 0, 1, ... with `names`, leaving some out if there are many."""
-    stride = 1 if len(names) <= MOST_NAMES else -(-len(names) // 12)
+    stride = 1 if len(names) <= MOST_NAMES else math.ceil(len(names) / 12)
     shown = shortened(names[::stride])
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 36
-    size = "small" if len(shown) > 12 else None
-    axis.set_ticks(range(0, len(names), stride), shown, parse_math=False, fontsize=size, **(slant if crowded else {}))
+    style: dict[str, Any] = {"fontsize": "small" if len(shown) > 12 else None}
+    if axis is axis.axes.xaxis and len(shown) * max(map(len, shown)) > 36:
+        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(range(0, len(names), stride), shown, parse_math=False, **style)
 
 
 def fit_growth(ax: Axes, values: np.ndarray) -> None:

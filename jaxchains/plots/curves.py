@@ -11,6 +11,7 @@ import numpy as np
 from jaxchains.plots.axes import MOST_NAMES, fit_growth, label, name_ticks, panels, shortened, whole_ticks
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
@@ -34,34 +35,48 @@ class Estimates:
 def bands(ax: Axes | None, x: np.ndarray, x_name: str, estimates: Estimates, **style: Any) -> Axes:
     """A line and a band for each of the first few quantities."""
     [ax] = panels(ax)
-    quantity, names, band = estimates.quantity, estimates.names, estimates.band
-    values, lower, upper = estimates.values, estimates.lower, estimates.upper
-    if np.isinf([lower, upper]).any() and (finite := np.ma.masked_invalid([values, lower, upper]).compressed()).size:
-        # An infinite bound runs to the edge of the picture. Left alone, its band would not be drawn at all.
-        margin = 0.2 * np.ptp(finite) or 1
-        lower, upper = np.clip([lower, upper], *ax.set_ylim(finite.min() - margin, finite.max() + margin))
-    legend = []
-    for column, name in enumerate(shortened(names[:MOST_LINES], 28)):
-        [line] = ax.plot(x, values[:, column], marker="." if len(x) <= 30 else "", **style)
+    lower, upper = _drawable_bounds(ax, estimates)
+    legend: list[tuple[Artist, str]] = []
+    for column, name in enumerate(shortened(estimates.names[:MOST_LINES], 28)):
+        [line] = ax.plot(x, estimates.values[:, column], marker="." if len(x) <= 30 else "", **style)
         shade(ax, line, lower[:, column], upper[:, column])
         legend.append((line, name or "simulated"))
-    fit_growth(ax, values[:, :MOST_LINES])
+    fit_growth(ax, estimates.values[:, :MOST_LINES])
     if x.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
-    if len(names) > MOST_LINES:
+    quantity = estimates.quantity
+    if len(estimates.names) > MOST_LINES:
         quantity += f" (first {MOST_LINES})"
-    return label(ax, x_name, quantity, legend + band_key(band, len(legend)) if band or any(names) else ())
+    if not estimates.band and not any(estimates.names):
+        return label(ax, x_name, quantity)
+    return label(ax, x_name, quantity, legend + band_key(estimates.band, len(legend)))
 
 
-def shade(ax: Axes, line: Line2D, lower: np.ndarray, upper: np.ndarray, *, apart: bool = False) -> Any:
+def _drawable_bounds(ax: Axes, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    """An infinite bound runs to the edge of the picture. Left alone, its band would not be drawn at all."""
+    lower, upper = estimates.lower, estimates.upper
+    if not np.isinf([lower, upper]).any():
+        return lower, upper
+    finite = np.ma.masked_invalid([estimates.values, lower, upper]).compressed()
+    if not finite.size:
+        return lower, upper
+    margin = 0.2 * np.ptp(finite) or 1
+    bottom, top = ax.set_ylim(finite.min() - margin, finite.max() + margin)
+    return np.clip(lower, bottom, top), np.clip(upper, bottom, top)
+
+
+def shade(ax: Axes, line: Line2D, lower: np.ndarray, upper: np.ndarray, *, apart: bool = False) -> Artist:
     """The bounds of a line: a band, or bars where its points stand `apart` or alone."""
-    x, style = np.asarray(line.get_xdata()), dict[str, Any](color=line.get_color(), alpha=0.25)
+    x = np.asarray(line.get_xdata())
+    style: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25}
     if apart or len(x) == 1:
         return ax.vlines(x, lower, upper, lw=8, **style)
-    return ax.fill_between(x, lower, upper, lw=0, step=None if line.get_drawstyle() == "default" else "post", **style)
+    if line.get_drawstyle() != "default":
+        style["step"] = "post"
+    return ax.fill_between(x, lower, upper, lw=0, **style)
 
 
-def band_key(band: str, lines: int) -> list[tuple[Any, str]]:
+def band_key(band: str, lines: int) -> list[tuple[Artist, str]]:
     """The legend's entry for the bands of some lines, if they have a name."""
     from matplotlib.patches import Patch
 
@@ -86,13 +101,15 @@ def paths(ax: Axes | None, times: np.ndarray, values: np.ndarray, name: str, sta
         name_ticks(ax.yaxis, states)
     if len(values) > len(shown):
         name += f" (first {len(shown)} chains)"
-    return label(ax, "step", name, [(line, f"chain {row}") for row, line in enumerate(lines)] * (len(lines) <= 10))
+    legend = [(line, f"chain {row}") for row, line in enumerate(lines)] if len(lines) <= 10 else []
+    return label(ax, "step", name, legend)
 
 
 def _outline(rows: np.ndarray) -> np.ndarray:
     """Places in each row that draw as all would: its ends, and its least and greatest in each span."""
     count, length = rows.shape
-    if (span := length // _SPANS) < 4:
+    span = length // _SPANS
+    if span < 4:
         return np.tile(np.arange(length), (count, 1))
     spans = np.pad(rows, ((0, 0), (0, -length % span)), mode="edge").reshape(count, -1, span)
     starts = np.arange(0, length, span)

@@ -12,6 +12,7 @@ from jaxchains.plots.axes import label, name_ticks, panels, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from scipy.sparse import csr_array
 
 MOST_STATES = 20
 _MOST_NUMBERS = 30  # arrows between states that carry their probability: the likeliest
@@ -19,50 +20,70 @@ _MOST_ARROWS = 60
 _BEND = 0.16
 
 
-def transitions(ax: Axes | None, matrix: Any, names: Sequence[str], classes: np.ndarray) -> Axes:
+def transitions(ax: Axes | None, matrix: np.ndarray | csr_array, names: Sequence[str], classes: np.ndarray) -> Axes:
     """States on a circle, coloured by their recurrent class, which is -1 for a transient one.
 
     Where the arrows would be too many to follow, the matrix is shown in colour instead.
     """
-    from matplotlib.patches import Circle, Patch
-
-    if (count := len(names)) > MOST_STATES:
+    count = len(names)
+    if count > MOST_STATES:
         raise ValueError(f"A diagram shows up to {MOST_STATES} states, not {count:,}. Draw to_networkx() instead.")
     if ax is None:
         [ax] = panels(None)
         ax.figure.set_size_inches(7, 7 if count > 2 else 3)  # type: ignore[union-attr]
-    sources, targets = matrix.nonzero()
-    if (sources != targets).sum() > _MOST_ARROWS:
-        return _table(ax, matrix.toarray() if hasattr(matrix, "toarray") else matrix, names)
+    dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    if np.count_nonzero(dense) - np.count_nonzero(dense.diagonal()) > _MOST_ARROWS:
+        return _table(ax, dense, names)
     radius = min(0.2, 1.3 / count)
-    # Points are complex numbers.
-    places = -np.exp(-2j * np.pi * np.arange(count) / count)
-    nodes = [Circle((place.real, place.imag), radius, ec="black", zorder=3) for place in places]
-    for node, place, name, number in zip(nodes, places, shortened(names, 26), classes, strict=True):
-        node.set_facecolor(_colour(number))
-        ax.add_patch(node)
-        text = textwrap.fill(name, 12)
-        size = min(11, 380 * radius / max(1, *map(len, text.split("\n"))))
-        ax.text(place.real, place.imag, text, ha="center", va="center", size=max(size, 5), zorder=4, parse_math=False)
-    chances = matrix[sources, targets]
-    between = np.sort(chances[sources != targets])
-    unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
-    lines = np.array([_arrow(ax, *one, radius) for one in zip(places[sources], places[targets], chances, strict=True)])
-    box, taken = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}, list(places)
-    for row in np.flatnonzero((sources == targets) | (chances > unnumbered)):
-        spot = places[sources[row]] * (1 + 2.05 * radius)
-        if sources[row] != targets[row]:  # somewhere short of its head
-            taken.append(spot := _clearest(lines[row, 9:37], np.delete(lines, row, axis=0).ravel(), taken))
-        ax.text(spot.real, spot.imag, _chance(chances[row]), ha="center", va="center", size=8, bbox=box, zorder=2)
+    places = -np.exp(-2j * np.pi * np.arange(count) / count)  # points are complex numbers
+    for place, name, number in zip(places, shortened(names, 26), classes, strict=True):
+        _node(ax, place, name, number, radius)
+    _moves(ax, dense, places, radius)
     reach = 1 + 2.7 * radius
     height = reach if count > 2 else 0.6
     ax.set(xlim=(-reach, reach), ylim=(-height, height), aspect="equal")
     ax.set_axis_off()
-    kinds = [(number, "transient" if number < 0 else f"recurrent class {number}") for number in np.unique(classes)]
-    if 1 < len(kinds) <= 6:
-        keys = [Patch(fc=_colour(number), ec="black", label=kind) for number, kind in kinds]
-        ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize="small")
+    _class_legend(ax, np.unique(classes))
     return ax
+
+
+def _node(ax: Axes, place: complex, name: str, recurrent_class: int, radius: float) -> None:
+    from matplotlib.patches import Circle
+
+    ax.add_patch(Circle((place.real, place.imag), radius, fc=_colour(recurrent_class), ec="black", zorder=3))
+    text = textwrap.fill(name, 12)
+    longest_line = max(1, *map(len, text.split("\n")))
+    size = max(5, min(11, 380 * radius / longest_line))
+    ax.text(place.real, place.imag, text, ha="center", va="center", size=size, zorder=4, parse_math=False)
+
+
+def _moves(ax: Axes, matrix: np.ndarray, places: np.ndarray, radius: float) -> None:
+    """An arrow for each, and the probabilities of the loops and of the likeliest others."""
+    sources, targets = matrix.nonzero()
+    chances = matrix[sources, targets]
+    is_loop = sources == targets
+    between = np.sort(chances[~is_loop])
+    unnumbered = between[-_MOST_NUMBERS - 1] if len(between) > _MOST_NUMBERS else 0
+    moves = zip(places[sources], places[targets], chances, strict=True)
+    arrows = np.array([_arrow(ax, here, there, chance, radius) for here, there, chance in moves])
+    box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.85}
+    taken = list(places)
+    for row in np.flatnonzero(is_loop | (chances > unnumbered)):
+        if is_loop[row]:
+            spot = places[sources[row]] * (1 + 2.05 * radius)
+        else:  # somewhere short of its head
+            spot = _clearest(arrows[row, 9:37], np.delete(arrows, row, axis=0).ravel(), taken)
+            taken.append(spot)
+        ax.text(spot.real, spot.imag, _chance(chances[row]), ha="center", va="center", size=8, bbox=box, zorder=2)
+
+
+def _class_legend(ax: Axes, classes: np.ndarray) -> None:
+    from matplotlib.patches import Patch
+
+    if 1 < len(classes) <= 6:
+        kinds = {number: "transient" if number < 0 else f"recurrent class {number}" for number in classes}
+        keys = [Patch(fc=_colour(number), ec="black", label=kind) for number, kind in kinds.items()]
+        ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize="small")
 
 
 def _arrow(ax: Axes, here: complex, there: complex, chance: float, radius: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,10 +27,13 @@ def three_panels() -> list[Axes]:
     """A wide one above two others."""
     import matplotlib.pyplot as plt
 
-    return list(plt.subplot_mosaic("aa;bc", figsize=(8, 7.5), layout="constrained")[1].values())
+    _, axes = plt.subplot_mosaic("aa;bc", figsize=(8, 7.5), layout="constrained")
+    return list(axes.values())
 
 
-def curve(ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact: np.ndarray, limit: Any) -> Axes:
+def curve(
+    ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact: np.ndarray, limit: float | np.ndarray
+) -> Axes:
     """Frequencies of extinction, with the exact probabilities and their limit."""
     [ax] = panels(ax)
     [line] = ax.plot(x, bounds.values, lw=2, marker="." if len(x) <= 30 else "")
@@ -50,7 +53,8 @@ def curve(ax: Axes | None, x: np.ndarray, x_name: str, bounds: Estimates, exact:
 def fixed_point(ax: Axes | None, function: FixedPoint) -> Axes:
     """f against the diagonal, with the staircase of f(0), f(f(0)) and so on."""
     [ax] = panels(ax)
-    grid, iterates = np.linspace(0, 1, len(function.values)), [0.0]
+    grid = np.linspace(0, 1, len(function.values))
+    iterates = [0.0]
     for _ in range(_STAIRS):
         iterates.append(float(np.interp(iterates[-1], grid, function.values)))
     ax.plot([0, 1], [0, 1], color="grey", lw=0.8)
@@ -76,7 +80,8 @@ def total_size(ax: Axes | None, sizes: np.ndarray, lower: np.ndarray, upper: np.
 def intervals(ax: Axes | None, estimates: Estimates) -> Axes:
     """A bar for each estimate."""
     [ax] = panels(ax)
-    names, upper = estimates.names, estimates.upper
+    names = estimates.names
+    upper = estimates.upper
     ax.hlines(range(len(names)), estimates.lower, upper, lw=3)
     ax.plot(estimates.values, range(len(names)), "ko")
     ax.axvline(1, color="grey", lw=0.8, ls=":")

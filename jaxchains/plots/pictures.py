@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def pictures(ax: Axes | Sequence[Axes] | None, images: dict[str, np.ndarray]) -> list[Axes]:
     """By title, from 0 for black to 1 for white. A single axes gets the last of them."""
-    shown = list(images.items())[-1 if ax is not None and np.size(ax) == 1 else 0 :]  # type: ignore[arg-type]
+    shown = list(images.items())
+    if ax is not None and np.asarray(ax, object).size == 1:
+        shown = shown[-1:]
     axes = tiles(ax, len(shown), side=4)
     for panel, (title, image) in zip(axes, shown, strict=True):
         panel.imshow(image, cmap="gray", vmin=0, vmax=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,24 +29,27 @@ class Map(NamedTuple):
         ax.plot(*xy.T, "k.", ms=5 * size, mew=0)
         ax.plot(*xy[order[0]], "o", color="C3", ms=5 * weight)
         # A degree of longitude shrinks towards the poles.
-        ax.set_aspect(1 / max(0.2, np.cos(np.radians(xy[:, 1].mean()))) if self.on_earth else 1, adjustable="datalim")
+        shrinkage = max(0.2, np.cos(np.radians(xy[:, 1].mean()))) if self.on_earth else 1
+        ax.set_aspect(1 / shrinkage, adjustable="datalim")
         ax.set_title(title, fontsize="large" if weight == 1 else "medium")
         return xy
 
 
-def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequence[Any] | None) -> Axes:
+def tour(ax: Axes | None, chart: Map, order: np.ndarray, title: str, names: Sequence[object] | None) -> Axes:
     """One tour, with the names of its cities if they are few."""
     [ax] = tiles(ax, 1, side=6.5)
     xy = chart.draw(ax, order, title)
-    for name, place in zip(shortened(names) if names and len(names) <= _MOST_NAMES else (), xy, strict=False):
-        side = "right" if place[0] > (xy[:, 0].min() + xy[:, 0].max()) / 2 else "left"  # so that it stays on the map
-        ax.annotate(name, place, (0, 4), textcoords="offset points", ha=side, fontsize="small", parse_math=False)
+    if names and len(names) <= _MOST_NAMES:
+        middle = (xy[:, 0].min() + xy[:, 0].max()) / 2
+        for name, place in zip(shortened(names), xy, strict=False):
+            side = "right" if place[0] > middle else "left"  # so that it stays on the map
+            ax.annotate(name, place, (0, 4), textcoords="offset points", ha=side, fontsize="small", parse_math=False)
     return label(ax, "longitude", "latitude") if chart.on_earth else label(ax, "x", "y")
 
 
 def stages(ax: Sequence[Axes] | None, chart: Map, frames: Sequence[tuple[np.ndarray, str]]) -> list[Axes]:
     """A panel for each tour, under its title."""
-    axes = tiles(ax, len(frames) if ax is None else np.size(ax))  # type: ignore[arg-type]
+    axes = tiles(ax, len(frames) if ax is None else np.asarray(ax, object).size)
     for panel in axes:
         panel.set_axis_off()
     for panel, (order, title) in zip(axes, frames, strict=False):
