@@ -107,7 +107,9 @@ def mix_command(source: str, start: str | None, **options: Any) -> Result:
 @confidence_option
 @run_options
 @reporting
-def extinction_command(source: str, founders: int, then: Any, points: int, **options: Any) -> Result:
+def extinction_command(
+    source: str, founders: int, then: tuple[tuple[int, str], ...], points: int, **options: Any
+) -> Result:
     """How likely a family, a mutation or an outbreak is to have died out by each generation.
 
     SOURCE is the offspring law: poisson:MEAN, geometric:MEAN, negbin:MEAN,DISPERSION or binomial:N,P; the
@@ -122,7 +124,8 @@ def extinction_command(source: str, founders: int, then: Any, points: int, **opt
     def process(first: Branching) -> Branching:
         return Branching({0: first, **later} if later else first, founders)
 
-    if family := family_from(source, points):
+    family = family_from(source, points)
+    if family:
         make, sweep = family
         return extinction(lambda **varied: process(make(**varied)), sweep=sweep, **options)
     return extinction(process(offspring_from(source, reading)), **options)
@@ -183,4 +186,5 @@ def analyze_command(source: str, start: str | None, targets: tuple[str, ...], ep
     chain = chain_from(source, options)
     if not isinstance(chain, FiniteChain):
         raise ValueError(f"{source} has no matrix to analyze. `jaxchains mix` bounds its mixing time by simulation.")
-    return chain.analyze(label_from(chain, start), targets=[label_from(chain, one) for one in targets] or None, eps=eps)
+    labels = [label_from(chain, text) for text in targets]
+    return chain.analyze(label_from(chain, start), targets=labels or None, eps=eps)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any
 
 import click
 
 from jaxchains.io import chains, problems
 
-Decorator = Callable[[Any], Any]
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
@@ -19,7 +19,7 @@ class Whole(click.ParamType):
 
     name = "integer"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: str | int, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
             number = Decimal(value)
             if abs(number) < 10**20 and number % 1 == 0:
@@ -34,7 +34,7 @@ def _times(context: click.Context, option: click.Parameter, text: str | None) ->
 
 
 def _together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
+    def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command

@@ -1,5 +1,7 @@
 """How a command reports: its result, its notices and its errors."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -9,7 +11,7 @@ from collections.abc import Callable
 from functools import wraps
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,11 +27,14 @@ from jaxchains.results.interruption import interrupted
 from jaxchains.results.records import Result
 from jaxchains.results.writing import descriptor, is_stream, writing
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _OTHER_FORMATS = (*_PICTURES, ".tour", ".tsv", ".txt", ".xlsx", ".xls", ".npy", ".parquet", ".pkl", ".html")
 
 # Messages name Python's arguments; here they name the options.
-_SPELLINGS = [
+_SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\bdirected=True", "--directed"),
     (r"\bdirected=False", "--undirected"),
     (r"""\b(kind|method)=["'](\w+)["']""", r"--\1 \2"),
@@ -57,7 +62,7 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
         try:
             with stop, warnings.catch_warnings():
                 warnings.simplefilter("always", Notice)
-                warnings.showwarning = lambda message, *_: click.echo(f"Notice: {_spelled(message)}", err=True)  # type: ignore[assignment]
+                warnings.showwarning = _show_notice
                 _check_outputs(plot, out, options.get("checkpoint"), Path(options["source"]), as_json)
                 # A request to stop waits for files to be written, but not for a pipe, which nobody may ever read.
                 only_files = not any(is_stream(path) for path in (plot, out) if path)
@@ -65,7 +70,8 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
                     result = command(progress=sys.stderr.isatty(), **options)
                     stop.deferred = only_files
                 except KeyboardInterrupt:
-                    if result := interrupted():
+                    result = interrupted()
+                    if result:
                         _deliver(result, plot, out, as_json)
                     raise
                 _deliver(result, plot, out, as_json)
@@ -82,10 +88,14 @@ def reporting(command: Callable[..., Result]) -> Callable[..., None]:
     return run
 
 
+def _show_notice(message: Warning | str, *where: object, **more: object) -> None:
+    click.echo(f"Notice: {_spelled(message)}", err=True)
+
+
 def _spelled(message: object) -> str:
     text = str(message)
     for pattern, replacement in _SPELLINGS:
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, replacement, text)
     return text
 
 
@@ -115,7 +125,8 @@ def _takes_standard_output(plot: Path | None, out: Path | None) -> bool:
 
 def _check_writable(path: Path) -> None:
     if is_stream(path):
-        if not (path.exists() if descriptor(path) else os.access(path, os.W_OK)):
+        is_open = path.exists() if descriptor(path) else os.access(path, os.W_OK)
+        if not is_open:
             raise ValueError(f"Cannot write {path}: it is closed or read-only.")
         return
     folder = path.resolve().parent
@@ -139,8 +150,9 @@ def _deliver(result: Result, plot: Path | None, out: Path | None, as_json: bool)
 def _printed(result: Result) -> str:
     """Its text, in which the notes name options too."""
     text = repr(result)
-    for note in result.notes if isinstance(result, Analysis | Curve) else ():
-        text = text.replace(note, _spelled(note))
+    if isinstance(result, Analysis | Curve):
+        for note in result.notes:
+            text = text.replace(note, _spelled(note))
     return text
 
 
@@ -160,7 +172,7 @@ def _write(result: Result, path: Path) -> None:
             notify(f"Despite its name, {path.name} is a file for jaxchains.load. --plot draws, and .csv gives a table.")
 
 
-def _inert(frame: Any) -> Any:
+def _inert(frame: pd.DataFrame) -> pd.DataFrame:
     """A table in whose headings, index and cells no label is a formula."""
     frame = frame.rename(columns=_as_text, index=None if frame.index.dtype.kind in "iuf" else _as_text)
     for name in frame.select_dtypes(exclude="number"):
@@ -168,7 +180,7 @@ def _inert(frame: Any) -> Any:
     return frame
 
 
-def _as_text(label: Any) -> Any:
+def _as_text(label: object) -> object:
     """A label that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
     return f"'{label}" if isinstance(label, str) and label.startswith(tuple("=+-@\t\r")) else label
 
@@ -178,5 +190,6 @@ def _draw(result: Result, path: Path) -> None:
 
     matplotlib.use("Agg")
     axes = result.plot()
+    first = axes[0] if isinstance(axes, list) else axes
     with writing(path) as file:
-        (axes[0] if isinstance(axes, list) else axes).figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
+        first.figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)

@@ -43,33 +43,44 @@ _SPELLINGS = ", ".join(f"{name}:{','.join(parameters).upper()}" for name, (param
 
 def chain_from(source: str, options: dict[str, Any]) -> Any:
     """The model that SOURCE names. Takes the options of `chain_options` out of `options`."""
-    size, absorbing = options.pop("size"), options.pop("absorbing")
+    size = options.pop("size")
+    absorbing = options.pop("absorbing")
     reading = {name: options.pop(name) for name in ("kind", "column", "by", "sheet", "directed")}
-    names_a_model = source in _MODELS and not os.path.isfile(source)
-    if os.path.exists(source) and not names_a_model:
-        if size is not None:
-            raise ValueError("--size is for a built-in model, not for a file.")
-        return read_chain(source, absorbing=True if absorbing == ("all",) else list(absorbing) or None, **reading)
-    if names_a_model:
-        if given := [name for name, value in {**reading, "absorbing": absorbing or None}.items() if value is not None]:
+    if source in _MODELS and not os.path.isfile(source):
+        given = [name for name, value in reading.items() if value is not None]
+        if absorbing:
+            given.append("absorbing")
+        if given:
             raise ValueError(f"--{given[0]} is for a file, not for a built-in model.")
         return _MODELS[source]() if size is None else _MODELS[source](size)
-    raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
+    if not os.path.exists(source):
+        raise ValueError(f"There is no file {source}, and the built-in models are: {', '.join(_MODELS)}.")
+    if size is not None:
+        raise ValueError("--size is for a built-in model, not for a file.")
+    if absorbing == ("all",):
+        return read_chain(source, absorbing=True, **reading)
+    return read_chain(source, absorbing=list(absorbing) or None, **reading)
 
 
-def label_from(chain: Any, text: str | None) -> Any:
+def label_from(chain: object, text: str | None) -> Any:
     """The label that is written as `text`. A deck or a row of bits is written with commas."""
-    if text is not None and not isinstance(chain, FiniteChain):
-        return [int(part) for part in text.split(",")] if re.fullmatch(r"\d+(, *\d+)*", text) else text
-    return None if text is None else next((label for label in chain.labels if str(label) == text), text)
+    if text is None:
+        return None
+    if isinstance(chain, FiniteChain):
+        return next((label for label in chain.labels if str(label) == text), text)
+    if re.fullmatch(r"\d+(, *\d+)*", text):
+        return [int(part) for part in text.split(",")]
+    return text
 
 
 def offspring_from(text: str, reading: dict[str, Any]) -> Branching:
     """The process of a file, a named law or a list of probabilities."""
     if os.path.exists(text):
         return read_offspring(text, **reading)
-    if law := _named(text):
-        return law[0](*map(_number, law[1].values()))
+    law = _named(text)
+    if law:
+        make, texts = law
+        return make(*map(_number, texts.values()))
     try:
         probabilities = [_number(part) for part in text.strip("[] ").replace(",", " ").split()]
     except ValueError:
@@ -81,15 +92,20 @@ def offspring_from(text: str, reading: dict[str, Any]) -> Branching:
 
 def family_from(text: str, points: int) -> tuple[Callable[..., Branching], dict[str, np.ndarray]] | None:
     """For a named law with a range, such as poisson:0.5..3, its maker and the values to sweep."""
-    if os.path.exists(text) or ".." not in text or not (law := _named(text)):
+    if os.path.exists(text) or ".." not in text:
+        return None
+    law = _named(text)
+    if law is None:
         return None
     make, texts = law
     ranged = [name for name, part in texts.items() if ".." in part]
     if len(ranged) > 1:
         raise ValueError(f"Only one parameter can be a range, and {text} has {len(ranged)}.")
-    low, _, high = texts.pop(ranged[0]).partition("..")
-    sweep = {ranged[0]: np.linspace(_number(low), _number(high), checks.whole("--points", points, 2, 10**4))}
-    return partial(make, **{name: _number(part) for name, part in texts.items()}), sweep
+    [swept] = ranged
+    low, _, high = texts.pop(swept).partition("..")
+    values = np.linspace(_number(low), _number(high), checks.whole("--points", points, 2, 10**4))
+    fixed = {name: _number(part) for name, part in texts.items()}
+    return partial(make, **fixed), {swept: values}
 
 
 def _named(text: str) -> tuple[Callable[..., Branching], dict[str, str]] | None:
@@ -97,7 +113,8 @@ def _named(text: str) -> tuple[Callable[..., Branching], dict[str, str]] | None:
     name, _, rest = text.partition(":")
     if name.lower() not in _LAWS:
         return None
-    (parameters, make), given = _LAWS[name.lower()], rest.split(",")
+    parameters, make = _LAWS[name.lower()]
+    given = rest.split(",")
     if not rest or len(given) != len(parameters):
         raise ValueError(f"Write {name}:{','.join(parameters).upper()}, not {text}.")
     return make, dict(zip(parameters, given, strict=True))
