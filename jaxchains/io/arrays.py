@@ -26,7 +26,8 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
     """The matrix, whether it is only a pattern, and whether it is declared symmetric."""
     from scipy.io import mminfo, mmread
 
-    data = (text.lstrip() + "\n" * (text[-1] != "\n")).encode()
+    ending = "" if text.endswith("\n") else "\n"
+    data = (text.lstrip() + ending).encode()
     rows, columns, stored, layout, field, symmetry = mminfo(io.BytesIO(data))
     # Checked before any memory is set aside for what the header declares.
     if max(rows, columns) > min(MOST_STATES, 2 * stored + _MOST_UNMENTIONED) or stored > 2 * len(data):
@@ -38,7 +39,9 @@ def matrix_market(text: str) -> tuple[Matrix, bool, bool]:
         raise ValueError("its entries are complex numbers.")
     # SciPy stops at a character that it does not expect: it takes 1,5 for 1, and so it does 1e5 among integers.
     start = len(re.findall(rb"\A(?:%.*\s*+)*+", data)[0])
-    if stray := data.translate(None, _PLAIN)[len(data[:start].translate(None, _PLAIN)) :][:1]:
+    in_comments = len(data[:start].translate(None, _PLAIN))
+    stray = data.translate(None, _PLAIN)[in_comments : in_comments + 1]
+    if stray:
         line = data.count(b"\n", 0, data.find(stray, start)) + text.count("\n", 0, text.index("%")) + 1
         raise ValueError(f"line {line} holds something other than plain numbers, such as 0.25 or 1e-5.")
     if field == "integer" and any(data.find(sign, start) >= 0 for sign in b".eE"):

@@ -20,7 +20,8 @@ from jaxchains.io.text import end_of_line
 Value = TypeVar("Value")
 
 UNREAD = "\x1a"  # ASCII's substitute, for any filled cell of a column that has no use
-_PIECE, _PER_COLUMN = 2**22, 2**15  # characters
+_PIECE = 2**22  # characters
+_PER_COLUMN = 2**15  # characters
 _LONGEST_CELL = 256  # bytes
 _WIDE = 100  # columns for each one of text
 
@@ -73,8 +74,10 @@ class Layout:
     @classmethod
     def of(cls, top: Grid, uses: np.ndarray) -> "Layout":
         """By the later half of the first rows, which are past any header."""
-        rest, separator = top[top.shape[0] // 2 :, :], top.separator
-        shown, (usual, other) = "".join(rest.cells[np.isfinite(rest.numbers)]), ",." if separator == ";" else ".,"
+        rest = top[top.shape[0] // 2 :, :]
+        separator = top.separator
+        shown = "".join(rest.cells[np.isfinite(rest.numbers)])
+        usual, other = ",." if separator == ";" else ".,"
         decimal = other if other in shown and other != separator else usual
         plain = (uses != Use.NONE) & ~rest.is_text.any(axis=0)
         for column in np.flatnonzero(uses == Use.LABEL).tolist():  # or each piece would have to be read twice
@@ -86,7 +89,8 @@ class Layout:
         """Some more rows, or None if pandas cannot be trusted with them."""
         # A row of zeros goes first, since pandas would take a first row that is too long to have an index.
         data = f"{self.separator.join('0' * len(self.uses))}\n{piece}".encode()
-        plain, labels = self.plain, self.uses == Use.LABEL
+        plain = self.plain
+        labels = self.uses == Use.LABEL
         if (plain & labels).any() and _has_padding(data, self.separator):
             plain = plain & ~labels
         for size in (self.size, min(4 * self.size, _LONGEST_CELL)):
@@ -133,7 +137,9 @@ def _frame(data: bytes, separator: str, **options: Any) -> Any:
 def _has_padding(data: bytes, separator: str) -> bool:
     """Whether some cell begins as 007, +7 and -07 do."""
     codes = np.frombuffer(data, np.uint8)
-    before, first, second = codes[:-2], codes[1:-1], codes[2:]
+    before = codes[:-2]
+    first = codes[1:-1]
+    second = codes[2:]
     starts = (before <= ord('"')) | (before == ord(separator))
     padded = ((first == ord("0")) | (first == ord("+"))) & (second - np.uint8(ord("0")) < 10)
     if b"-" in data:

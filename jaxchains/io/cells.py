@@ -23,7 +23,8 @@ _NOT_PLAIN = r"[^\s\d.eE+-]", r"[\n\t] *\t"  # a word, and a blank cell
 _COMMENTED_ROW = re.compile(r"^[ \t]*[#%].*[,;\t] *-?\d[\d.]*([,;\t].*| *)$", re.MULTILINE)
 _DECIMAL = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+|%)?")
 _R_ROW = '\n"1" '  # R numbers the rows even of a single column
-_SAMPLE_CHARACTERS, _SAMPLE_LINES = 2**19, 1000
+_SAMPLE_CHARACTERS = 2**19
+_SAMPLE_LINES = 1000
 _MARGIN = 2**12  # characters at each end of a long file, where its headings and notes are
 
 
@@ -51,7 +52,8 @@ def parse(text: str, heading: str | None = None, uses: Uses | None = None) -> Gr
 
 def notice_commented_rows(text: str) -> None:
     """Where a line is a city or a parent, a name that begins with # or % would lose it."""
-    if row := _COMMENTED_ROW.search(up_to_last(text, "#%")):
+    row = _COMMENTED_ROW.search(up_to_last(text, "#%"))
+    if row:
         checks.notify(f"Lines such as {row[0]!r} are comments. If # or % begins a name, put the name in quotes.")
 
 
@@ -94,7 +96,8 @@ def _commonest(lines: list[str]) -> str | None:
 
 def _blocks(text: str, separator: str, width: int, uses: Uses | None) -> list[Block]:
     """A long file's middle is read in bulk, by the example of its first rows."""
-    start, stop = end_of_line(text, _MARGIN + 64 * width), end_of_line(text, max(len(text) - _MARGIN, 0))
+    start = end_of_line(text, _MARGIN + 64 * width)
+    stop = end_of_line(text, max(len(text) - _MARGIN, 0))
     if bulk.is_long(text) and start < stop:
         # If a cut falls within quotes, or a line is at fault and must be named, the whole is read again.
         with suppress(ValueError):

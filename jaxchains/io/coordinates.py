@@ -37,7 +37,8 @@ def recognises(text: str) -> bool:
 
 def problem(text: str) -> Tour:
     """The cities in the order of their rows."""
-    if (lines := text.count("\n")) > 2 * MOST_CITIES + DEEPEST_HEADER:
+    lines = text.count("\n")
+    if lines > 2 * MOST_CITIES + DEEPEST_HEADER:
         raise ValueError(f"it has {lines:,} lines, and the limit is {MOST_CITIES:,} cities.")
     grid = cells.parse(_uncommented(text.replace("\N{MINUS SIGN}", "-")), uses=_uses)
     headings, body = _split(margins.without_titles(grid))
@@ -45,7 +46,8 @@ def problem(text: str) -> Tour:
     axes = _pair(set().union(*meanings))
     columns = [_only(axis, meanings, headings) for axis in axes] if axes else _unnamed_pair(headings, meanings, body)
     points = body.numbers[:, columns]
-    if (wrong := ~np.isfinite(points)).any():
+    wrong = ~np.isfinite(points)
+    if wrong.any():
         body[:, columns].refuse_thousands()
         row, column = np.argwhere(wrong)[0]
         cell = body.row(row)[columns[column]]
@@ -104,10 +106,12 @@ def _split(grid: Grid) -> tuple[list[str], Grid]:
             return ["", "x", "y"], grid[1:, :]
         if len(rows) > 2 and all("." in cell for row in rows[1:] for cell in row[-2:]):
             raise ValueError(f"its first line, 0 and 1, could be headings or a city. {_ADVICE}")
-    headings, body = rows[first - 1] if first else [""] * grid.shape[1], grid[first:, :]
+    headings = rows[first - 1] if first else [""] * grid.shape[1]
+    body = grid[first:, :]
     if not body.shape[0]:
         raise ValueError("it has headings and no cities.")
-    filled = ~(beyond := margins.unheaded(headings, body)).is_blank
+    beyond = margins.unheaded(headings, body)
+    filled = ~beyond.is_blank
     if filled[:, :1].sum() == filled.sum() == len(filled) and (body.is_text[:, 0].all() or _counts(body, 0)):
         return ["", *headings[:-1]], body  # R gives the names of the rows no heading
     margins.refuse_overflow(beyond)
@@ -133,7 +137,8 @@ def _unnamed_pair(headings: list[str], meanings: list[set[str]], body: Grid) -> 
     if any(meaning & {"latitude", "longitude"} for meaning in meanings):
         raise ValueError(f"only one of its headings, {', '.join(filter(None, headings))}, is known. {_ADVICE}")
     for row, column in np.argwhere(body.is_text):
-        if re.fullmatch(r"[-+\d.,\s°]*\d[-+\d.,\s°'\"]*[NSEW]?", cell := body.cells[row, column]):
+        cell = body.cells[row, column]
+        if re.fullmatch(r"[-+\d.,\s°]*\d[-+\d.,\s°'\"]*[NSEW]?", cell):
             raise ValueError(f"line {body.lines[row]} has {cell!r}, which is neither a name nor a plain number.")
     numeric = np.flatnonzero(2 * np.isnan(body.numbers).sum(axis=0) <= body.shape[0]).tolist()
     columns = [column for column in numeric if not meanings[column] & {"name", "number"}]

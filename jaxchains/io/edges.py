@@ -61,7 +61,9 @@ def oriented(
 ) -> Matrix:
     """The matrix of some edges, directed or not as declared or as their listing shows."""
     listed = counts_of_pairs(sources, targets, np.ones(len(sources)) if values is None else values, nodes)
-    if values is None and (repeats := len(sources) - np.count_nonzero(entries := matrices.entries(listed))):
+    entries = matrices.entries(listed)
+    repeats = len(sources) - np.count_nonzero(entries) if values is None else 0
+    if repeats:
         np.minimum(entries, 1, out=entries)
         checks.notify(f'An edge counts once, so {repeats:,} repeats were left out. To count them, pass kind="counts".')
     if directed or (directed is None and values is not None):

@@ -19,7 +19,9 @@ _DASHES = ("-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")
 
 # Every grid's texts begin with these, so that a code alone tells what kind of cell it is.
 _COMMON = (None, "", *_DASHES, *_MISSING)
-_UNWRITTEN, _BLANK, _FIRST_WORD = 0, 1, 2 + len(_DASHES)
+_UNWRITTEN = 0
+_BLANK = 1
+_FIRST_WORD = 2 + len(_DASHES)
 
 
 class Block(NamedTuple):
@@ -61,11 +63,13 @@ class Grid:
         values = np.append(np.nan, as_numbers(texts[1:], "." if separator == ";" else ","))
         ends = np.cumsum([len(block.codes) for block in blocks])
         shape = len(blocks[0].plain), ends[-1]
-        codes, numbers = np.zeros(shape, np.int32), np.empty(shape)  # by column
+        codes = np.zeros(shape, np.int32)  # both by column
+        numbers = np.empty(shape)
         for block, place, end in zip(blocks, places, ends, strict=True):
             rows = slice(end - len(block.codes), end)
             numbers[block.plain, rows] = block.numbers.T
-            if (blank := np.isnan(block.numbers.T)).any():
+            blank = np.isnan(block.numbers.T)
+            if blank.any():
                 codes[block.plain, rows] = blank * _BLANK
             codes[~block.plain, rows] = place.take(block.codes.T)
             numbers[~block.plain, rows] = values[place].take(block.codes.T)
@@ -94,7 +98,8 @@ class Grid:
     @cached_property
     def cells(self) -> np.ndarray:
         """Every cell as text."""
-        cells, unwritten = self.texts[self.codes], self.codes == _UNWRITTEN
+        cells = self.texts[self.codes]
+        unwritten = self.codes == _UNWRITTEN
         cells[unwritten] = as_texts(self.numbers[unwritten])
         return cells
 
@@ -145,7 +150,8 @@ class Grid:
     def values(self, blank: float = np.nan, dash: float = np.nan) -> np.ndarray:
         """The numbers, if every cell is one that is finite and not negative."""
         values = self.numbers.copy()
-        values[self.is_blank], values[self.is_dash] = blank, dash
+        values[self.is_blank] = blank
+        values[self.is_dash] = dash
         if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
             self.refuse_thousands()
             row, column = np.argwhere(~np.isfinite(values) | (values < 0))[0]
@@ -166,7 +172,8 @@ class Grid:
                 doubtful = np.isin(self.codes, marked)
         if doubtful.any():
             row, column = np.argwhere(doubtful)[0]
-            if GROUPED.fullmatch(cell := self.row(row)[column]):
+            cell = self.row(row)[column]
+            if GROUPED.fullmatch(cell):
                 raise ValueError(
                     f"line {self.lines[row]} has {cell!r}, whose mark could be for decimals or thousands. "
                     "Save it without thousands marks."
@@ -177,10 +184,13 @@ class Grid:
         if self.codes[self.shape[0] // 2, 0] == _UNWRITTEN and (integers := self._integers()) is not None:
             codes, distinct = _ranks(integers)
             return codes, distinct.tolist()
-        texts, codes = self.texts, self.codes
-        if (unwritten := codes == _UNWRITTEN).any():
+        texts = self.texts
+        codes = self.codes
+        unwritten = codes == _UNWRITTEN
+        if unwritten.any():
             numbers, extra = np.unique(self.numbers[unwritten], return_inverse=True)
-            texts, codes = np.concatenate([texts, as_texts(numbers)]), codes.astype(np.int32)
+            texts = np.concatenate([texts, as_texts(numbers)])
+            codes = codes.astype(np.int32)
             codes[unwritten] = len(self.texts) + extra
         codes, used = _ranks(codes)
         names = as_labels(texts[used].tolist())
@@ -209,7 +219,8 @@ class Grid:
         filled: Any = ~self.is_blank.all(axis=1)
         if not filled.any():
             raise ValueError("it holds no data.")
-        first, end = filled.argmax(), len(filled) - filled[::-1].argmax()
+        first = filled.argmax()
+        end = len(filled) - filled[::-1].argmax()
         return self[slice(first, end) if filled[first:end].all() else filled, :]
 
     def without_blank_columns(self) -> "Grid":
@@ -222,8 +233,10 @@ class Grid:
 
     def with_corner(self) -> "Grid":
         """With the first row moved one cell to the right, since R writes no heading above the labels."""
-        codes, numbers = self.codes.copy("K"), self.numbers.copy("K")
-        codes[0], numbers[0] = np.roll(codes[0], 1), np.roll(numbers[0], 1)
+        codes = self.codes.copy("K")
+        numbers = self.numbers.copy("K")
+        codes[0] = np.roll(codes[0], 1)
+        numbers[0] = np.roll(numbers[0], 1)
         return replace(self, codes=codes, numbers=numbers)
 
 
@@ -241,6 +254,7 @@ def _ranks(integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
         codes, distinct = pd.factorize(integers.T.ravel(), sort=True)
         return codes.reshape(integers.T.shape).T, distinct
-    offsets, seen = integers - low if low else integers, np.zeros(high - low + 1, bool)
+    offsets = integers - low if low else integers
+    seen = np.zeros(high - low + 1, bool)
     seen[offsets.ravel("K")] = True
     return offsets if seen.all() else (seen.cumsum(dtype=np.int32) - 1).take(offsets.T).T, np.flatnonzero(seen) + low

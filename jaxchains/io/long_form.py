@@ -26,13 +26,17 @@ _STACKED = (["", "", "0"], ["level_0", "level_1", "0"])  # the header of a DataF
 
 def uses(top: Grid) -> np.ndarray:
     """What is wanted of each column of a table or a list, given its first rows."""
-    wanted, filled = np.full(top.shape[1], Use.NUMBER), np.flatnonzero(~top.is_blank.all(axis=0))
+    wanted = np.full(top.shape[1], Use.NUMBER)
+    filled = np.flatnonzero(~top.is_blank.all(axis=0))
     first = top.only(filled[0])
     # Row numbers stand before three more columns, or under a heading.
     numbered = margins.is_rising(first.numbers[len(first.lines) // 2 :, 0])
-    wanted[filled[: 2 + (numbered and (len(filled) > 3 or not first.is_number.all()))]] = Use.LABEL
-    if (header := _usual_header(top)) is not None:
-        if (headings := top.row(header))[filled[-1]]:  # or they may not stand above their own columns
+    has_row_numbers = numbered and (len(filled) > 3 or not first.is_number.all())
+    wanted[filled[: 3 if has_row_numbers else 2]] = Use.LABEL
+    header = _usual_header(top)
+    if header is not None:
+        headings = top.row(header)
+        if headings[filled[-1]]:  # or they may not stand above their own columns
             wanted[[column for column in _headed(headings, _TIMES) if top.only(column).is_word[-1, 0]]] = Use.NONE
         wanted[_headed(headings, _SOURCES | _TARGETS | TALLIES)] = Use.LABEL
     return wanted
@@ -61,15 +65,18 @@ def split(grid: Grid) -> tuple[list[str], Grid]:
     grid = margins.aligned(grid[header or 0 :, :].without_blank_columns())
     if header is None and not _has_header(grid[:TOP, :]):
         return [""] * grid.shape[1], grid
-    if not (rows := _under_header(grid)).shape[0]:
+    rows = _under_header(grid)
+    if not rows.shape[0]:
         raise ValueError("it holds no edge.")
     return grid.row(0), rows
 
 
 def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
     """From, to and any weight: by their headings if they have the usual ones, and otherwise as they come."""
-    used, top = list(range(len(headings))), rows[:TOP, :]
-    if ends := _ends(headings):
+    used = list(range(len(headings)))
+    top = rows[:TOP, :]
+    ends = _ends(headings)
+    if ends:
         others = [column for column in used if column not in ends and top.is_number[:, column].any()]
         named = [column for column in _headed(headings, WEIGHTS) if column not in ends]
         if len(named) > 1:
@@ -85,7 +92,7 @@ def columns(headings: list[str], rows: Grid) -> tuple[list[str], Grid]:
         headed = any(headings) and words(headings[0]) & _ROW_NAMES
         used = used[1:] if headed or len(used) == 4 or top.is_word[:, 2].all() else used
     if len(used) not in (2, 3):
-        found = f" ({listing([headings[column] for column in used])})" * any(headings)
+        found = f" ({listing([headings[column] for column in used])})" if any(headings) else ""
         raise ValueError(f"an edge list has 2 or 3 columns (from, to, weight), not {len(used)}{found}.")
     return [headings[column] for column in used], rows[:, slice(len(used)) if used == list(range(len(used))) else used]
 
@@ -98,10 +105,13 @@ def _under_header(grid: Grid) -> Grid:
 
 def _usual_header(grid: Grid) -> int | None:
     for row in range(min(margins.DEEPEST_HEADER, grid.shape[0]) if grid.shape[1] < 100 else 0):
-        if ends := _ends(headings := grid.row(row)):
+        headings = grid.row(row)
+        ends = _ends(headings)
+        if ends:
             below = _under_header(grid[row : row + TOP, :])
             # A title may have both words too, and pandas heads a last column that has no name 0.
-            figures = grid[[row], : len(headings) - (headings[-1] == "0")].is_number.any()
+            named = len(headings) - 1 if headings[-1] == "0" else len(headings)
+            figures = grid[[row], :named].is_number.any()
             if not (figures or np.isin(grid.codes[row, ends], below.codes).any()):
                 return row
     return None
@@ -121,7 +131,8 @@ def _has_header(top: Grid) -> bool:
     """Text above a column of numbers is a header, whatever it says. So are the headings that pandas makes up."""
     if top.shape[0] == 1:
         return False
-    first, rest = top[:1, :], top[1:, :]
+    first = top[:1, :]
+    rest = top[1:, :]
     if top.row(0) in _STACKED or (first.is_blank[0, 0] and margins.is_rising(rest.numbers[:, 0])):
         return True
     if margins.is_numbering(first.numbers[0]) and _has_integers(first) and not _has_integers(rest[:100, :2]):

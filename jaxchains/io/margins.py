@@ -20,7 +20,8 @@ def without_titles(grid: Grid, heading: str | None = None) -> Grid:
     """Less its first lines of one text cell, if lines of several follow. The only heading is no title."""
     top = grid[:TOP, :]
     titles = (top.is_text.sum(axis=1) == 1) & ~top.is_number.any(axis=1)
-    if not (first := int(titles.argmin())):
+    first = int(titles.argmin())
+    if not first:
         return grid
     if heading is not None and (row := row_headed(grid[: first + 1, :], heading, last=True)) is not None:
         first = row
@@ -39,11 +40,14 @@ def without_notes(grid: Grid) -> Grid:
     """Less the lines of prose above and below the data, and a last row headed Total."""
     if (~grid[:TOP, :].is_blank).sum(axis=1).max() == 1:
         return grid
-    first, last, notes = 0, grid.shape[0] - 1, []
-    while last > max(1, grid.shape[0] - 2 * DEEPEST_HEADER) and (
-        (total := _is_total(grid, last)) or _is_footnote(grid, last)
-    ):
-        notes += [] if total else [last]
+    first = 0
+    last = grid.shape[0] - 1
+    notes = []
+    while last > max(1, grid.shape[0] - 2 * DEEPEST_HEADER):
+        if not _is_total(grid, last):
+            if not _is_footnote(grid, last):
+                break
+            notes.append(last)
         last -= 1
     while first < min(last - 1, 2 * DEEPEST_HEADER) and _is_preamble(grid, first, last):
         notes.append(first)
@@ -95,7 +99,8 @@ def aligned(grid: Grid) -> Grid:
 def position(headings: list[str], name: str) -> int:
     """The column with this heading, in any case unless that leaves a choice."""
     for key in (str, spelling):
-        if len(found := [index for index, heading in enumerate(headings) if key(heading) == key(name)]) == 1:
+        found = [index for index, heading in enumerate(headings) if key(heading) == key(name)]
+        if len(found) == 1:
             return found[0]
     if found:
         raise ValueError(f"it has {len(found)} columns headed {name!r}.")
@@ -109,7 +114,8 @@ def unheaded(headings: list[str], rows: Grid) -> Grid:
 
 def refuse_overflow(beyond: Grid) -> None:
     """Refuse a row that reaches these columns, as it does if a separator within a cell has moved the others."""
-    if (wrong := ~beyond.is_blank.all(axis=1)).any():
+    wrong = ~beyond.is_blank.all(axis=1)
+    if wrong.any():
         raise ValueError(
             f"line {beyond.lines[wrong.argmax()]} has more cells than there are headings. Head every column, quote a "
             "cell that holds the separator, and with decimal commas separate by semicolons."
@@ -149,7 +155,8 @@ def _is_footnote(grid: Grid, row: int) -> bool:
 
 def _is_preamble(grid: Grid, row: int, last: int) -> bool:
     # Spaces split a title into words, which are seldom as many as the columns or a header without a corner.
-    cells, words = _count(grid, row), grid[[row], :].is_word.sum()
+    cells = _count(grid, row)
+    words = grid[[row], :].is_word.sum()
     title = grid.spaced and _count(grid, last) - cells not in (0, 1) and 2 * words > cells
     return (title or _is_keyed(grid, row)) and not grid[row + 1 : row + TOP, :].is_spelled(_first(grid, row)).any()
 

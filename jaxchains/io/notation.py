@@ -25,7 +25,9 @@ def _integer(name: str) -> int:
     # NumPy writes whole numbers as 1.000000000000000000e+00.
     if "e+" in name.lower() and abs(value := float(name)) < EXACT_INTEGERS and value.is_integer():
         return int(value)
-    if str(number := int(plain := name.removesuffix(".0"))) != plain:
+    plain = name.removesuffix(".0")
+    number = int(plain)
+    if str(number) != plain:
         raise ValueError(f"{name!r} is not how {number} is written.")
     return number
 

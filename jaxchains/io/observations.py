@@ -15,7 +15,8 @@ from jaxchains.io.bulk import Use
 from jaxchains.io.grid import Grid
 
 _SUBJECT = re.compile(r"(.*[ ._])?(id|subject|patient|person|individual|customer|user|session|run|chain|ptnum)")
-_TIME, _ISO_DATE = re.compile(r"date|time|datetime|timestamp|year"), re.compile(r"\d{4}-\d\d")
+_TIME = re.compile(r"date|time|datetime|timestamp|year")
+_ISO_DATE = re.compile(r"\d{4}-\d\d")
 _DATED_ROWS = 12  # few, since dates are not read in bulk
 
 
@@ -52,7 +53,8 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
     """The transition counts and states under a heading, counted apart for each value in the column `by`."""
     header = margins.row_headed(grid[: margins.DEEPEST_HEADER, :], column) or 0
     grid = margins.aligned(grid[header:, :].without_blank_columns())
-    headings, rows = grid.row(0), grid[1:, :]
+    headings = grid.row(0)
+    rows = grid[1:, :]
     position = margins.position(headings, column)
     grid[:, 1:].require_known_columns()
     if rows.ragged:
@@ -64,7 +66,8 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
     _notice_reversal(headings, rows[:_DATED_ROWS, :])
     if by is not None:
         whose = rows.only(margins.position(headings, by))
-        if (nobody := whose.is_blank & ~rows.only(position).is_missing).any():
+        nobody = whose.is_blank & ~rows.only(position).is_missing
+        if nobody.any():
             raise ValueError(f"line {rows.lines[nobody.argmax()]} has nothing under {by!r}. Write it on every row.")
         return _transitions(rows.only(position), whose.states()[0][:, 0])
     for other, heading in enumerate(headings):
@@ -81,7 +84,8 @@ def from_column(grid: Grid, column: str, by: str | None) -> tuple[Matrix, list[A
 def _notice_reversal(headings: list[str], top: Grid) -> None:
     for column, heading in enumerate(headings):
         if _TIME.fullmatch(spelling(heading)):
-            cells, numbers = top.column(column), top.numbers[:, column].tolist()
+            cells = top.column(column)
+            numbers = top.numbers[:, column].tolist()
             times: list[Any] = cells if all(map(_ISO_DATE.match, cells)) else numbers
             if times[0] > times[-1] and all(map(operator.ge, times, times[1:])):
                 checks.notify(f"{heading!r} falls, but rows are taken in the file's order. Put the earliest first.")
@@ -97,14 +101,18 @@ def _transitions(column: Grid, subjects: np.ndarray | None = None) -> tuple[Matr
     states = np.full(len(known), -1, np.int32)
     states[known] = codes[:, 0]
     if subjects is None:
-        lines, joined = column.lines, np.diff(column.lines) == 1
+        lines = column.lines
+        joined = np.diff(column.lines) == 1
     else:
         order = np.argsort(subjects.astype(np.min_scalar_type(subjects.max())), kind="stable")  # narrow sorts faster
-        states, lines, joined = states[order], column.lines[order], np.diff(subjects[order]) == 0
+        states = states[order]
+        lines = column.lines[order]
+        joined = np.diff(subjects[order]) == 0
     paired = joined & (states[:-1] >= 0) & (states[1:] >= 0)
     if not paired.any():
         raise ValueError("it holds no transition: one needs two states in a row, with no blank line between.")
-    if (lost := ~paired if subjects is None else joined & ~paired).any():
+    lost = ~paired if subjects is None else joined & ~paired
+    if lost.any():
         checks.notify(
             f"No transition is counted across blank or missing values, the first near line {lines[lost.argmax()]}."
         )

@@ -34,7 +34,8 @@ def read_offspring(
         weights: In a frequency table, the heading of the column that says how many parents had each count.
         founders: As for `Branching`.
     """
-    path, founders = Path(path), checks.whole("founders", founders, 1, 2**63)
+    path = Path(path)
+    founders = checks.whole("founders", founders, 1, 2**63)
     with reading(path):
         headings, body = _split(read_text(path), column, weights)
         if body.shape[0] == 1 and column is None and not any(headings[1:]):
@@ -50,7 +51,8 @@ def read_offspring(
 def _split(text: str, column: str | None, weights: str | None) -> tuple[list[str], Grid]:
     """The headings, blank if there are none, and the rows of data under them."""
     grid = margins.without_titles(cells.parse(text, column, partial(_uses, headings=[column, weights])), column)
-    numeric, worded = grid.is_number, grid.is_text
+    numeric = grid.is_number
+    worded = grid.is_text
     figures: Any = numeric.any(axis=1)
     if not figures.any():
         raise ValueError("it holds no numbers.")
@@ -125,7 +127,8 @@ def _process(counts: Grid, tallies: np.ndarray | None, founders: int) -> Branchi
 
 def _whole(grid: Grid) -> np.ndarray:
     values = grid.values()
-    if (wrong := grid.is_fraction).any():
+    wrong = grid.is_fraction
+    if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise ValueError(f"line {grid.lines[row]} has {grid.row(row)[column]!r} where a whole number belongs.")
     return values.ravel()

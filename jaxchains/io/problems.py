@@ -55,7 +55,8 @@ def _spins(text: str, kind: str | None, suffix: str) -> Ising:
     header = re.search(r"\S.*", text)
     if header is None:
         raise ValueError("it holds no data.")
-    line, words = text.count("\n", 0, header.start()) + 1, header[0].lower().replace(",", " ").split()
+    line = text.count("\n", 0, header.start()) + 1
+    words = header[0].lower().replace(",", " ").split()
     body = "\n" * (line - 1) + text[header.end() :]
     if kind == "qubo" or (kind is None and words[0] == "p"):
         if len(words) != 6 or words[:2] != ["p", "qubo"] or not "".join(words[3:]).isdigit():
@@ -73,8 +74,10 @@ def _spins(text: str, kind: str | None, suffix: str) -> Ising:
 def _from_triples(matrix: Any, kind: str | None) -> Ising:
     from scipy.sparse import diags_array
 
-    triangular, matrix = (matrix.row <= matrix.col).all(), matrix.tocsr()
-    labels, diagonal = range(1, matrix.shape[0] + 1), matrix.diagonal()
+    triangular = (matrix.row <= matrix.col).all()
+    matrix = matrix.tocsr()
+    labels = range(1, matrix.shape[0] + 1)
+    diagonal = matrix.diagonal()
     if kind is None and diagonal.any():
         raise ValueError(
             f'node {np.flatnonzero(diagonal)[0] + 1} has an entry with itself. Pass kind="sparse" if this is a QUBO, '
@@ -111,5 +114,6 @@ def _entries(body: str, variables: int, count: int, first: int) -> Any:
 
 
 def _not_an_entry(numbered: tuple[int, str], variables: int, first: int) -> ValueError:
-    (number, line), last = numbered, variables - 1 + first
+    number, line = numbered
+    last = variables - 1 + first
     return ValueError(f"line {number} is {line!r}, not `i j value` with i and j from {first} to {last}.")

@@ -26,11 +26,14 @@ def check_probabilities(weights: Matrix, labels: list[Any] | None) -> None:
     sums = matrices.row_sums(weights)
     per_cent = sums.any() and abs(np.median(sums[sums > 0]) / 100 - 1) < 0.5
     scale = 100 if per_cent or (sums.mean() > 50 and _columns_are_per_cent(weights)) else 1
-    if (gaps := abs(sums / scale - 1) * (sums > 0)).max() <= 1e-9:
+    gaps = abs(sums / scale - 1) * (sums > 0)
+    if gaps.max() <= 1e-9:
         return
     names = Labels(labels, len(sums))
     if gaps.max() > ROUNDING:
-        remedy = "It was read as per cent. " * (scale == 100) + 'If these are counts or weights, pass kind="counts".'
+        remedy = 'If these are counts or weights, pass kind="counts".'
+        if scale == 100:
+            remedy = f"It was read as per cent. {remedy}"
         inputs.check_rows(inputs.with_absorbing(weights / scale, names, True), names, ROUNDING, remedy)
     furthest = names.names[gaps.argmax()]
     checks.notify(f"Rows were rescaled to sum to 1. The furthest, {furthest!r}, was off by {gaps.max():.2g}.")

@@ -34,7 +34,8 @@ class Table:
         return None if names is None else as_labels(names)
 
     def keep(self, rows: Any, columns: Any) -> None:
-        self.values, self.lines = self.values[rows][:, columns], self.lines[rows]
+        self.values = self.values[rows][:, columns]
+        self.lines = self.lines[rows]
         self.down = self.down and list(np.array(self.down, object)[rows])
         self.across = self.across and list(np.array(self.across, object)[columns])
 
@@ -63,7 +64,8 @@ def _named_header(grid: Grid) -> int | None:
     """The row that shares most names with a column below and to the left of it, if it shares two."""
     top = grid[: grid.shape[1] + margins.DEEPEST_HEADER, :]
     labels = [list(map(spelling, top.column(column))) for column in range(min(_LABEL_COLUMNS, top.shape[1] - 1))]
-    best, header = 1, None
+    best = 1
+    header = None
     worded = top[: min(margins.DEEPEST_HEADER, top.shape[0] - 1), 1:].is_text.any(axis=1)
     for row in sorted({0, *np.flatnonzero(worded).tolist()}):
         line = top[[row], :]
@@ -71,8 +73,10 @@ def _named_header(grid: Grid) -> int | None:
             # Numbers are names only in the first row, beside a corner that is not one.
             numbered = row == 0 and not line.is_number[0, column] and _are_named_alike(grid[:, column:])
             names = line.cells[0, column + 1 :][(~line.is_blank if numbered else line.is_text)[0, column + 1 :]]
-            if (shared := len(set(map(spelling, names)) & set(down[row + 1 :]))) > best:
-                best, header = shared, row
+            shared = len(set(map(spelling, names)) & set(down[row + 1 :]))
+            if shared > best:
+                best = shared
+                header = row
     return header
 
 
@@ -91,7 +95,8 @@ def _from_header(grid: Grid) -> Grid:
     if _is_square_with_blank_columns(grid):
         return grid
     grid = _without_axis_names(grid.without_blank_columns())
-    if (header := _named_header(grid)) is None:
+    header = _named_header(grid)
+    if header is None:
         top = grid[: margins.DEEPEST_HEADER, :]
         figures = (top.is_number | top.is_dash).any(axis=1)
         header = max(range(figures.argmax()), key=lambda row: (len(set(top.row(row)) - {""}), row), default=0)
@@ -120,7 +125,8 @@ def _without_axis_names(grid: Grid) -> Grid:
 
 def _is_square_with_blank_columns(grid: Grid) -> bool:
     """In a table with no header, a state that is never entered has a column with nothing in it."""
-    (rows, columns), filled = grid.shape, ~grid.is_blank.all(axis=0)
+    rows, columns = grid.shape
+    filled = ~grid.is_blank.all(axis=0)
     if grid.spaced or filled.all() or grid.is_word[:, 1:].any():
         return False
     labelled = grid.is_word[:, 0].any() or (rows > 2 and margins.is_numbering(grid.numbers[:, 0]))
@@ -146,7 +152,8 @@ def _split(grid: Grid) -> Table:
     rows = _without_subtitles(grid[1:, :], across, labelled) if across else grid
     body = rows[:, int(labelled) :]
     body.require_known_columns()
-    values, down = body.values(blank=0, dash=0), rows.column(0) if labelled else None
+    values = body.values(blank=0, dash=0)
+    down = rows.column(0) if labelled else None
     if down and across and _runs_to_from(grid.row(0)[0], down, across, values):
         notice = "As its headings say, the columns are taken as the states moved from."
         return Table(values.T, across, down, grid.lines[:1].repeat(len(across)), [notice])
@@ -162,7 +169,8 @@ def _runs_to_from(corner: str, down: list[str], across: list[str], values: np.nd
 
 def _stands_before_labels(grid: Grid) -> bool:
     """Whether the first column holds row numbers, a caption or codes, and the labels come after it."""
-    first, second = grid[1:, :1], grid[1:, 1:2]
+    first = grid[1:, :1]
+    second = grid[1:, 1:2]
     numbered = bool(first.is_number.any()) and margins.is_rising(first.numbers[first.is_number])
     if not grid[:1, :2].is_number.any() and _are_named_alike(grid[:, 1:]):
         return numbered or not first.is_number.any()
@@ -178,9 +186,11 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
     corner = grid[:1, :1]
     if not corner.is_number.any() and min(rows, columns) > 2 and _are_named_alike(grid):
         return True, True
-    top, left = grid[:1, 1:], grid[1:, :1]
+    top = grid[:1, 1:]
+    left = grid[1:, :1]
     header, labelled = (bool(line.is_word.any() and not line.is_fraction.any()) for line in (top, left))
-    blank, worded = bool(corner.is_blank.any()), bool(corner.is_word.any())
+    blank = bool(corner.is_blank.any())
+    worded = bool(corner.is_word.any())
     if rows == columns and header != labelled and corner.is_number.any():
         return False, False  # the word is a slip among the numbers
     if header:
@@ -198,11 +208,13 @@ def _layout(grid: Grid) -> tuple[bool, bool]:
 
 def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
     """Less the rows with no figures, such as units. One with only a label may be a state that was never left."""
-    if (keep := rows.is_number.any(axis=1)).all() and keep.size:
+    keep = rows.is_number.any(axis=1)
+    if keep.all() and keep.size:
         return rows
     keep |= rows.is_dash.any(axis=1) & ~rows.is_word[:, int(labelled) :].any(axis=1)
     if labelled:
-        down, known = rows.column(0), set(map(spelling, across))
+        down = rows.column(0)
+        known = set(map(spelling, across))
         named = np.array([spelling(name) in known for name in down])
         keep |= named if named[keep].all() or len(down) > len(across) else ~rows.is_blank[:, 0]
     # Words further down, or among the last figures, are a fault to report.
@@ -214,7 +226,8 @@ def _without_subtitles(rows: Grid, across: list[str], labelled: bool) -> Grid:
 
 def _drop_totals(table: Table) -> None:
     """Drop a last row or column that sums up the others, unless it could be a state."""
-    values, (rows, columns) = table.values, table.values.shape
+    values = table.values
+    rows, columns = table.values.shape
     # Where only one side has names, they serve for both.
     names = table.down or table.across or []
     down = table.down or (names if len(names) == rows else range(rows))
@@ -234,7 +247,8 @@ def _drop_totals(table: Table) -> None:
 
 def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
     bare = ([_DIRECTION.sub("", name) for name in names] for names in (down, across))
-    if (order := column_order(down, across) or column_order(*bare)) is None:
+    order = column_order(down, across) or column_order(*bare)
+    if order is None:
         return False
     if order != list(range(len(across))):
         table.keep(slice(None), order + sorted(set(range(len(across))) - set(order)))
@@ -242,7 +256,9 @@ def _match_by_name(table: Table, down: list[str], across: list[str]) -> bool:
 
 
 def _match_by_position(table: Table) -> None:
-    (rows, columns), down, across = table.values.shape, table.down, table.across
+    rows, columns = table.values.shape
+    down = table.down
+    across = table.across
     if rows != columns and not (across and 1 < rows == columns - 1 and is_stochastic(table.values)):
         raise ValueError(_why_not_square(table))
     if not (down and across):
@@ -252,14 +268,16 @@ def _match_by_position(table: Table) -> None:
         return
     known = set(map(spelling, across))
     differing = [(name, above) for name, above in zip(down, across, strict=False) if spelling(name) != spelling(above)]
-    if moved := [name for name, _ in differing if spelling(name) in known]:
+    moved = [name for name, _ in differing if spelling(name) in known]
+    if moved:
         raise ValueError(f"{moved[0]!r} has different places among the rows and the columns, whose names differ.")
     if differing:
         table.notices.append(f"{BY_POSITION} So the column {differing[0][1]!r} is the state {differing[0][0]!r}.")
 
 
 def _why_not_square(table: Table) -> str:
-    (rows, columns), known = table.values.shape, set(map(spelling, table.across or []))
+    rows, columns = table.values.shape
+    known = set(map(spelling, table.across or []))
     names = list(map(spelling, table.down or []))
     if table.down and rows > columns and known <= set(names):
         row = next((row for row, name in enumerate(names) if name not in known or name in names[:row]), None)

@@ -65,13 +65,15 @@ def filled_lines(text: str, first: int = 1) -> list[tuple[int, str]]:
 
 def faulty_line(text: str, pattern: str, first: int = 1) -> tuple[int, str]:
     """The first of the `filled_lines` that does not fit a pattern, or else the very first."""
-    lines, fits = filled_lines(text, first), re.compile(pattern, re.ASCII).fullmatch
+    lines = filled_lines(text, first)
+    fits = re.compile(pattern, re.ASCII).fullmatch
     return next((one for one in lines if not fits(one[1])), lines[0])
 
 
 def up_to_last(text: str, signs: str) -> str:
     """The lines down to the last that holds one of `signs`. Comments are mostly at the top, and searches are slow."""
-    return text[: end_of_line(text, last)] if (last := max(map(text.rfind, signs))) >= 0 else ""
+    last = max(map(text.rfind, signs))
+    return text[: end_of_line(text, last)] if last >= 0 else ""
 
 
 def without_comments(text: str, signs: str, is_comment: Callable[[str], Any]) -> str:

@@ -40,7 +40,8 @@ class _Document:
     def __init__(self, text: str) -> None:
         self._values: dict[str, str] = {}
         self.sections: dict[str, tuple[int, str]] = {}  # each with the number of its first line
-        marks = list(_KEYWORD.finditer(text := "\n" + text))
+        text = "\n" + text
+        marks = list(_KEYWORD.finditer(text))
         for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(text)], strict=False):
             name = (mark[1] or mark[2]).upper()
             if name == "EOF":
@@ -89,7 +90,8 @@ class _Document:
 def _from_zero(nodes: np.ndarray, section: str) -> np.ndarray:
     """Node numbers as positions. They count from 1, or in some published files from 0."""
     first = int(0 not in nodes)
-    if len(absent := np.setdiff1d(np.arange(len(nodes)) + first, nodes)):
+    absent = np.setdiff1d(np.arange(len(nodes)) + first, nodes)
+    if len(absent):
         raise ValueError(f"its {section} lacks node {absent[0]}.")
     return nodes.astype(np.int32) - first
 
@@ -101,7 +103,8 @@ def problem(text: str) -> Tour:
         raise ValueError("it holds a tour and not a problem. read_tour reads it.")
     document.choice("TYPE", ("TSP", "ATSP"), default="TSP")
     metric = document.choice("EDGE_WEIGHT_TYPE", _WEIGHT_TYPES)
-    if unsupported := [section for section in document.sections if section not in _SECTIONS]:
+    unsupported = [section for section in document.sections if section not in _SECTIONS]
+    if unsupported:
         raise ValueError(f"{unsupported[0]} is not supported.")
     n = document.dimension(MOST_IN_A_MATRIX if metric == "EXPLICIT" else MOST_CITIES)
     labels = range(1, n + 1)
@@ -120,7 +123,8 @@ def read_tour(path: FilePath) -> np.ndarray:
     """The tour in a TSPLIB `.tour` file, gzipped or not, with the cities numbered from 0 and city 0 first."""
     with reading(Path(path)):
         document = _Document(read_text(Path(path)))
-        nodes, *others = np.split(listed := document.numbers("TOUR_SECTION"), np.flatnonzero(listed == -1)[:1])
+        listed = document.numbers("TOUR_SECTION")
+        nodes, *others = np.split(listed, np.flatnonzero(listed == -1)[:1])
         if others and (others[0] != -1).any():
             raise ValueError("several tours in one file are not supported.")
         if not len(nodes) or ("DIMENSION" in document and len(nodes) != document.dimension(MOST_CITIES)):
