@@ -38,7 +38,7 @@ class Variants:
 
     @classmethod
     def of(cls, model: object, sweep: object, params: PyTree = None) -> Self:
-        """`model` may be a list, or a function that makes one from each value. `params` are those that a sweep alters."""
+        """`model` may be a list, or a function that makes one from each value. A sweep alters the `params`."""
         if isinstance(model, list | tuple) and model:
             if sweep is not None:
                 raise TypeError("A list of models is a sweep already, so it takes no sweep=.")
@@ -122,7 +122,7 @@ def _stacked(sweep: Any, base: PyTree) -> PyTree:
         raise TypeError("sweep= takes params. To sweep over models, pass their list in place of the one model.")
     try:
         # A list stands for an array where the params have one.
-        tree = jax.tree.structure(next(iter(sweep)) if base is None else base)
+        tree: PyTree = jax.tree.structure(next(iter(sweep)) if base is None else base)
         by_leaf = zip(*map(tree.flatten_up_to, sweep), strict=True)
         return as_arrays(tree.unflatten([np.array(leaves) for leaves in by_leaf]), "sweep")
     except ValueError as error:

@@ -150,6 +150,10 @@ class ContingencyTables:
         table = table.astype(np.int32)
         return Prepared(TableKernel(table), jax.ShapeDtypeStruct(self.shape, np.int32), table, params)
 
+    @property
+    def definition(self) -> tuple[object, ...]:
+        return self.rows, self.columns
+
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The tables on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
         description = f"a table of counts with the margins {self.rows} and {self.columns}"

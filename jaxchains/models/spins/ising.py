@@ -17,6 +17,7 @@ from jaxchains.backend.hardware import cores, setting
 from jaxchains.backend.traits import Traits, device_traits
 from jaxchains.engine import workers
 from jaxchains.ensemble.labels import Labels, listing
+from jaxchains.finite import matrices
 from jaxchains.finite.matrices import Matrix
 from jaxchains.models import frames
 from jaxchains.models.spins import couplings as pairs
@@ -199,6 +200,10 @@ class Ising(Problem):
     def extremes(self) -> tuple[int, int] | None:
         """With no negative coupling, heat-bath sweeps keep every state between all spins down and all up."""
         return (-1, 1) if (self._couplings.data >= 0).all() else None
+
+    @property
+    def definition(self) -> tuple[object, ...]:
+        return *matrices.definition_of(self._couplings), self._fields, self.offset
 
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
