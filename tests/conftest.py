@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 
 import matplotlib
@@ -6,6 +7,9 @@ import pytest
 from hypothesis import settings
 
 from jaxchains.backend import hardware
+from jaxchains.driver.checkpoints import Checkpoint
+from jaxchains.engine.wave import Wave
+from tests.support import Killed
 
 gc.set_threshold(100_000, 20, 20)  # tracing makes millions of small objects
 # A background job starts with Ctrl-C ignored, and the tests that send it would never end.
@@ -34,3 +38,42 @@ def close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.checkpoint"
+
+
+@pytest.fixture
+def saving_always(monkeypatch):
+    """Every advance is saved, in waves of 1,024 chains."""
+    monkeypatch.setattr(hardware, "wave_size", lambda block: 1024)
+    monkeypatch.setattr(Checkpoint, "is_due", lambda *_: True)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Counts the rounds that are run, and their chain steps. It raises `error` in the round numbered `last`."""
+
+    class Rounds:
+        count, steps, last, error = 0, 0, None, Killed
+
+        def stop(self, call, after, error=Killed):
+            self.last, self.error = self.count + after, error
+            with pytest.raises(error):
+                call()
+
+    counter, advanced = Rounds(), Wave.advanced
+
+    def counted(wave):
+        later = advanced(wave)
+        counter.count += 1
+        counter.steps += len(wave.chains) * (later.time - max(wave.time, 0))
+        if counter.count == counter.last:
+            raise counter.error
+        return later
+
+    monkeypatch.setattr(Wave, "advanced", counted)
+    return counter

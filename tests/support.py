@@ -46,3 +46,15 @@ def same(first, second):
     """Whether two pytrees are equal to the bit."""
     one, other = jax.tree.leaves(first), jax.tree.leaves(second)
     return len(one) == len(other) and all(map(np.array_equal, one, other))
+
+
+class Killed(BaseException):
+    """Unlike Ctrl-C, it leaves no time to save."""
+
+
+def refused(call, path, message):
+    """A call that is refused its checkpoint leaves the file as it was."""
+    contents = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        call(checkpoint=path)
+    assert path.read_bytes() == contents

@@ -2,7 +2,6 @@
 
 import dataclasses
 import errno
-import io
 import itertools
 import json
 import os
@@ -10,30 +9,24 @@ import signal
 import subprocess
 import sys
 import time
-import zipfile
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import jaxchains as jc
-from jaxchains.annealing import attempts, climb
 from jaxchains.backend import hardware
-from jaxchains.branching import census
 from jaxchains.cli import main
-from jaxchains.engine import journal, progress, wave
-from jaxchains.engine.run import environment
+from jaxchains.driver import checkpoints, progress
+from jaxchains.driver.call import Call
 from jaxchains.ensemble.model import Prepared
-from jaxchains.mixing import claims, schedule
-from jaxchains.results import archive, checkpoints
+from jaxchains.results import archive
 from tests import kernels
-from tests.saved import calls
-from tests.support import CPU_ONLY, WEATHER, same
+from tests.support import CPU_ONLY, WEATHER, Killed, fits, refused, same
 
 SAVED = Path(__file__).parent / "saved"
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
@@ -51,60 +44,25 @@ class Point:
 
 BOWL = jc.Landscape(lambda p: p.x**2, lambda key, p: Point(p.x + jax.random.normal(key)), Point(3.0))
 SHRINKING = jc.Chain(lambda key, x: x / 2 + jax.random.normal(key), 9.0)
+DRIFT = jc.Chain(lambda key, x, params: x + jax.random.bernoulli(key, params), 0)
+ENDS = [jc.Moments(), jc.Final(), jc.Hitting(lambda x: x > 40)]
+RNG = np.random.default_rng(0)
+REAL = jc.Ising(np.triu(RNG.normal(size=(10, 10)), 1))
 CALLS = {
     "simulate": partial(jc.simulate, RUIN, chains=2500, steps=300, start=1, observe=EVERYTHING, block=256),
     "tv_curve": partial(jc.tv_curve, SLOW, chains=2000),
     "tv_curve, unlisted": partial(jc.tv_curve, SHRINKING, chains=1000, steps=8, statistic=lambda x: x),
     "extinction": partial(jc.extinction, [FAMILIES, FAMILIES], chains=20_001, generations=20),
     "anneal": partial(jc.anneal, BOWL, chains=8, sweeps=700, method="tempering", betas=(1, 2)),
+    "anneal, real couplings": partial(jc.anneal, REAL, chains=8, sweeps=4000),
+    "anneal, a tour": partial(jc.anneal, jc.Tour.from_points(RNG.random((9, 2))), chains=2, sweeps=4000),
+    "temper, a list": partial(jc.temper, [BOWL, BOWL], chains=4, sweeps=600, warmup=256, draws=5),
+    "sweep": partial(jc.simulate, DRIFT, chains=50, steps=9000, times=[3, 9000], sweep=[0.2, 0.7], observe=ENDS),
+    "sweep, one by one": partial(jc.simulate, [RUIN, SLOW, RUIN], chains=1500, steps=60, start=1),
+    "each": partial(jc.simulate, DRIFT, steps=30, start=jc.Each(np.arange(2500)), params=jc.Each(RNG.random(2500))),
+    "probabilities": partial(jc.models.NoisyImage(RNG.random((6, 6)) > 0.5, flip=0.2).probabilities, sweeps=99),
     "temper": partial(jc.temper, GLASS, chains=4, sweeps=200, warmup=100, rungs=4, draws=5, observe=jnp.mean),
 }
-
-
-class Killed(BaseException):
-    """Unlike Ctrl-C, it leaves no time to save."""
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.checkpoint"
-
-
-@pytest.fixture
-def short_turns(monkeypatch):
-    """Every long loop turns many times in a small run, and every round is saved."""
-    monkeypatch.setattr(hardware, "wave_size", lambda block: 1024)
-    monkeypatch.setattr(climb, "_LONGEST_STAGE", 16)
-    monkeypatch.setattr(census, "_MOST_PER_LANE", 1)
-    monkeypatch.setattr(schedule, "MOST_CELLS", 64)
-    monkeypatch.setattr(journal.Journal, "tick", journal.Journal.save)
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-
-
-@pytest.fixture
-def rounds(monkeypatch):
-    """Counts the rounds that are run, and their chain steps. It raises `error` in the round numbered `last`."""
-
-    class Rounds:
-        count, steps, last, error = 0, 0, None, Killed
-
-        def stop(self, call, after, error=Killed):
-            self.last, self.error = self.count + after, error
-            with pytest.raises(error):
-                call()
-
-    counter, original = Rounds(), wave.Wave._round
-
-    def counted(self, totals, times, stops):
-        moved = original(self, totals, times, stops)
-        counter.count += 1
-        counter.steps += len(self.chains) * (int(stops[-1]) - max(self.position.time, 0))
-        if counter.count == counter.last:
-            raise counter.error
-        return moved
-
-    monkeypatch.setattr(wave.Wave, "_round", counted)
-    return counter
 
 
 def weather(**options):
@@ -112,15 +70,18 @@ def weather(**options):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path, short_turns, rounds):
+def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path, saving_always, rounds):
     whole = CALLS[name](seed=5).to_dict()
-    call, total = partial(CALLS[name], seed=5, checkpoint=path), rounds.count
+    call = partial(CALLS[name], seed=5, checkpoint=path)
+    before = rounds.count
+    CALLS[name](seed=5)  # now that it is compiled, in as few rounds as it will take
+    total = rounds.count - before
     for error in (Killed, KeyboardInterrupt, Killed):
-        rounds.stop(call, 1 + total // 4, error)
-    with pytest.raises(ValueError, match="it is a checkpoint: repeat its call"):
-        jc.load(path)
+        rounds.stop(call, 1 + (total - 1) // 3 if error is KeyboardInterrupt else 1 + total // 5, error)
+        if error is KeyboardInterrupt:
+            assert jc.load(path).to_dict() == jc.interrupted().to_dict() and not jc.interrupted().complete
     assert call(workers=1).to_dict() == whole == jc.load(path).to_dict()
-    assert rounds.count <= 2 * total + 6  # each stop costs the round that it came in
+    assert rounds.count - before <= 2 * total + 6  # each stop costs the round that it came in
 
     before, contents = rounds.count, path.read_bytes()
     assert call().to_dict() == whole
@@ -132,8 +93,7 @@ def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path
     [("anneal", "sweeps", 6400), ("temper", "sweeps", 200), ("extinction", "chains", 20_001)],
 )
 @CPU_ONLY
-def test_the_file_does_not_grow_with_the_run(name, length, short, tmp_path, short_turns, monkeypatch):
-    monkeypatch.setattr(journal.Journal, "tick", lambda _: None)
+def test_the_file_does_not_grow_with_the_run(name, length, short, tmp_path):
     for file, size in (("short", short), ("long", 3 * short)):
         CALLS[name](seed=0, checkpoint=tmp_path / file, **{length: size})
     assert (tmp_path / "long").stat().st_size < 1.2 * (tmp_path / "short").stat().st_size
@@ -144,19 +104,19 @@ def test_saves_come_every_second_unless_they_are_large(tmp_path, small_waves, ro
     monkeypatch.setattr(time, "perf_counter", lambda: rounds.count / 4 + next(ticks) * 1e-9)
     monkeypatch.setattr(os, "fsync", lambda _: saves.append(rounds.count))
     weather(chains=10_240, steps=8, checkpoint=tmp_path / "small")
-    monkeypatch.setattr(journal, "_BYTES_PER_SECOND", 1000)
+    monkeypatch.setattr(checkpoints, "_BYTES_PER_SECOND", 1000)
     weather(chains=10_240, steps=8, checkpoint=tmp_path / "large")
     assert saves == [0, 4, 8, 10, 10, 20]
 
 
-def test_a_drawn_seed_comes_from_the_checkpoint(path, short_turns, rounds):
+def test_a_drawn_seed_comes_from_the_checkpoint(path, saving_always, rounds):
     rounds.stop(partial(weather, seed=None, checkpoint=path), 2)
     resumed = weather(seed=None, checkpoint=path)
     assert same(resumed.counts, weather(seed=resumed.seed).counts)
     assert weather(seed=resumed.seed, checkpoint=path).seed == resumed.seed
 
 
-def test_seconds_count_only_while_the_work_goes_on(path, short_turns, rounds, monkeypatch):
+def test_seconds_count_only_while_the_work_goes_on(path, saving_always, rounds, monkeypatch):
     now = [0.0]  # a tenth of a second for each round, and a day's sleep
     monkeypatch.setattr(time, "perf_counter", lambda: now[0] + rounds.count / 10 + next(ticks) * 1e-7)
     ticks, call = itertools.count(), partial(jc.anneal, GLASS, seconds=4, betas=(0.1, 3), seed=0, checkpoint=path)
@@ -167,26 +127,25 @@ def test_seconds_count_only_while_the_work_goes_on(path, short_turns, rounds, mo
     assert same(jc.anneal(GLASS, plan=resumed.plan).states, resumed.states)
 
 
-def test_ctrl_c_between_two_stages_does_not_turn_the_clock_back(path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    call, readings = partial(jc.anneal, GLASS, seconds=0.3, betas=(0.1, 3), workers=1, checkpoint=path), []
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(attempts.Attempts, "_reached", interrupt)
-        call()
-    clock = journal.clock
-    monkeypatch.setattr(journal, "clock", lambda: readings.append(clock()) or readings[-1])
+def test_ctrl_c_does_not_turn_the_clock_back(path, rounds, monkeypatch):
+    clock, readings = Call.clock, []
+    monkeypatch.setattr(Call, "clock", lambda call: readings.append(clock(call)) or readings[-1])
+    call = partial(jc.anneal, GLASS, seconds=1, betas=(0.1, 3), workers=1, checkpoint=path)
+    jc.anneal(GLASS, seconds=0.01, betas=(0.1, 3), workers=1)
+    readings.clear()
+    rounds.stop(call, 3, KeyboardInterrupt)
+    saved = readings[-1]
+    readings.clear()
     call()
-    assert len(readings) > 5 and readings == sorted(readings)
+    assert len(readings) > 5 and min(readings) >= saved
 
 
-def test_the_bar_goes_on_from_where_it_was(path, short_turns, rounds, monkeypatch):
+def test_the_bar_goes_on_from_where_it_was(path, saving_always, rounds, monkeypatch):
     rounds.stop(partial(weather, checkpoint=path), 3)
-    monkeypatch.setattr(progress.Progress, "__exit__", lambda self, *_: reached.append(self.done))
-    reached = []
+    count, reached = progress.Progress.__call__, []
+    monkeypatch.setattr(progress.Progress, "__call__", lambda bar, steps: count(bar, steps) or reached.append(bar.done))
     weather(checkpoint=path)
-    assert reached == [3000 * 40]
+    assert reached[0] > 1024 * 40 and reached[-1] == 3000 * 40
 
 
 class Packed:
@@ -195,7 +154,7 @@ class Packed:
 
 
 @pytest.mark.parametrize(("chain", "start"), [(RUIN, 1), (Packed(), None)], ids=["matrix", "32 chains to a word"])
-def test_more_chains_extend_a_simulation(chain, start, path, short_turns, rounds):
+def test_more_chains_extend_a_simulation(chain, start, path, saving_always, rounds):
     observe = [jc.Histogram(bins=4), *EVERYTHING[1:]]
     call = partial(jc.simulate, chain, steps=300, start=start, observe=observe, seed=2, block=256)
     call(chains=1001, checkpoint=path)
@@ -209,14 +168,13 @@ def test_more_chains_extend_a_simulation(chain, start, path, short_turns, rounds
 
 
 def test_a_sweep_is_extended_in_larger_blocks(path):
-    drift = jc.Chain(lambda key, x, params: x + jax.random.bernoulli(key, params), 0)
-    call = partial(jc.simulate, drift, steps=5, sweep=[0.2, 0.7], observe=jc.Histogram(bins=6), seed=0)
+    call = partial(jc.simulate, DRIFT, steps=5, sweep=[0.2, 0.7], observe=jc.Histogram(bins=6), seed=0)
     call(chains=100, checkpoint=path)
     assert same(call(chains=50_000, checkpoint=path).counts, call(chains=50_000).counts)
 
 
 @CPU_ONLY
-def test_more_families_extend_an_extinction(tmp_path, short_turns, rounds):
+def test_more_families_extend_an_extinction(tmp_path, saving_always, rounds):
     call = partial(CALLS["extinction"], seed=0)
     first, _ = (call(checkpoint=tmp_path / name) for name in ("straight", "stopped"))
     before, straight = rounds.count, call(chains=30_000, checkpoint=tmp_path / "straight")
@@ -226,13 +184,6 @@ def test_more_families_extend_an_extinction(tmp_path, short_turns, rounds):
         assert np.abs(added / 9999 - new.exact).max() < 0.025
     rounds.stop(partial(call, chains=30_000, checkpoint=tmp_path / "stopped"), (rounds.count - before) // 3)
     assert call(chains=30_000, checkpoint=tmp_path / "stopped").to_dict() == straight.to_dict()
-
-
-def refused(call, path, message):
-    contents = path.read_bytes()
-    with pytest.raises(ValueError, match=message):
-        call(checkpoint=path)
-    assert path.read_bytes() == contents
 
 
 @pytest.mark.parametrize(
@@ -255,7 +206,7 @@ def test_another_call_is_refused_and_the_difference_named(other, message, path):
         refused(other, path, message)
 
 
-def test_only_a_finished_simulation_or_extinction_takes_more_chains(path, tmp_path, short_turns, rounds):
+def test_only_a_finished_simulation_or_extinction_takes_more_chains(path, tmp_path, saving_always, rounds):
     rounds.stop(partial(weather, checkpoint=path), 2)
     refused(partial(weather, chains=4000), path, "unfinished run of 3,000 chains")
     CALLS["tv_curve"](checkpoint=tmp_path / "curve")
@@ -281,7 +232,7 @@ def test_a_schedule_that_differs_only_in_its_middle_is_refused(path):
     refused(partial(call, schedule=lambda n: 1 + (n == 1500)), path, "a change in the schedule")
 
 
-def test_a_damaged_checkpoint_is_refused_and_left(path, short_turns, rounds):
+def test_a_damaged_checkpoint_is_refused_and_left(path, saving_always, rounds):
     rounds.stop(partial(weather, checkpoint=path), 2)
     whole, expected, rng, refusals = path.read_bytes(), weather().counts, np.random.default_rng(0), 0
     for contents in (b"", b"a,b\n1,2\n", whole[:100], whole[:-1]):
@@ -310,30 +261,104 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
 
 
 @pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
+@pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
 def test_every_format_version_still_opens(version, path):
     path.write_bytes((SAVED / f"checkpoint{version}.npz").read_bytes())
     refused(partial(weather, steps=41), path, "checkpoint of another call.*steps was 40 and is now 41")
-    settings = archive.decoded(io.BytesIO(path.read_bytes()), "", {}, archive.CHECKPOINT)["settings"]
-    if environment().items() <= settings.items():  # only the JAX that wrote it can resume it
-        assert same(weather(checkpoint=path).counts, weather().counts)
+    refused(partial(jc.simulate, SLOW, chains=3000, steps=40, start=0), path, "a change in the model's numbers")
+    assert same(weather(checkpoint=path).counts, weather().counts)
 
 
-def test_a_finished_checkpoint_gives_its_result_to_another_jax(path, monkeypatch):
+def test_a_finished_checkpoint_gives_its_result_to_another_jax(path, monkeypatch, rounds):
     run = weather(checkpoint=path)
     monkeypatch.setattr(jax, "__version__", "9.0")
-    refused(weather, path, r"is now '9\.0'.*Read its result with jaxchains\.load")
-    assert jc.load(path).to_dict() == run.to_dict()
+    before = rounds.count
+    assert jc.load(path).to_dict() == run.to_dict() == weather(checkpoint=path).to_dict()
+    assert rounds.count == before
+
+
+ELSEWHERE = {
+    "JAX": lambda patch: patch.setattr(jax, "__version__", "9.0"),
+    "release": lambda patch: patch.setattr(checkpoints, "__version__", "9.0"),
+}
+
+
+@pytest.mark.parametrize("change", ELSEWHERE)
+def test_elsewhere_a_run_goes_on_and_says_so(change, path, saving_always, rounds, monkeypatch):
+    def call(scale=0.5, chain=None, statistic=jnp.abs, **options):
+        chain = chain or jc.Chain(lambda key, x: scale * x + jax.random.normal(key), 9.0)
+        return jc.simulate(chain, chains=3000, steps=40, observe=jc.Moments(statistic), seed=0, **options)
+
+    whole = call()
+    rounds.stop(partial(call, checkpoint=path), 4)
+    ELSEWHERE[change](monkeypatch)
+    refused(partial(call, scale=0.52), path, "a change in what the model's functions do")
+    refused(partial(call, statistic=jnp.sin), path, "a change in what the model's functions do")
+    rounds.steps = 0
+    with pytest.warns(jc.Notice, match="right in law, but is no longer equal to the bit") as said:
+        rounds.stop(partial(call, checkpoint=path), 2)
+    resumed = call(checkpoint=path)
+    assert said[0].filename == __file__ and len(resumed.settings["resumed_from"]) == 1
+    assert same(resumed.mean, whole.mean) and rounds.steps < 3000 * 40
+
+
+def gpu(patch):
+    described = checkpoints.identity.environment
+    patch.setattr(hardware, "platform", lambda: "gpu")
+    patch.setattr(checkpoints.identity, "environment", lambda: described() | {"device": "a GPU"})
+
+
+@pytest.mark.parametrize("first_on_gpu", [False, True])
+@pytest.mark.parametrize("name", ["simulate", "sweep", "anneal, real couplings", "temper", "extinction", "tv_curve"])
+@pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
+@CPU_ONLY
+def test_a_run_goes_on_on_another_kind_of_device(name, first_on_gpu, path, saving_always, rounds, monkeypatch):
+    call = partial(CALLS[name], seed=0, checkpoint=path)
+    for on_gpu, part in ((first_on_gpu, partial(rounds.stop, call, 2)), (not first_on_gpu, call)):
+        with monkeypatch.context() as patch:
+            gpu(patch) if on_gpu else None
+            result = part()
+    assert result.complete and len(result.settings["resumed_from"]) == 1
+    assert RIGHT[name](result)
+
+
+def energies(problem):
+    spins = 1 - 2 * (np.arange(2 ** len(problem))[:, None] >> np.arange(len(problem)) & 1)
+    return problem.cost(spins)
+
+
+RIGHT = {
+    "simulate": lambda run: fits(run.counts[20], np.linalg.matrix_power(RUIN.matrix, 20)[1]),
+    "sweep": lambda sweep: (abs(sweep.mean[:, -1] - [1800, 6300]) < 5 * sweep.mean_error[:, -1]).all(),
+    "anneal, real couplings": lambda best: best.cost == pytest.approx(energies(REAL).min()) and best.sweeps == 4000,
+    "temper": lambda run: abs(run.log_z - np.log(np.exp(-energies(GLASS)).sum())) < 0.6 and run.sweeps == 200,
+    "extinction": lambda sweep: all(((run.lower <= run.exact) & (run.exact <= run.upper)).all() for run in sweep.runs),
+    "tv_curve": lambda curve: ((curve.lower <= curve.exact) & (curve.exact <= curve.upper)).all(),
+}
+
+
+@pytest.mark.parametrize("name", ["anneal", "temper", "tv_curve, unlisted"])
+def test_ctrl_c_keeps_the_work_of_a_first_stage_a_warm_up_or_a_pilot(name, path, rounds):
+    rounds.stop(partial(CALLS[name], seed=0, checkpoint=path), 3, KeyboardInterrupt)
+    assert not jc.interrupted().complete and "INCOMPLETE" in repr(jc.load(path))
+    if name == "temper":
+        assert not jc.interrupted().mixed and "in the warm-up" in repr(jc.interrupted())
+
+
+def test_a_state_must_be_made_of_what_can_be_saved(path):
+    with pytest.raises(TypeError, match="A Point cannot be part of a saved state"):
+        archive.write(path, archive.CHECKPOINT, state=(1, Point(np.zeros(2))))
 
 
 def test_narrow_floats_and_scalars_keep_their_types(path):
     value = [np.arange(6).astype(jnp.bfloat16).reshape(2, 3), np.float32(0.1), np.zeros((0, 2), jnp.bfloat16)]
-    archive.write(path, value, archive.CHECKPOINT)
+    archive.write(path, archive.CHECKPOINT, state=value)
     with path.open("rb") as file:
-        read = archive.decoded(file, "", {}, archive.CHECKPOINT)
+        read = archive.read(file, "", archive.CHECKPOINT, "state")
     assert same(read, value) and [(type(one), one.dtype) for one in read] == [(type(one), one.dtype) for one in value]
 
 
-def test_a_full_disk_keeps_the_previous_checkpoint(path, short_turns, rounds, monkeypatch):
+def test_a_full_disk_keeps_the_previous_checkpoint(path, saving_always, rounds, monkeypatch):
     saved = []
 
     def fsync(_):
@@ -372,9 +397,9 @@ def test_the_command_line_keeps_its_checkpoint_apart_from_its_output(path):
 EAGER = """
 import os, signal, sys, time
 from jaxchains.cli import main
-from jaxchains.engine.journal import Journal
+from jaxchains.driver.checkpoints import Checkpoint
 signal.signal(signal.SIGINT, signal.default_int_handler)
-Journal.tick = Journal.save
+Checkpoint.is_due = lambda *_: True
 os.fsync = lambda _: (print(file=sys.stderr, flush=True), time.sleep(0.05))
 main()
 """
@@ -401,34 +426,3 @@ def test_a_process_survives_ctrl_c_and_a_kill_in_the_middle_of_a_save(path):
     )
     assert resumed.exit_code == 0 and resumed.stdout == whole.stdout
     assert list(path.parent.iterdir()) == [path]
-
-
-@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="only the JAX that wrote a checkpoint can resume it")
-@pytest.mark.filterwarnings("ignore:.*goes on as it was begun")
-@pytest.mark.parametrize("name", calls.CALLS)
-@CPU_ONLY
-def test_a_killed_run_of_format_1_goes_on_to_its_own_result(name, tmp_path, rounds, monkeypatch):
-    zipfile.ZipFile(SAVED / "checkpoints1.zip").extractall(tmp_path)
-    expected = jc.load(tmp_path / f"{name}.finished").to_frame()
-    monkeypatch.setattr(claims.Tests, "cover", lambda *_: None)  # so that only the journal's work is counted
-    calls.CALLS[name](seed=1)
-    whole, rounds.steps = rounds.steps, 0
-    for state in ("killed", "finished"):
-        found = calls.CALLS[name](checkpoint=tmp_path / f"{name}.{state}").to_frame()
-        if state == "killed" and name in ("anneal-lattice", "anneal-graph", "anneal-large"):
-            # Flips of no cost are now sometimes refused, so only the first third is the same.
-            pd.testing.assert_frame_equal(found[:16], expected[:16], rtol=1e-4)
-            assert found.index.equals(expected.index)
-        else:
-            pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
-    assert 0 < rounds.steps < whole
-
-
-@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="only the JAX that wrote a checkpoint can resume it")
-@CPU_ONLY
-def test_format_1_says_that_it_is_unchecked_and_still_refuses_another_step(path):
-    path.write_bytes(zipfile.ZipFile(SAVED / "checkpoints1.zip").read("simulate-chain.killed"))
-    other = jc.Chain(lambda key, n: n // 3 + jax.random.poisson(key, 1.5), 0)
-    with pytest.warns(jc.Notice, match="in 32 bits") as said:
-        refused(partial(jc.simulate, other, **calls.CALLS["simulate-chain"].keywords), path, "the model's program")
-    assert said[0].filename == __file__

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,16 @@ import pytest
 from scipy import stats
 
 import jaxchains as jc
-from benchmarks.harness import compilations
 from jaxchains.backend import hardware, options
-from jaxchains.engine import chunk, progress, series, wave
+from jaxchains.driver import progress
+from jaxchains.engine import chunk, wave
+from jaxchains.engine.kernel import Started
+from jaxchains.engine.pytrees import PerChain
 from jaxchains.engine.reducer import Several
-from jaxchains.engine.run import Run
+from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
+from jaxchains.engine.snapshot import Snapshot
 from jaxchains.ensemble.model import Prepared
+from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.results import archive
 from tests import kernels
 from tests.support import CPU_ONLY, WEATHER, fits, same
@@ -35,10 +39,26 @@ def everything():
     return [jc.Histogram(bins=4), jc.Moments(), jc.Paths(1500), jc.Hitting(3, per_chain=True), jc.Final()]
 
 
-def new_run(kernel=None, **options):
+def new_run(kernel=None, workers=None, **options):
     kernel = kernel or RUIN.prepare(start=1).kernel
     model = Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), None)
-    return Run(kernel, Several([one.bind(model).observer for one in everything()]), chains=2500, seed=3, **options)
+    reducer = Several([one.bind(model).reducer for one in everything()])
+    return Run(Engine(3, workers), kernel, reducer, chains=2500, **options)
+
+
+def outcome_of(run, state=None):
+    return run.outcome(run.finish(state or RunState(), TIMES, 300))
+
+
+def exact_parts(outcome):
+    """All but the moments, which are summed in floats."""
+    return outcome.totals[0], outcome.totals[2], outcome.digests
+
+
+def through_a_file(state, path):
+    archive.write(path, archive.CHECKPOINT, state=state._replace(wave=state.wave and Snapshot.of(state.wave)))
+    with open(path, "rb") as file:
+        return archive.read(file, "", archive.CHECKPOINT, "state")
 
 
 def interrupt_at(monkeypatch, owner, method, call):
@@ -57,10 +77,11 @@ def interrupt_at(monkeypatch, owner, method, call):
 @pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
 def test_dropping_finished_chains_changes_nothing_but_the_work(kernel, small_waves):
     dropping, keeping = new_run(kernel, resident=True), new_run(kernel, resident=True)
-    keeping.job = keeping.job._replace(drops=False)
-    one, other = dropping.advance(TIMES, 300), keeping.advance(TIMES, 300)
-    assert len(dropping.snapshot()["wave"]["blocks"]) <= 1 < len(keeping.snapshot()["wave"]["blocks"])
-    assert same((one.totals[0], one.totals[2], one.digests), (other.totals[0], other.totals[2], other.digests))
+    vars(keeping)["job"] = replace(keeping.job, drops=False)
+    few, all_ = (run.finish(RunState(), TIMES, 300) for run in (dropping, keeping))
+    assert len(few.wave.blocks) <= 1 < len(all_.wave.blocks)
+    one, other = dropping.outcome(few), keeping.outcome(all_)
+    assert same(exact_parts(one), exact_parts(other))
     means = [total[:, 0] + total[:, 2] / total[:, 1] for [total] in (one.totals[1], other.totals[1])]
     np.testing.assert_allclose(*means, atol=1e-6)
 
@@ -77,26 +98,66 @@ def test_a_statistic_of_time_still_sees_absorbed_chains():
 
 
 def test_a_resident_run_advances_in_stages_and_can_be_retuned(small_waves):
-    whole, staged = new_run().advance(TIMES, 300), new_run(resident=True)
-    stages = [staged.advance(TIMES[:7], 19), staged.advance(TIMES[7:], 300)]
-    assert same(np.concatenate([stage.totals[0][0] for stage in stages]), whole.totals[0][0])
+    staged = new_run(resident=True)
+    early = staged.finish(RunState(), TIMES[:7], 19)
+    stages = [staged.outcome(early), staged.outcome(staged.finish(early, TIMES[7:], 300))]
+    assert same(np.concatenate([stage.totals[0][0] for stage in stages]), outcome_of(new_run()).totals[0][0])
 
-    ladder = new_run(kernels.Ladder(np.zeros(2, np.uint32)), resident=True)
-    assert ladder.advance(np.array([2]), 2).totals[0][0].tolist() == [[2500, 0, 0, 0]]
-    ladder.retune(kernels.Ladder(np.array([2**32 - 1, 0], np.uint32)))
-    assert ladder.advance(np.array([3]), 3).totals[0][0].tolist() == [[0, 0, 2500, 0]]
+    still, turning = (jc.FiniteChain(np.roll(np.eye(4), shift, axis=1)).prepare(start=0).kernel for shift in (3, 1))
+    state = new_run(still, resident=True).finish(RunState(), np.array([2]), 2)
+    retuned = new_run(turning, resident=True)
+    assert retuned.outcome(state).totals[0][0].tolist() == [[0, 0, 2500, 0]]
+    assert retuned.outcome(retuned.finish(state, np.array([3]), 3)).totals[0][0].tolist() == [[0, 0, 0, 2500]]
 
 
-@pytest.mark.parametrize("call", [1, 3, 6, 11, 17, 24])
-def test_a_run_resumes_from_its_serialised_state(call, small_waves, monkeypatch, tmp_path):
-    whole, stopped, resumed = new_run().advance(TIMES, 300), new_run(), new_run(workers=1)
-    interrupt_at(monkeypatch, Several, "add", call)
-    with pytest.raises(KeyboardInterrupt):
-        stopped.advance(TIMES, 300)
-    archive.write(tmp_path / "state", stopped.snapshot())
-    resumed.restore(archive.read(tmp_path / "state", {}), TIMES)
-    assert same(resumed.advance(TIMES, 300), whole)
-    assert same(stopped.advance(TIMES, 300), whole)
+@pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
+def test_every_state_of_a_run_goes_on_to_the_same_end(kernel, small_waves, tmp_path):
+    run, states = new_run(kernel), [RunState()]
+    while not run.reached(states[-1], 300):
+        states.append(run.advance(states[-1], TIMES, 300))
+    assert len(states) > 9
+    for state in states[1::2]:
+        assert same(outcome_of(run, state), states[-1].ended)
+        assert same(outcome_of(new_run(kernel, workers=1), through_a_file(state, tmp_path / "state")), states[-1].ended)
+
+
+@pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
+def test_saved_chains_go_on_in_blocks_of_any_size(kernel, tmp_path):
+    run = new_run(kernel, resident=True)
+    narrow = replace(run, engine=Engine(3, block=64))
+    state = narrow.finish(RunState(), TIMES, 300)
+    halfway = RunState()
+    while not halfway.wave or halfway.wave.time < 64:
+        halfway = narrow.advance(halfway, TIMES, 300)
+    assert run.block > 64 and halfway.wave.dropped
+    resumed = outcome_of(run, through_a_file(halfway, tmp_path / "state"))
+    assert same(exact_parts(resumed), exact_parts(narrow.outcome(state)))
+
+
+@pytest.mark.parametrize("model", [WALK, jc.models.Riffle(5), jc.Ising.lattice((8, 8)).at(0.3)], ids=repr)
+def test_picked_chains_go_on_from_their_parents_with_their_own_noise(model, small_waves):
+    kernel, chains = model.prepare().kernel, 1500
+    run = Run(Engine(0), kernel, LastStates(None, 0), chains=chains, resident=True)
+    state = run.finish(RunState(), NO_TIMES, 2)
+    [[before]] = run.outcome(state).digests
+    parents = np.random.default_rng(0).integers(chains, size=chains)
+    assert same(run.outcome(run.pick(state, parents)).digests[0][0], before[parents])
+
+    [[plain]], [[same_parents]], [[clones]] = (
+        run.outcome(run.finish(begun, NO_TIMES, 4)).digests
+        for begun in (state, run.pick(state, np.arange(chains)), run.pick(state, np.full(chains, 700)))
+    )
+    assert same(same_parents, plain) and same(clones[700], plain[700])
+    assert len(np.unique(clones, axis=0)) > 100
+    with pytest.raises(ValueError, match="Pick a number from 0 to 1,499 for each chain"):
+        run.pick(state, parents + 1000)
+
+
+def test_a_run_takes_a_state_for_each_chain_across_blocks_and_waves(small_waves):
+    kernel = jc.Chain(lambda key, n: n + 1, 0).prepare().kernel
+    run = Run(Engine(0), Started(kernel, PerChain(np.arange(2500))), LastStates(None, 0), chains=2500)
+    waves = run.outcome(run.finish(RunState(), NO_TIMES, 5)).digests
+    assert len(waves) == 3 and same(np.concatenate(waves, axis=1)[0], np.arange(2500) + 5)
 
 
 @pytest.mark.parametrize("call", [10, 18, 60])
@@ -122,55 +183,8 @@ def test_an_early_interrupt_leaves_nothing_stale(monkeypatch):
         assert (jc.interrupted() is not None) == kept
 
 
-def test_an_interrupted_sweep_keeps_its_finished_values(monkeypatch):
-    interrupt_at(monkeypatch, Run, "advance", 3)
-    with pytest.raises(KeyboardInterrupt):
-        jc.simulate(jc.Chain(lambda key, x, params: x + params, 0), chains=8, steps=2, sweep=[1, 2, 3, 4], workers=1)
-    assert not jc.interrupted().complete
-    assert jc.interrupted().mean[:, -1].tolist() == [2, 4]
-
-
-def drifting(key, x, params):
-    return x + jnp.sqrt(params) + jax.random.normal(key)
-
-
-def test_the_small_runs_of_a_sweep_share_the_workers(monkeypatch):
-    monkeypatch.setattr(series, "_WORTH_A_THREAD", 0)
-    advance, threads = Run.advance, []
-    monkeypatch.setattr(Run, "advance", lambda *given: threads.append(threading.current_thread()) or advance(*given))
-    call = partial(jc.simulate, jc.Chain(drifting, 0.0), chains=100, steps=300, seed=0, block=64)
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        with compilations() as compiled:
-            shared, alone = (call(sweep=np.arange(9.0), workers=workers) for workers in (3, 1))
-        with pytest.raises(ValueError, match=r"(?s)step 1 of chain 0.*NaN.*value 3 of the sweep: -1\.0"):
-            call(sweep=[0.0, 1, 2, -1, 3], workers=3)
-    assert same(jc.interrupted().mean, shared.mean[:3])
-    assert shared.to_dict() == alone.to_dict() and len(compiled) == 1
-    assert threading.current_thread() not in threads[1:9] and set(threads[9:18]) == {threading.current_thread()}
-
-
-def test_an_interrupted_sweep_stops_its_workers(monkeypatch):
-    advance, begun, ended = Run.advance, threading.Event(), threading.Semaphore(0)
-
-    def endless_after_the_first(run, times, until, report):
-        if threading.current_thread() is threading.main_thread():
-            return advance(run, times, until, report)
-        begun.set()
-        try:
-            return advance(run, times, 2**31 - 2, report)
-        finally:
-            ended.release()
-
-    monkeypatch.setattr(series, "_WORTH_A_THREAD", 0)
-    monkeypatch.setattr(Run, "advance", endless_after_the_first)
-    threading.Thread(target=lambda: begun.wait() and _thread.interrupt_main(), daemon=True).start()
-    with pytest.raises(KeyboardInterrupt):
-        jc.simulate(jc.Chain(drifting, 0.0), chains=100, steps=9, sweep=np.arange(9.0), workers=2)
-    assert ended.acquire(timeout=30) and jc.interrupted().params.tolist() == [0]
-
-
 def test_an_interrupted_curve_keeps_valid_bounds(monkeypatch):
-    interrupt_at(monkeypatch, wave.Wave, "_round", 5)
+    interrupt_at(monkeypatch, wave.Wave, "advanced", 5)
     with pytest.raises(KeyboardInterrupt):
         jc.tv_curve(jc.FiniteChain([[0.999, 0.001], [0.001, 0.999]]), chains=10**4, seed=0)
     curve = jc.interrupted()
@@ -191,7 +205,7 @@ def test_an_interrupt_without_a_signal_stops_a_run(monkeypatch):
 def test_ctrl_c_stops_a_run_of_a_billion_steps():
     script = f"""
 import signal, jaxchains as jc
-from jaxchains.engine.progress import Progress
+from jaxchains.driver.progress import Progress
 signal.signal(signal.SIGINT, signal.default_int_handler)
 Progress.__call__ = lambda *_: print("running", flush=True)
 try:
@@ -273,32 +287,22 @@ def test_a_few_chains_are_the_first_of_many(chain, times):
 
 
 @pytest.mark.parametrize("kernel", [None, kernels.PackedBits()], ids=["absorbing", "packed"])
-def test_the_last_chains_take_smaller_blocks_and_resume_in_them(kernel, small_waves, monkeypatch):
-    whole = new_run(kernel, resident=True).advance(TIMES, 300)
+def test_the_last_chains_take_smaller_blocks_and_resume_in_them(kernel, small_waves, monkeypatch, tmp_path):
+    whole = outcome_of(new_run(kernel, resident=True))
     monkeypatch.setattr(hardware, "tail_size", lambda *_: 32)
-    stopped, resumed, sizes = new_run(kernel, resident=True), new_run(kernel, resident=True), []
-
-    def stop_when_narrow(_):
-        sizes[:] = {len(block[1]) for block in stopped.snapshot()["wave"]["blocks"]} - {256}
-        if sizes:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        stopped.advance(TIMES, 300, stop_when_narrow)
-    resumed.restore(stopped.snapshot(), TIMES)
-    narrow = resumed.advance(TIMES, 300)
-    assert sizes == [32]
-    assert same(*[(one.totals[0], one.totals[2], one.digests) for one in (narrow, whole)])
+    run, state = new_run(kernel, resident=True), RunState()
+    while not state.wave or state.wave.program.shape.block > 32:
+        state = run.advance(state, TIMES, 300)
+    resumed = run.advance(through_a_file(state, tmp_path / "state"), TIMES, 300)
+    assert resumed.wave.program.shape.block == 32
+    assert same(outcome_of(run, resumed), outcome_of(run, state))
+    assert same(exact_parts(outcome_of(run, resumed)), exact_parts(whole))
 
 
 @CPU_ONLY
 def test_a_long_tail_of_hitting_times_is_right_and_moves_few_chains(monkeypatch):
-    sizes, original = [], wave.Wave._round
-    monkeypatch.setattr(
-        wave.Wave,
-        "_round",
-        lambda self, *rest: sizes.append(self.position.program.shape.block) or original(self, *rest),
-    )
+    sizes, advanced = [], wave.Wave.advanced
+    monkeypatch.setattr(wave.Wave, "advanced", lambda self: sizes.append(self.program.shape.block) or advanced(self))
     walk = jc.Chain(lambda key, x: x + jnp.where(jax.random.bernoulli(key), 1, -1), 0)
     run = jc.simulate(walk, chains=2**17, steps=2**15, observe=jc.Hitting(1), seed=0)
     ends = 2 ** np.arange(1, 16)

@@ -40,13 +40,7 @@ def header_of(old: Header) -> Header:
     return old | progress | {"journal": journal, "defaults": defaults, "resumed_from": []}
 
 
-def state_of(
-    header: Header, verb: Verb, subjects: list[Subject], refuse: Callable[[Header, Header], NoReturn]
-) -> PyTree:
-    journal = header["journal"]
+def state_of(header: Header, verb: Verb, subjects: list[Subject]) -> PyTree:
     if functions_in([(subject.kernel, subject.reducer) for subject in subjects]):
         header["caveat"] = _UNCHECKED
-    for name, was, now in journal.comparable_digests(subjects):
-        if was != now:
-            refuse({name: identity.DIGEST}, {})
-    return _MIGRATIONS[header["settings"]["the verb"]](journal, verb)
+    return _MIGRATIONS[header["settings"]["the verb"]](header["journal"], verb)

@@ -1,6 +1,5 @@
 """Reading a journal: the runs that a call made, what each of their advances returned, and the chains still running."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +7,6 @@ import numpy as np
 
 from jaxchains.checks import Times
 from jaxchains.driver import identity
-from jaxchains.driver.identity import Subject
 from jaxchains.engine.blocks import Block
 from jaxchains.engine.chunk import begin
 from jaxchains.engine.kernel import Kernel
@@ -17,8 +15,11 @@ from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Arrays, Reducer, Several, Slots
 from jaxchains.engine.run import Outcome, Run, RunState
 from jaxchains.engine.snapshot import Snapshot, unpacked
+from jaxchains.engine.tracing import functions_in
 from jaxchains.finite.kernel import MatrixKernel
 from jaxchains.models.spins.bytewise import ByteKernel, Spins
+
+_NUMBERS = "the model's numbers (its tables, start, params or constants)"
 
 
 class Entry(NamedTuple):
@@ -48,6 +49,7 @@ class Journal(NamedTuple):
     version: int
     seconds: float
     finished: bool
+    device: str
 
     def runs(self) -> list[tuple[Entry, list[Entry]]]:
         """Each run, with the entries between it and the next."""
@@ -59,11 +61,14 @@ class Journal(NamedTuple):
                 runs[-1][1].append(entry)
         return runs
 
-    def comparable_digests(self, subjects: list[Subject]) -> Iterator[tuple[str, str, str]]:
-        """What the journal has and what the call gives, for the models whose numbers are still held as they were."""
-        for (run, _), subject in zip(self.runs()[:1], subjects, strict=False):
-            if isinstance(subject.kernel, MatrixKernel):
-                yield identity.NUMBERS, run.identity[identity.NUMBERS], identity.of_numbers(subject.kernel)
+    def require_same_model(self, run: Entry, kernel: Kernel) -> None:
+        """Given the kernel with which that run began. Only numbers that are still held as they were can be compared."""
+        here = identity.environment()
+        is_as_it_was = here["device"] == self.device and not here["x64"] and not functions_in(kernel)
+        if (is_as_it_was or isinstance(kernel, MatrixKernel)) and run.identity[_NUMBERS] != identity.of_numbers(kernel):
+            raise ValueError(
+                f"The checkpoint is of another call: there is a change in {_NUMBERS}. It was left as it is."
+            )
 
     def run_state(self, entry: Entry, run: Run, times: Times, until: int) -> RunState:
         """That of the run in this `entry`, which was on its way to time `until`, or had ended the stage before."""
