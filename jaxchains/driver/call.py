@@ -67,16 +67,24 @@ class Call:
         """The seconds that the work has taken, as all processes see them. Time spent stopped does not count."""
         return processes.agreed(time.perf_counter() - self._began)
 
-    def drive(self, verb: Verb[State, Answer], subjects: Iterable[Subject] = (), steps: int | None = None) -> Answer:
+    def drive(
+        self,
+        verb: Verb[State, Answer],
+        subjects: Iterable[Subject] = (),
+        steps: int | None = None,
+        models: list[Any] | None = None,
+    ) -> Answer:
         """Advance until it is finished. `steps` is the length of the bar, if that is known.
 
         The `subjects` hold the user's functions. They are read only if a checkpoint or other processes must match them.
+        So are the `models` of a sweep, which a function may have made.
         """
         checkpoint = self._checkpoint
+        arguments = {"models": models, **self._arguments} if models else self._arguments
         if checkpoint or processes.count() > 1:
             subjects = list(subjects)
-            identity.require_same_in_all_processes({**self._arguments, "seed": self.seed}, subjects)
-        state = checkpoint.opened(verb, list(subjects), self.seed) if checkpoint else verb.init()
+            identity.require_same_in_all_processes({**arguments, "seed": self.seed}, subjects)
+        state = checkpoint.opened(verb, arguments, list(subjects), self.seed) if checkpoint else verb.init()
         resumed_at = checkpoint.seconds if checkpoint else 0.0
         try:
             with self._progress.toward(steps, done=checkpoint.steps if checkpoint else 0):

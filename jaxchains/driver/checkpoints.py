@@ -57,7 +57,6 @@ class Checkpoint:
     def __init__(self, path: checks.FilePath, verb: str, arguments: Mapping[str, object], extensible: bool) -> None:
         self._name = os.fspath(path)
         self._path = Path(path).expanduser().resolve()
-        self._arguments = arguments
         self._data = self._read()
         here = identity.environment()
         self._header: Header = {
@@ -93,11 +92,13 @@ class Checkpoint:
         history = {name: header[name] for name in ("extended_from", "resumed_from") if header[name]}
         return {name: header["settings"][name] for name in identity.environment()} | history
 
-    def opened(self, verb: Verb[State, Answer], subjects: list[Subject], seed: int) -> State:
+    def opened(
+        self, verb: Verb[State, Answer], arguments: Mapping[str, object], subjects: list[Subject], seed: int
+    ) -> State:
         """The state to go on from. Saving it at once shows a path that cannot be written before any work is lost."""
         header, saved = self._header, self._saved
         header["settings"]["seed"] = seed
-        header["definitions"] = identity.of_definitions(self._arguments)
+        header["definitions"] = identity.of_definitions(arguments)
         header["programs"] = identity.of_programs(subjects)
         if saved is None:
             header["probes"] = identity.probes(subjects)
