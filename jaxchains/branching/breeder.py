@@ -1,6 +1,7 @@
 """A generation's size from the last one's, on the device, in 64 bits and with no rejection loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -51,6 +52,10 @@ class Breeder:
     laws: Law  # each field has the laws on its last axis
     law_at: Any  # as `at_generation` reads it
     levels: int | None = static()  # None where loops take runtime bounds
+
+    def picked(self, number: jax.Array | int) -> "Breeder":
+        """That of one among several schedules, whose `laws` and `law_at` are on axis 0."""
+        return replace(self, laws=jax.tree.map(lambda field: field[number], self.laws), law_at=self.law_at[number])
 
     def children(self, parents: jax.Array, generation: Any, bits: jax.Array, keys: Keys, site: Any = 0) -> jax.Array:
         """For parents in a `generation` that is shared or each chain's own.

@@ -1,95 +1,214 @@
-"""Running teams of families, and counting their records."""
+"""Following so many families of each process, batch by batch, and counting their records."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import describe_size
-from jaxchains.branching.families import COUNTED, TeamKernel
-from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.pytrees import pytree
+from jaxchains.branching.fate import Extinction
+from jaxchains.branching.process import Branching
+from jaxchains.branching.records import Counts, ending_bits, largest_total
+from jaxchains.branching.sums import LARGEST, MOST_ROWS
+from jaxchains.branching.teams import Layout, Process, TeamKernel
+from jaxchains.driver.sweeping import Together
+from jaxchains.driver.verb import Verb
+from jaxchains.engine import random
+from jaxchains.engine.pytrees import PerChain, pytree
 from jaxchains.engine.reducer import Arrays, Reducer
-from jaxchains.engine.run import Run
+from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
+from jaxchains.saved import saved_as
 
-_MOST_TEAMS, _MOST_PER_LANE = 16, 256
+_MOST_TEAMS = 16  # for one process
+_MOST_PER_LANE = 256  # families in a batch
+# Of the processes that share blocks: the bytes of their teams' tables, and the probabilities of their laws.
+_SHARED_BYTES = 2**27
+_SHARED_PROBABILITIES = 2**15
 
 
-class Tally(NamedTuple):
-    """Distinct whole numbers, rising, and how often each was seen."""
+@saved_as("batch of families")
+class Batch(NamedTuple):
+    """Its families count only once all have ended, since those that end early are no fair sample."""
 
-    values: np.ndarray
-    counts: np.ndarray
+    layout: Layout
+    teams: int  # for each process
+    families: int  # for each team
+    ended: tuple[Counts, ...]  # the records so far, of each process
+    run: RunState = RunState()
 
-    @classmethod
-    def merged(cls, parts: Iterable[Any]) -> "Tally":
-        """From pairs of values and counts, in which values may repeat."""
-        values, counts = map(np.concatenate, zip(*parts, strict=True))
-        distinct, where = np.unique(values, return_inverse=True)
-        totals = np.zeros(len(distinct), np.int64)
-        np.add.at(totals, where, counts)
-        return cls(distinct, totals)
+
+@saved_as("census")
+class Census(NamedTuple):
+    """Of one process, or of neighbours in a sweep that share blocks. Each has had as many families."""
+
+    records: tuple[Counts, ...]  # of the batches that are over
+    batches: int = 0
+    batch: Batch | None = None
+
+    @property
+    def families(self) -> int:
+        return self.records[0].total
 
 
 @pytree
-class Records(Reducer):
-    """The teams' records of the last spell, as values and counts."""
-
+class _Tables(Reducer):
     def keep(self, memory: None, states: jax.Array) -> jax.Array:
         return states
 
     def digest(self, kept: np.ndarray) -> Arrays:
-        counts, lists = kept[:, 1:COUNTED].sum(axis=0), kept[:, COUNTED:]
-        small = np.flatnonzero(counts > 0)
-        large, repeats = np.unique(lists[lists != 0], return_counts=True)
-        return [np.append(small + 1, large), np.append(counts[small], repeats)]
+        return [kept]
 
 
-def census(
-    kernel: TeamKernel, families: int, streams: Iterable[int], report: Callable[[int], None], **options: Any
-) -> Iterator[Tally]:
-    """The records of so many families: after each batch, all those so far. `report` hears of families that end."""
-    count = _Count()
-    for stream, (teams, quota) in resumable(zip(streams, _batches(kernel, families), strict=False), count):
-        batch = replace(kernel, quota=np.int32(quota))
-        run = Run(batch, Records(), chains=teams, stream=stream, resident=True, **options)
-        count.records = Tally.merged([count.records, *_spells(run, batch, teams * quota, report)])
-        yield count.records
+@dataclass(frozen=True)
+class Request:
+    """What a call asks for."""
+
+    engine: Engine
+    processes: Sequence[Branching]
+    families: int  # of each
+    generations: int
+    is_sweep: bool
+    common_random_numbers: bool
+    describe: Callable[[int, Counts], Extinction]  # given the number of a process, and its records
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of(self.families, self.is_sweep)
+
+    @property
+    def rows(self) -> int:
+        """For each digit of a number of parents. More save draws, and a sweep must build them for every value."""
+        if not self.is_sweep:
+            return MOST_ROWS
+        return min(MOST_ROWS, max(4, 1 << (math.isqrt(self.families) // 12).bit_length()))
+
+    def teams(self, families: int) -> int:
+        """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
+        worthwhile = min(math.isqrt(families * self.generations) // 2048, families // 2048)
+        return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if device_traits().core_per_block else 1
 
 
-class _Count:
-    carried = ("records",)
-    records = Tally(*np.zeros((2, 0), np.int64))
+@dataclass(frozen=True)
+class Counting(Verb[Census, Extinction]):
+    """The processes that have these `numbers`. An advance goes from one reading of the teams' tables to the next."""
+
+    request: Request
+    numbers: range
+
+    def init(self) -> Census:
+        return Census((Counts(),) * len(self.numbers))
+
+    def advance(self, state: Census) -> Census:
+        batch = self._advanced(state.batch or self._new_batch(state), state.batches)
+        if any(ended.total < batch.teams * batch.families for ended in batch.ended):
+            return state._replace(batch=batch)
+        return Census(tuple(map(Counts.plus, state.records, batch.ended)), state.batches + 1)
+
+    def finished(self, state: Census) -> bool:
+        return state.families == self.request.families
+
+    def result(self, state: Census) -> Extinction | None:
+        return self.request.describe(self.numbers[0], state.records[0]) if state.batches else None
+
+    def _new_batch(self, state: Census) -> Batch:
+        layout = self.request.layout
+        wanted = self.request.families - state.families
+        teams = self.request.teams(wanted)
+        return Batch(layout, teams, min(wanted // teams, _MOST_PER_LANE * layout.lanes), self.init().records)
+
+    def _advanced(self, batch: Batch, number: int) -> Batch:
+        engine, layout = self.request.engine, batch.layout
+        silent = replace(engine, report=lambda steps: None)  # a team's steps say nothing of its progress
+        run = Run(silent, self._kernel(batch, number), _Tables(), chains=batch.teams * len(self.numbers), resident=True)
+        now = batch.run.wave.time if batch.run.wave else 0
+        later = run.finish(batch.run, NO_TIMES, now - now % layout.steps + layout.steps)
+        [[tables]] = run.outcome(later).digests
+        records = list(map(layout.read, tables.reshape(len(self.numbers), batch.teams, -1)))
+        self._require_no_fault(records)
+        engine.report(sum(own.total for own in records) * self.request.generations)
+        return batch._replace(ended=tuple(map(Counts.plus, batch.ended, records)), run=later)
+
+    def _kernel(self, batch: Batch, number: int) -> TeamKernel:
+        """Every batch has a stream of its own, and so has every process unless their random numbers are common."""
+        request, generations = self.request, self.request.generations
+        process, team = np.divmod(np.arange(len(self.numbers) * batch.teams, dtype=np.uint32), batch.teams)
+        streams = np.full(len(process), number * len(request.processes))
+        if not request.common_random_numbers:
+            streams += self.numbers.start + process
+        high, low = random.origin(request.engine.seed, streams, 0)
+        return TeamKernel(
+            processes=self._processes,
+            teams=PerChain(np.column_stack([process, high, low + team])),
+            families=np.int32(batch.families),
+            generations=np.int64(generations),
+            ending_bits=np.int64(ending_bits(generations)),
+            largest_total=np.int64(largest_total(generations)),
+            layout=batch.layout,
+            common_random_numbers=request.common_random_numbers,
+        )
+
+    @cached_property
+    def _processes(self) -> Process:
+        request = self.request
+        return Process.stacked(
+            [request.processes[number] for number in self.numbers], request.generations, request.rows
+        )
+
+    def _require_no_fault(self, records: list[Counts]) -> None:
+        generations = self.request.generations
+        worst = min(own.values.min(initial=0) for own in records)
+        if worst < 0:
+            cause = describe_size(LARGEST - worst, largest_total(generations))
+            raise ValueError(f"By generation {generations:,}, {cause}")
 
 
-def _batches(kernel: TeamKernel, families: int) -> Iterator[tuple[int, int]]:
-    """Numbers of teams, and of families for each. Those of an extended run begin as they did before."""
-    for done, wanted in itertools.pairwise([0, *extended_from(), families]):
-        while done < wanted:
-            teams = _teams(wanted - done, int(kernel.generations))
-            quota = min((wanted - done) // teams, _MOST_PER_LANE * kernel.layout.lanes)
-            yield teams, quota
-            done += teams * quota
+@dataclass(frozen=True)
+class CountingTogether(Together[Census, Extinction]):
+    """Its state has a census for each group of neighbouring values. A value gets the families that it would alone."""
 
+    request: Request
+    _verbs: dict[range, Counting] = field(default_factory=dict)  # the latest, for its tables
 
-def _teams(families: int, generations: int) -> int:
-    """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
-    worthwhile = min(math.isqrt(families * generations) // 2048, families // 2048)
-    return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if device_traits().core_per_block else 1
+    def init(self) -> tuple[Census, ...]:
+        return ()
 
+    def advance(self, state: tuple[Census, ...]) -> tuple[Census, ...]:
+        over = self._over(state)
+        first = sum(len(census.records) for census in over)
+        if len(over) == len(state):
+            verb = self._verb(self._group(first))
+            return (*over, verb.advance(verb.init()))
+        return (*over, self._verb(range(first, first + len(state[-1].records))).advance(state[-1]))
 
-def _spells(run: Run, kernel: TeamKernel, families: int, report: Callable[[int], None]) -> Iterator[Arrays]:
-    ends = itertools.count(kernel.layout.spell, kernel.layout.spell)
-    while families:
-        [(values, counts)] = run.advance(range(0), next(ends)).digests
-        if (worst := values.min(initial=0)) < 0:
-            cause = describe_size(LARGEST - worst, kernel.largest_total)
-            raise ValueError(f"By generation {kernel.generations:,}, {cause}")
-        families -= int(counts.sum())
-        report(int(counts.sum()))
-        yield [values, counts]
+    def finished(self, state: tuple[Census, ...]) -> bool:
+        return sum(len(census.records) for census in self._over(state)) == len(self.request.processes)
+
+    def result(self, state: tuple[Census, ...]) -> list[Extinction]:
+        # An unfinished group is left out once there are finished ones, so that all the answers are alike.
+        records = [own for census in self._over(state) or state if census.batches for own in census.records]
+        return [self.request.describe(number, own) for number, own in enumerate(records)]
+
+    def split(self, state: tuple[Census, ...]) -> list[Census]:
+        return [Census((own,), census.batches) for census in state for own in census.records]
+
+    def _over(self, state: tuple[Census, ...]) -> tuple[Census, ...]:
+        return tuple(census for census in state if census.families == self.request.families)
+
+    def _group(self, first: int) -> range:
+        """As many processes from this one on as fit together."""
+        request = self.request
+        most = _SHARED_BYTES // (8 * request.layout.table_size * request.teams(request.families))
+        candidates = request.processes[first : first + most]
+        sizes = np.cumsum([sum(max(len(law.counts), 128) for law in one.schedule.laws) for one in candidates])
+        return range(first, first + max(1, np.count_nonzero(sizes <= _SHARED_PROBABILITIES)))
+
+    def _verb(self, numbers: range) -> Counting:
+        if numbers not in self._verbs:
+            self._verbs.clear()
+            self._verbs[numbers] = Counting(self.request, numbers)
+        return self._verbs[numbers]

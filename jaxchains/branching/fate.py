@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchains import intervals
 from jaxchains.branching.bootstrap import Uncertainty
-from jaxchains.branching.families import ESCAPE_RISK
+from jaxchains.branching.schedule import ESCAPE_RISK
 from jaxchains.ensemble.results import Sweep
 from jaxchains.plots import families
 from jaxchains.plots.curves import Estimates

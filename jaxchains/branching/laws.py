@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.branching.offspring import Offspring
+from jaxchains.branching.offspring import NEGLIGIBLE, Offspring
 from jaxchains.ensemble.labels import listing
 from jaxchains.finite.inputs import TOLERANCE
 
 MOST_CHILDREN = 10**15
 MOST_VALUES = 2**20
-NEGLIGIBLE = 2.0**-64  # less than a 64-bit draw can show
 
 
 class Named(NamedTuple):

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+NEGLIGIBLE = 2.0**-64  # less than a 64-bit draw can show
 _ROUNDING = 4 * np.finfo(float).eps
 _BATCH = 2**16  # terms evaluated at a time
 _UNDERFLOW = 750  # exp(-750) is 0
@@ -44,6 +45,12 @@ class Offspring:
 
     def __hash__(self) -> int:
         return hash(self._contents)
+
+    @property
+    def definition(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Without the last digits and the far tail, in which releases of SciPy differ. Growth magnifies the mean's."""
+        shown = self.probabilities > NEGLIGIBLE
+        return self.counts[shown], self.probabilities[shown].astype(np.float32), float(f"{self.mean:.13g}")
 
     @property
     def mean(self) -> float:

@@ -1,7 +1,8 @@
 """The laws of sums, packed into a `Breeder` whose shapes most processes share."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,90 +10,142 @@ import numpy as np
 from jaxchains.backend.hardware import default_device
 from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import FEW_LAWS, MOST_LEVELS, Breeder, Law
+from jaxchains.branching.offspring import Offspring
 from jaxchains.branching.schedule import Schedule
-from jaxchains.branching.sums import FEW, Sums, sums_of
-from jaxchains.finite import alias
+from jaxchains.branching.sums import FEW, LARGEST, MOST_ROWS, Sums, sums_of
+from jaxchains.engine.program import Device
+from jaxchains.engine.samplers.expansion import Cumulants
+from jaxchains.finite import alias, threads
 from jaxchains.finite.sampling import AliasTable, sparse_table
 
 _MOST_LAWS = 1000
-_MOST_VALUES = 2**25  # in the rows of all a schedule's laws
+_MOST_VALUES = 2**25  # in the rows of all the laws
+_ROWS_AT_ONCE = 64  # which stay in the cache
+
+Key = tuple[Offspring, int, int]  # the arguments of `sums_of`
 
 
-def breeder_of(schedule: Schedule, parents: int) -> Breeder:
-    """A breeder for at most so many parents."""
-    return _breeder(schedule, parents, device_traits().cheap_branches, default_device())
+class Needs(NamedTuple):
+    """Tables for at most so many `parents`, with at most so many `rows` for each digit of their number."""
+
+    schedule: Schedule
+    parents: int = LARGEST
+    rows: int = MOST_ROWS
+
+    def keys(self) -> dict[Offspring, Key]:
+        laws = dict.fromkeys(self.schedule.laws)
+        if len(laws) > _MOST_LAWS:
+            raise ValueError(f"At most {_MOST_LAWS:,} different offspring laws can be simulated, not {len(laws):,}.")
+        # Many laws get fewer rows each, and so take more draws.
+        rows = min(self.rows, max(4, 4096 >> len(laws).bit_length()))
+        return {law: (law, self.parents, rows) for law in laws}
+
+
+def breeder_for(needs: tuple[Needs, ...]) -> Breeder:
+    """For several schedules, of which one is to be `picked`. They share the tables of the laws that they share."""
+    return _breeder(needs, device_traits().cheap_branches, default_device())
 
 
 @lru_cache(maxsize=4)
-def _breeder(schedule: Schedule, parents: int, runtime_bounds: bool, device: Any) -> Breeder:
-    numbers = {law: number for number, law in enumerate(dict.fromkeys(schedule.laws))}
-    if len(numbers) > _MOST_LAWS:
-        raise ValueError(f"At most {_MOST_LAWS:,} different offspring laws can be simulated, not {len(numbers):,}.")
-    # Many laws get fewer rows each, and so take more draws.
-    most_rows = min(256, max(4, 4096 >> len(numbers).bit_length()))
-    laws: list[Law] = []
-    few: list[np.ndarray] = []
-    many, least, levels = [np.ones(1)], [0], 0
-    for offspring in numbers:
-        sums = sums_of(offspring, parents, most_rows)
-        laws.append(_placed(sums, len(few), len(many)))
-        few.extend(sums.few)
-        levels = max(levels, len(sums.levels))
-        for level, shift in zip(sums.levels, sums.shifts, strict=False):
-            many += [row.law for row in level]
-            least += [(digit << shift) * sums.mode + row.least * sums.step for digit, row in enumerate(level)]
-        if sum(map(len, many)) > _MOST_VALUES:
-            raise ValueError(
-                f"The tables of these {len(numbers):,} offspring laws would hold more than {_MOST_VALUES:,} "
-                "probabilities. Change the law less often."
-            )
-    values = np.concatenate(many)
-    # A slot's place in its row says what it stands for, so the table needs no targets.
-    table = sparse_table(np.cumsum([0, *map(len, many)]), np.zeros(len(values), np.uint8), values, 1)
+def _breeder(needs: tuple[Needs, ...], runtime_bounds: bool, device: Device) -> Breeder:
+    numbers: dict[Key, int] = {}
+    chosen, law_at = [], []
+    for own in needs:
+        keys = own.keys()
+        chosen.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys.values()]))
+        places = {law: place for place, law in enumerate(keys)}
+        law_at.append(np.array([places[law] for law in own.schedule.by_generation()], np.int32))
+    sums = _all_sums(list(numbers))
+    laws = padded(_side_by_side(chosen, FEW_LAWS), 1)
     breeder = Breeder(
-        _padded_table(*alias.slots(np.array(few)), None, FEW),
-        _padded_table(table.high, table.low, _padded(table.rows, 1024), 0),
-        _padded(np.array(least, np.int64), 1024),
-        jax.tree.map(lambda *fields: _padded(np.array(fields), FEW_LAWS).T.copy(), *laws),
-        by_generation(np.array([numbers[law] for law in schedule.by_generation()], np.int32)),
-        None if runtime_bounds else levels,
+        _table_of_few(sums),
+        *_table_of_many(sums),
+        jax.tree.map(lambda field: np.moveaxis(field[laws], 1, -1).copy(), _placed(sums)),
+        padded(by_generation(law_at), 1),
+        None if runtime_bounds else max(len(own.levels) for own in sums),
     )
     with jax.enable_x64(True):
         return jax.device_put(breeder, device)
 
 
-def _padded_table(high: np.ndarray, low: np.ndarray, rows: np.ndarray | None, width: int) -> AliasTable:
-    least = 2**17 if rows is None else 2**18
-    return AliasTable(_padded(high, least), _padded(low, least), rows, None, width)
+def _all_sums(keys: list[Key]) -> list[Sums]:
+    sums, values = [], 0
+    for key in keys:
+        sums.append(sums_of(*key))
+        values += sum(len(row.law) for level in sums[-1].levels for row in level)
+        if values >= _MOST_VALUES:
+            raise ValueError(
+                f"The tables of these {len(keys):,} offspring laws would hold more than {_MOST_VALUES:,} "
+                "probabilities. Change the law less often."
+            )
+    return sums
 
 
-def _placed(sums: Sums, few_first: int, many_first: int) -> Law:
-    def by_level(values: Any, rest: int, dtype: Any = np.int64) -> np.ndarray:
-        return np.array([*values, *[rest] * (MOST_LEVELS - len(values))], dtype)
+def _table_of_few(sums: list[Sums]) -> AliasTable:
+    rows = np.concatenate([own.few for own in sums])
+    parts = threads.each(alias.slots, np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)), rows.size)
+    high, low = (padded(np.concatenate(words), 2**17) for words in zip(*parts, strict=True))
+    return AliasTable(high, low, None, None, FEW)
 
-    lengths = np.array(list(map(len, sums.levels)))
+
+def _table_of_many(sums: list[Sums]) -> tuple[AliasTable, np.ndarray]:
+    """With the children that the first slot of each row stands for."""
+    rows, least = [np.ones(1)], [0]
+    for own in sums:
+        for level, shift in zip(own.levels, own.shifts, strict=False):
+            rows += [row.law for row in level]
+            least += [(digit << shift) * own.mode + row.least * own.step for digit, row in enumerate(level)]
+    values = np.concatenate(rows)
+    # A slot's place in its row says what it stands for, so the table needs no targets.
+    table = sparse_table(np.cumsum([0, *map(len, rows)]), np.zeros(len(values), np.uint8), values, 1)
+    table = AliasTable(padded(table.high, 2**18), padded(table.low, 2**18), padded(table.rows, 1024), None, 0)
+    return table, padded(np.array(least, np.int64), 1024)
+
+
+def _placed(sums: list[Sums]) -> Law:
+    """With the laws on axis 0."""
+    few = np.array([len(own.few) for own in sums])
+    lengths = np.zeros((len(sums), MOST_LEVELS), np.int64)
+    shifts = np.full(lengths.shape, 63)
+    for number, own in enumerate(sums):
+        lengths[number, : len(own.levels)] = list(map(len, own.levels))
+        shifts[number, : len(own.levels)] = own.shifts[:-1]
+    firsts = 1 + lengths.cumsum().reshape(lengths.shape) - lengths
     return Law(
-        few_first=np.uint32(few_first),
-        few_mask=len(sums.few) - 1,
+        few_first=(few.cumsum() - few).astype(np.uint32),
+        few_mask=few - 1,
         # A level that only other laws have is row 0, of no parents.
-        level_firsts=by_level(many_first + lengths.cumsum() - lengths, 0, np.uint32),
-        level_shifts=by_level(sums.shifts[:-1], 63),
-        level_masks=by_level(lengths - 1, 0),
-        covered=1 << sums.shifts[-1],
-        mode=sums.mode,
-        step=sums.step,
-        cumulants=sums.cumulants,
-        normal=sums.normal,
+        level_firsts=np.where(lengths > 0, firsts, 0).astype(np.uint32),
+        level_shifts=shifts,
+        level_masks=np.maximum(lengths - 1, 0),
+        covered=np.array([1 << own.shifts[-1] for own in sums]),
+        mode=np.array([own.mode for own in sums]),
+        step=np.array([own.step for own in sums]),
+        cumulants=Cumulants(*np.array([own.cumulants[:4] for own in sums]).T),
+        normal=np.array([own.normal for own in sums]),
     )
 
 
-def by_generation(values: np.ndarray) -> np.ndarray:
-    """Values for each generation, of which the last goes on, in the form that `at_generation` reads."""
-    return values if len(values) == 1 else _padded(values, 64)
+def by_generation(schedules: Sequence[np.ndarray]) -> np.ndarray:
+    """For each schedule, values of which the last goes on for ever, in the form that `at_generation` reads."""
+    return _side_by_side(schedules, 1 if max(map(len, schedules)) == 1 else 64)
 
 
-def _padded(values: np.ndarray, least: int) -> np.ndarray:
-    """Axis 0 lengthened to `least` times a power of 4, so that most processes share one compilation."""
-    while least < len(values):
+def _side_by_side(rows: Sequence[np.ndarray], least: int) -> np.ndarray:
+    places = np.arange(rounded_up(max(map(len, rows)), least))
+    return np.array([row.take(places, mode="clip") for row in rows])
+
+
+def padded(values: np.ndarray, least: int) -> np.ndarray:
+    """Axis 0 lengthened with copies of its last entry."""
+    longer = np.empty((rounded_up(len(values), least), *values.shape[1:]), values.dtype)
+    longer[: len(values)] = values
+    longer[len(values) :] = values[-1]
+    return longer
+
+
+def rounded_up(length: int, least: int) -> int:
+    """To `least` times a power of 4, so that most processes share one compilation."""
+    while least < length:
         least *= 4
-    return np.pad(values, [(0, least - len(values))] + [(0, 0)] * (values.ndim - 1), "edge")
+    return least

@@ -12,7 +12,7 @@ from jaxchains import checks
 from jaxchains.branching import laws, series
 from jaxchains.branching.bootstrap import Uncertainty, uncertainty_of
 from jaxchains.branching.laws import Named
-from jaxchains.branching.packing import breeder_of
+from jaxchains.branching.packing import Needs, breeder_for
 from jaxchains.branching.schedule import Schedule
 from jaxchains.branching.sizes import SizeKernel
 from jaxchains.branching.sums import LARGEST
@@ -86,12 +86,12 @@ class Branching:
     @property
     def extinction_probability(self) -> float:
         """The chance that the family ever dies out."""
-        return math.exp(self.founders * self.schedule.log_doom[0])
+        return math.exp(self.founders * self.schedule.log_extinction[0])
 
     @property
     def survival_probability(self) -> float:
         """1 - `extinction_probability`, with all its digits however small it is."""
-        return abs(math.expm1(self.founders * self.schedule.log_doom[0]))
+        return abs(math.expm1(self.founders * self.schedule.log_extinction[0]))
 
     def extinct_by(self, generation: Any) -> Any:
         """P(the size is 0) in a generation, or in each of an array of them."""
@@ -128,12 +128,12 @@ class Branching:
 
     def conditioned_on_extinction(self) -> Branching:
         """The branching process that this one is, given that it dies out."""
-        doom = self.schedule.log_doom
-        if doom[0] == -math.inf:
+        logs = self.schedule.log_extinction
+        if logs[0] == -math.inf:
             raise ValueError(f"{self} cannot be conditioned on extinction, whose probability is 0 or below 1e-308.")
-        if not doom.any():
+        if not logs.any():
             return self
-        pairs = zip(self.schedule.by_generation(), [*doom[1:], doom[-1]], strict=True)
+        pairs = zip(self.schedule.by_generation(), [*logs[1:], logs[-1]], strict=True)
         tilted = [law.tilted(x) for law, x in pairs]
         return Branching([Named(law, f"mean {law.mean:.4g} given extinction") for law in tilted], self.founders)
 
@@ -161,8 +161,7 @@ class Branching:
 
     @property
     def definition(self) -> PyTree:
-        laws = [(law.counts, law.probabilities.astype(np.float32)) for law in self.schedule.laws]
-        return self.founders, self.schedule.starts, laws
+        return self.founders, self.schedule.starts, [law.definition for law in self.schedule.laws]
 
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The sizes of generations as its kernel takes them."""
@@ -176,7 +175,7 @@ class Branching:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. A Branching starts from a number of founders.")
         founders = self.founders if start is None else checks.whole("start", start, 0, LARGEST)
-        kernel = SizeKernel(breeder_of(self.schedule, LARGEST), np.int64(founders))
+        kernel = SizeKernel(breeder_for((Needs(self.schedule),)), np.int64(founders))
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int64), founders, as_arrays(params, "params"))
 
     def _log_extinct_by(self, generation: Any) -> np.ndarray:

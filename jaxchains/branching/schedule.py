@@ -10,9 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxchains.branching import series
-from jaxchains.branching.offspring import Offspring
+from jaxchains.branching.offspring import NEGLIGIBLE, Offspring
+from jaxchains.branching.sums import LARGEST
 
+ESCAPE_RISK = 1e-12
+NO_ESCAPE = 2 * LARGEST
 _LOG_RANGE = math.log(1e280)
+_TILTS = 2.0 ** -np.arange(12)
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,33 @@ class Schedule:
         return logs
 
     @cached_property
-    def log_doom(self) -> np.ndarray:
+    def log_extinction(self) -> np.ndarray:
         """log P(the line of one member of generation g ever dies out), for g up to the last change."""
         logs = [self.laws[-1].log_extinction]
         for law, length in (self._within_floats if logs[0] else self.backwards)(self.starts[-1]):
             logs += law.orbit(logs[-1], length + 1)[1:].tolist()
         return np.array(logs[::-1])
+
+    @cached_property
+    def escape_sizes(self) -> np.ndarray:
+        """By generation up to the last change: the least size whose chance of ever dying out is below ESCAPE_RISK."""
+        with np.errstate(divide="ignore", over="ignore"):
+            sizes = np.floor(-np.log(ESCAPE_RISK) / abs(self.log_extinction)) + 1
+        return np.where(sizes > LARGEST, NO_ESCAPE, sizes).astype(np.int64)
+
+    def most_parents(self, founders: int, generations: int) -> int:
+        """A size that a family passes before it escapes with a negligible chance, if at all.
+
+        If log f(exp y) <= r y for every law, and r >= 1, then exp(y size / r^generation) is a supermartingale.
+        Ville's inequality bounds its maximum.
+        """
+        most = min(max(founders, int(self.escape_sizes.max()) - 1), LARGEST)
+        if most < LARGEST:
+            return most
+        with np.errstate(over="ignore"):
+            logs = [np.log1p(np.expm1(np.outer(_TILTS, law.counts)) @ law.probabilities) for law in self.laws]
+            growth = np.maximum(np.max(logs, axis=0) / _TILTS, 1) ** generations
+            return int(min(most, (growth * (founders - math.log(NEGLIGIBLE) / _TILTS)).min()))
 
     def size_law(self, generation: int, length: int) -> tuple[np.ndarray, float]:
         """The first probabilities of a generation's size, and the log of the very first."""

@@ -25,7 +25,7 @@ class SizeKernel(Kernel):
         return jnp.full(keys.low.shape, self.founders)
 
     def step(self, block: jax.Array, noise: Keys, t: jax.Array) -> jax.Array:
-        return self.breeder.children(block, t, noise.bits(0), noise)
+        return self.breeder.picked(0).children(block, t, noise.bits(0), noise)
 
     def finished(self, block: jax.Array) -> jax.Array:
         return block == 0

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxchains.branching.laws import MOST_VALUES, NEGLIGIBLE
-from jaxchains.branching.offspring import Offspring
+from jaxchains.branching.laws import MOST_VALUES
+from jaxchains.branching.offspring import NEGLIGIBLE, Offspring
 from jaxchains.engine.samplers.expansion import Cumulants
 
 LARGEST = 10**18  # a size; the sum of a few still fits in 64 bits
 FEW = 512  # numbers of children in the table of the lowest digit
+MOST_ROWS = 256  # for each digit
 _ALL_VALUES = 2**22
 # Errors of the normal expansion: the one at which tables stop, and the most that will do once they are full.
 _AIM, _TOLERATED = 1e-8, 1e-5

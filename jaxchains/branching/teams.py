@@ -1,10 +1,12 @@
 """Following families until they die out, escape or reach the last generation.
 
-Most families end within a few generations, and a few go on and on. So one chain of the engine is a team of lanes that
-share a quota of families. A lane takes the next as soon as its own has ended, and seldom wastes a draw.
+Most families end within a few generations, and a few go on and on. So one chain of the engine is a team of lanes, which
+share some families of one process. A lane takes the next as soon as its own has ended, and seldom wastes a draw.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,167 +16,208 @@ from jax import lax
 from jaxchains.backend.hardware import fold, stored
 from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import SITES, Breeder, at_generation
-from jaxchains.branching.packing import breeder_of, by_generation
-from jaxchains.branching.schedule import Schedule
+from jaxchains.branching.packing import Needs, breeder_for, by_generation, padded, rounded_up
+from jaxchains.branching.process import Branching
+from jaxchains.branching.records import Counts, ending_bits, largest_total
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, PerChain, Scalar, pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.saved import saved_as
 
-ESCAPE_RISK = 1e-12
-NO_ESCAPE = 2 * LARGEST
-COUNTED = 2**15  # records below this are counted on the device, and the others are listed
 _GENERATIONS = 2  # in a turn, after which a lane can take another family
-_TURNS = 8  # in a round, after which the quota is shared out again
+_TURNS = 8  # in a lap, after which the waiting families are shared out again
 
 
+@saved_as("layout of teams")
 class Layout(NamedTuple):
+    """The shape of a team. Its table counts the records below `counted`, and then lists the others, with 0 for none."""
+
     lanes: int
-    listed: int  # records that a lane can list in a spell; then it waits for the next
-    rounds: int | None  # the most in a step, which ends once no lane is busy; None where a step is one turn
-    spell: int  # steps between the host's readings
+    counted: int
+    listed: int  # the most for each lane, which then waits for the table to be read
+    laps: int | None  # the most in a step, which ends once no lane is busy; None where a step is one turn
+    steps: int  # after which the host reads the table, and it is cleared
+
+    @classmethod
+    def of(cls, families: int, in_sweep: bool) -> "Layout":
+        """For this device. The many teams of a sweep are no larger than their families need."""
+        room = rounded_up(families, 16)
+        if not device_traits().core_per_block:
+            return ON_GPU._replace(lanes=min(room, ON_GPU.lanes))
+        if not in_sweep or room > 2**14:
+            return ON_CPU
+        lanes = min(room, 256)
+        return ON_CPU._replace(lanes=lanes, counted=room // 4, listed=max(room // lanes // 2, 2))
+
+    @property
+    def table_size(self) -> int:
+        return self.counted + self.listed * self.lanes
+
+    def read(self, tables: np.ndarray) -> Counts:
+        """The records in the tables of some teams."""
+        counts = tables[:, : self.counted].sum(axis=0)
+        small = (counts[1:] > 0).nonzero()[0] + 1
+        lists = tables[:, self.counted :]
+        large = np.sort(lists[lists != 0])
+        return Counts(small, counts[small]).plus(Counts.of_sorted(large, np.ones_like(large)))
 
 
-def layout() -> Layout:
-    # An accelerator needs many lanes, and steps that ask nothing of the host.
-    return Layout(1024, 32, 512, 1) if device_traits().core_per_block else Layout(2**20, 2, None, 32)
-
-
-def escape_sizes(schedule: Schedule) -> np.ndarray:
-    """By generation up to the last change: the least size whose chance of ever dying out is below ESCAPE_RISK."""
-    with np.errstate(divide="ignore", over="ignore"):
-        sizes = np.floor(-np.log(ESCAPE_RISK) / abs(schedule.log_doom)) + 1
-    return np.where(sizes > LARGEST, NO_ESCAPE, sizes).astype(np.int64)
-
-
-def record_shift(generations: int) -> int:
-    return (2 * generations + 1).bit_length()
+ON_CPU = Layout(lanes=1024, counted=2**15, listed=32, laps=512, steps=1)
+ON_GPU = Layout(lanes=2**20, counted=2**15, listed=2, laps=None, steps=32)  # steps that ask nothing of the host
 
 
 class Family(NamedTuple):
-    """A record is the family's total size, above `record_shift` bits that say how it ended.
-
-    Those are 2 g if it died in generation g, 2 g + 1 if it escaped then, and 0 if it lived to the last. An escaped
-    family has no total. A negative record is a fault: LARGEST less the size that stands for it.
-    """
-
-    size: Any  # 0 once it has ended
-    record: Any  # until then, as if it had just died
+    size: jax.Array  # 0 once it has ended
+    record: jax.Array  # until then, as if it had just died
 
 
 class Team(NamedTuple):
     family: Family  # each lane's
-    left: Any  # the families that each lane has yet to begin
-    listed: Any  # how many records it has listed in this spell
-    table: Any  # this spell's records: the counts of 0..COUNTED - 1, and then the lanes' lists, in which 0 is no record
+    waiting: jax.Array  # the families that each lane has yet to begin
+    listed: jax.Array  # how many records it has listed in the table
+    table: jax.Array
+
+
+class Process(NamedTuple):
+    breeder: Breeder
+    escape: Array  # the size at which a family escapes, by generation
+    founders: Array
+
+    def picked(self, number: jax.Array) -> "Process":
+        """One of several, whose numbers are on axis 0."""
+        return Process(self.breeder.picked(number), self.escape[number], self.founders[number])
+
+    @classmethod
+    def stacked(cls, processes: Sequence[Branching], generations: int, rows: int) -> Self:
+        """With at most so many `rows` in their tables for each digit of a number of parents."""
+        founders = np.array([process.founders for process in processes], np.int64)
+        if founders.max() > (most := largest_total(generations)):
+            raise ValueError(f"For {generations:,} generations, there can be at most {most:.1e} founders.")
+        needs = [Needs(one.schedule, one.schedule.most_parents(one.founders, generations), rows) for one in processes]
+        escape = by_generation([process.schedule.escape_sizes for process in processes])
+        return cls(breeder_for(tuple(needs)), padded(escape, 1), padded(founders, 1))
 
 
 @pytree
 class TeamKernel(Kernel):
-    breeder: Breeder
-    escape: Any
-    founders: Any
-    generations: Any
-    shift: Any
-    largest_total: Any
-    quota: Any  # families for each team
+    processes: Process  # stacked
+    teams: PerChain  # three words for each: its process, and its key
+    families: Scalar  # for each team
+    generations: Scalar
+    ending_bits: Scalar
+    largest_total: Scalar
     layout: Layout = static()
+    # Whether a family's random numbers are its own, whatever became of the others. Then none may change lanes.
+    common_random_numbers: bool = static()
 
-    @classmethod
-    def of(cls, schedule: Schedule, founders: int, generations: int) -> "TeamKernel":
-        """With no quota yet."""
-        escape, shift = escape_sizes(schedule), record_shift(generations)
-        largest_total = min(LARGEST, 2**62 >> shift)
-        if founders > largest_total:
-            raise ValueError(f"For {generations:,} generations, there can be at most {largest_total:.1e} founders.")
-        return cls(
-            breeder=breeder_of(schedule, min(max(founders, int(escape.max()) - 1), LARGEST)),
-            escape=by_generation(escape),
-            founders=np.int64(founders),
-            generations=np.int64(generations),
-            shift=np.int64(shift),
-            largest_total=np.int64(largest_total),
-            quota=np.int32(0),
-            layout=layout(),
-        )
-
-    @property
-    def chain_axis(self) -> int:
-        return 0
-
-    @property
-    def least_block(self) -> int:
-        return 1
+    chain_axis = 0
+    least_block = 1
 
     @property
     def footprint(self) -> int:
-        return 8 * (COUNTED + self.layout.listed * self.layout.lanes)
+        return 8 * self.layout.table_size
 
     def start(self, keys: Keys) -> Team:
         nothing = jnp.zeros((len(keys.low), self.layout.lanes), jnp.int64)
-        none, table = nothing.astype(jnp.int32), jnp.zeros((len(keys.low), self.footprint // 8), jnp.int64)
-        return Team(Family(nothing, nothing), none.at[:, 0].set(self.quota), none, table)
+        waiting = jnp.broadcast_to(self._spread(self.families, 0), nothing.shape)
+        return self.pack((Family(nothing, nothing), waiting))
 
     def step(self, block: Team, noise: Keys, t: jax.Array) -> Team:
-        return lax.map(lambda one: self._step(one[0], one[1], t), (block, noise.per_chain()))
+        def step(own: tuple[Team, jax.Array]) -> Team:
+            team, (number, high, low) = own
+            time = 0 if self.common_random_numbers else (t + 1).astype(jnp.uint32)
+            keys = Keys(high + time, low).fork(jnp.arange(self.layout.lanes))
+            return replace(self, processes=self.processes.picked(number))._step(team, keys, t)
+
+        teams = block, self.teams.values
+        return lax.map(step, teams) if device_traits().core_per_block else jax.vmap(step)(teams)
 
     def show(self, block: Team) -> jax.Array:
         return block.table
 
+    def unpack(self, block: Team) -> tuple[Family, jax.Array]:
+        """Between two advances the table has been read."""
+        return block.family, block.waiting
+
+    def pack(self, chains: tuple[Family, jax.Array]) -> Team:
+        family, waiting = chains
+        table = jnp.zeros((len(waiting), self.layout.table_size), jnp.int64)
+        return Team(family, waiting, jnp.zeros_like(waiting), table)
+
     def _step(self, team: Team, keys: Keys, t: jax.Array) -> Team:
-        keys, fresh = keys.fork(jnp.arange(self.layout.lanes)), self.layout.spell == 1 or t % self.layout.spell == 0
-        team = team._replace(listed=jnp.where(fresh, 0, team.listed), table=jnp.where(fresh, 0, team.table))
-        if self.layout.rounds is None:
+        was_read = self.layout.steps == 1 or t % self.layout.steps == 0
+        team = team._replace(listed=jnp.where(was_read, 0, team.listed), table=jnp.where(was_read, 0, team.table))
+        if self.layout.laps is None:
             return self._turn(0, self._shared_out(team, t), keys)
 
-        def needed(loop: tuple[Any, Team]) -> jax.Array:
-            number, (family, left, listed, _) = loop
-            busy = (family.size > 0) | (left > 0) & (listed < self.layout.listed)
-            return (number < self.layout.rounds) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
-
-        def one_round(loop: tuple[Any, Team]) -> tuple[Any, Team]:
+        def needed(loop: tuple[jax.Array, Team]) -> jax.Array:
             number, team = loop
-            team, first = self._shared_out(team, number), number * _TURNS
-            team = lax.fori_loop(0, _TURNS, lambda turn, team: self._turn(first + turn, team, keys), team)
+            busy = (team.family.size > 0) | self._can_begin(team)
+            return (number < self.layout.laps) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
+
+        def lap(loop: tuple[jax.Array, Team]) -> tuple[jax.Array, Team]:
+            number, team = loop
+            team = self._shared_out(team, number)
+            team = lax.fori_loop(0, _TURNS, lambda turn, team: self._turn(number * _TURNS + turn, team, keys), team)
             return number + 1, team
 
-        return lax.while_loop(needed, one_round, (jnp.int32(0), team))[1]
+        return lax.while_loop(needed, lap, (jnp.int32(0), team))[1]
+
+    def _can_begin(self, team: Team) -> jax.Array:
+        return (team.waiting > 0) & (team.listed < self.layout.listed)
 
     def _shared_out(self, team: Team, time: jax.Array) -> Team:
-        """The families not yet begun, spread evenly. The odd ones move on, in case their lanes stay busy."""
-        lanes = self.layout.lanes
-        each, odd = jnp.divmod(fold(jnp.add, team.left), lanes)
-        rank = (jnp.arange(lanes, dtype=jnp.int32) + time * (lanes * 5 // 8 + 1)) % lanes
-        return team._replace(left=each + (rank < odd))
+        if self.common_random_numbers:
+            return team
+        return team._replace(waiting=self._spread(fold(jnp.add, team.waiting), time))
 
-    def _turn(self, turn: Any, team: Team, keys: Keys) -> Team:
-        (size, record), lanes = team.family, self.layout.lanes
-        begins = (size == 0) & (team.left > 0) & (team.listed < self.layout.listed)
+    def _spread(self, families: Scalar, time: jax.Array | int) -> jax.Array:
+        """Evenly over the lanes. The odd ones move on with time, in case their lanes stay busy."""
+        lanes = self.layout.lanes
+        each, odd = jnp.divmod(families, lanes)
+        rank = (jnp.arange(lanes, dtype=jnp.int32) + time * (lanes * 5 // 8 + 1)) % lanes
+        return each + (rank < odd)
+
+    def _turn(self, turn: jax.Array | int, team: Team, keys: Keys) -> Team:
+        size, record = team.family
+        founders = self.processes.founders
+        begins = (size == 0) & self._can_begin(team)
+        waiting = team.waiting - begins
         family = Family(
-            jnp.where(begins, self.founders, size),
-            jnp.where(begins, self.founders << self.shift, jnp.where(size == 0, 0, record)),
+            jnp.where(begins, founders, size),
+            jnp.where(begins, founders << self.ending_bits, jnp.where(size == 0, 0, record)),
         )
 
-        def generation(index: Any, family: Family) -> Family:
-            return self._generation(family, keys, (_GENERATIONS * turn + index) * SITES)
+        def generation(index: jax.Array, family: Family) -> Family:
+            age = (family.record & (1 << self.ending_bits) - 1) >> 1
+            if self.common_random_numbers:
+                return self._bred(family, age, Keys(keys.high + waiting.astype(jnp.uint32), keys.low), age * SITES)
+            return self._bred(family, age, keys, (_GENERATIONS * turn + index) * SITES)
 
-        size, record = family = lax.fori_loop(0, _GENERATIONS, generation, family)
-        # Every lane adds to the table, if only 0, since that costs less than choosing.
-        ended, small = size == 0, (record >= 0) & (record < COUNTED)
-        in_list = COUNTED + team.listed * lanes + jnp.arange(lanes, dtype=jnp.int32)
+        return self._recorded(team._replace(family=lax.fori_loop(0, _GENERATIONS, generation, family), waiting=waiting))
+
+    def _bred(self, family: Family, age: jax.Array, keys: Keys, site: jax.Array) -> Family:
+        children = stored(self.processes.breeder.children(family.size, age, keys.bits(site), keys, site))
+        generation = age + 1
+        total = (family.record >> self.ending_bits) + children
+        escaped = children >= at_generation(self.processes.escape, generation)
+        lived = (children > 0) & (generation == self.generations)
+        faulty = total > self.largest_total
+        record = total << self.ending_bits | jnp.where(lived, 0, 2 * generation)
+        record = jnp.where(escaped, 2 * generation + 1, record)
+        record = jnp.where(faulty, jnp.minimum(LARGEST - children, -1), record)
+        size = jnp.where(escaped | lived | faulty, 0, children)
+        return Family(size, jnp.where(family.size == 0, family.record, record))
+
+    def _recorded(self, team: Team) -> Team:
+        """Every lane adds to the table, if only 0, since that costs less than choosing."""
+        size, record = team.family
+        layout = self.layout
+        ended = size == 0
+        small = (record >= 0) & (record < layout.counted)
+        in_list = layout.counted + team.listed * layout.lanes + jnp.arange(layout.lanes, dtype=jnp.int32)
         places = stored(jnp.where(ended & small, record.astype(jnp.int32), in_list)[:, None])[:, 0]
         amounts = stored(jnp.where(ended, jnp.where(small, 1, record), 0))
         table = team.table.at[places].add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
-        return Team(family, team.left - begins, team.listed + (ended & ~small), table)
-
-    def _generation(self, family: Family, keys: Keys, site: Any) -> Family:
-        before = (family.record & (1 << self.shift) - 1) >> 1
-        children = stored(self.breeder.children(family.size, before, keys.bits(site), keys, site))
-        generation, total = before + 1, (family.record >> self.shift) + children
-        escaped, faulty = children >= at_generation(self.escape, generation), total > self.largest_total
-        alive = (children > 0) & (generation == self.generations)
-        record = jnp.where(escaped, 2 * generation + 1, total << self.shift | jnp.where(alive, 0, 2 * generation))
-        record = jnp.where(faulty, jnp.minimum(LARGEST - children, -1), record)
-        return Family(
-            jnp.where(escaped | alive | faulty, 0, children), jnp.where(family.size == 0, family.record, record)
-        )
+        return team._replace(listed=team.listed + (ended & ~small), table=table)
