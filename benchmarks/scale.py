@@ -23,7 +23,7 @@ import psutil
 import jaxchains as jc
 from benchmarks.harness import Row, medians
 from benchmarks.overheads import MATRIX, in_fresh_process
-from jaxchains.engine import journal
+from jaxchains.driver import checkpoints
 from jaxchains.engine.wave import Wave
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -108,15 +108,16 @@ def devices() -> Iterator[Row]:
 
 def saving_often(verb: str, path: str | None) -> None:
     """Say when the work begins, and at its end give its digest and its seconds. It saves as often as it can."""
-    journal._LEAST_SECONDS, journal._WORK_PER_SAVE, began, advance = 0, 1, [], Wave.advance
+    checkpoints._LEAST_SECONDS, checkpoints._WORK_PER_SAVE = 0, 1
+    began, advanced = [], Wave.advanced
 
-    def announce(*arguments: Any) -> None:
+    def announce(wave: Wave) -> Wave:
         if not began:
             began.append(time.perf_counter())
             print(flush=True)
-        advance(*arguments)
+        return advanced(wave)
 
-    Wave.advance = announce
+    Wave.advanced = announce
     result = call(verb, LONG[verb] // 3, checkpoint=path)
     print(json.dumps([digest(result), time.perf_counter() - began[0] if began else 0]))
 

@@ -60,6 +60,9 @@ def rounds(monkeypatch):
     class Rounds:
         count, steps, last, error = 0, 0, None, Killed
 
+        def __init__(self):
+            self.kernels = set()
+
         def stop(self, call, after, error=Killed):
             self.last, self.error = self.count + after, error
             with pytest.raises(error):
@@ -70,7 +73,8 @@ def rounds(monkeypatch):
     def counted(wave):
         later = advanced(wave)
         counter.count += 1
-        counter.steps += len(wave.chains) * (later.time - max(wave.time, 0))
+        counter.kernels.add(type(wave.job.kernel))
+        counter.steps += len(wave.chains) * getattr(wave.job.kernel, "chains", 1) * (later.time - max(wave.time, 0))
         if counter.count == counter.last:
             raise counter.error
         return later

@@ -10,7 +10,6 @@ import pytest
 
 import jaxchains as jc
 from jaxchains.annealing import pacing, schedules
-from jaxchains.annealing.search import Search
 from tests.support import compilations, fits, public, same
 
 GLASS = jc.Ising.lattice((4, 4), np.random.default_rng(0).choice([-1, 1], (2, 4, 4)))
@@ -146,13 +145,16 @@ def test_a_plan_asks_for_its_functions():
 
 
 @pytest.mark.parametrize("slowing", [1, 1.02, 0.98])
-def test_a_timed_schedule_ends_on_time_whatever_the_pace(slowing, monkeypatch):
-    now, pace, stages = [0.0], 1e-4, []
-    monkeypatch.setattr(pacing.journal, "clock", lambda: now[0])
-    for stage in pacing.timed(10.0, 10**9, 1024).stages:
-        now[0], pace = now[0] + stage.sweeps * pace, pace * slowing if len(stages) < 100 else pace
+def test_a_timed_schedule_ends_on_time_whatever_the_pace(slowing):
+    timed = pacing.Pacing(1024, None, deadline=10.0)
+    now, took, pace, stages = 0.0, 0.0, 1e-4, []
+    attempt = timed.attempt(0, took, now)
+    while stage := timed.stage(attempt, sum(one.sweeps for one in stages), stages[-1] if stages else None, took, now):
+        took = stage.sweeps * pace
+        now += took
+        pace *= slowing if len(stages) < 100 else 1
         stages.append(stage)
-    assert 9.95 < now[0] < 10.05 and stages[-1].fraction == 1
+    assert 9.95 < now < 10.05 and stages[-1].fraction == 1
     assert all(one.fraction < other.fraction for one, other in itertools.pairwise(stages))
 
 
@@ -160,16 +162,10 @@ def test_a_run_with_no_time_still_answers():
     assert np.isfinite(jc.anneal(GLASS, seconds=1e-6).cost)
 
 
-def test_an_interrupted_search_keeps_its_best(monkeypatch):
-    advance = Search.advance
-
-    def interrupted(*arguments):
-        advance(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Search, "advance", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        jc.anneal(GLASS, sweeps=10**6, seed=0)
+@pytest.mark.parametrize("after", [2, 12])
+def test_an_interrupted_search_keeps_its_best(after, rounds):
+    rounds.stop(lambda: jc.anneal(GLASS, sweeps=10**6, seed=0), after, KeyboardInterrupt)
+    assert same(jc.anneal(GLASS, plan=jc.interrupted().plan).states, jc.interrupted().states)
     partial = jc.interrupted()
     assert not partial.complete and partial.cost == GLASS.cost(partial.state) and "INCOMPLETE" in repr(partial)
 

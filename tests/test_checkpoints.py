@@ -20,6 +20,7 @@ from click.testing import CliRunner
 
 import jaxchains as jc
 from jaxchains.backend import hardware
+from jaxchains.branching import census
 from jaxchains.cli import main
 from jaxchains.driver import checkpoints, progress
 from jaxchains.driver.call import Call
@@ -57,12 +58,17 @@ CALLS = {
     "anneal, real couplings": partial(jc.anneal, REAL, chains=8, sweeps=4000),
     "anneal, a tour": partial(jc.anneal, jc.Tour.from_points(RNG.random((9, 2))), chains=2, sweeps=4000),
     "temper, a list": partial(jc.temper, [BOWL, BOWL], chains=4, sweeps=600, warmup=256, draws=5),
-    "sweep": partial(jc.simulate, DRIFT, chains=50, steps=9000, times=[3, 9000], sweep=[0.2, 0.7], observe=ENDS),
+    "sweep": partial(jc.simulate, DRIFT, chains=50, times=[3, 9000], sweep=[0.2, 0.7], observe=ENDS),
     "sweep, one by one": partial(jc.simulate, [RUIN, SLOW, RUIN], chains=1500, steps=60, start=1),
-    "each": partial(jc.simulate, DRIFT, steps=30, start=jc.Each(np.arange(2500)), params=jc.Each(RNG.random(2500))),
+    "each": partial(jc.simulate, DRIFT, steps=2000, start=jc.Each(np.arange(2500)), params=jc.Each(RNG.random(2500))),
     "probabilities": partial(jc.models.NoisyImage(RNG.random((6, 6)) > 0.5, flip=0.2).probabilities, sweeps=99),
     "temper": partial(jc.temper, GLASS, chains=4, sweeps=200, warmup=100, rungs=4, draws=5, observe=jnp.mean),
 }
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(census, "_MOST_PER_LANE", 1)
 
 
 def weather(**options):
@@ -76,8 +82,9 @@ def test_a_call_that_is_stopped_again_and_again_gives_the_same_result(name, path
     before = rounds.count
     CALLS[name](seed=5)  # now that it is compiled, in as few rounds as it will take
     total = rounds.count - before
-    for error in (Killed, KeyboardInterrupt, Killed):
-        rounds.stop(call, 1 + (total - 1) // 3 if error is KeyboardInterrupt else 1 + total // 5, error)
+    assert total >= 3
+    for error, after in ((Killed, 1 + total // 4), (KeyboardInterrupt, 2), (Killed, 1 + total // 5)):
+        rounds.stop(call, after, error)
         if error is KeyboardInterrupt:
             assert jc.load(path).to_dict() == jc.interrupted().to_dict() and not jc.interrupted().complete
     assert call(workers=1).to_dict() == whole == jc.load(path).to_dict()
@@ -142,8 +149,8 @@ def test_ctrl_c_does_not_turn_the_clock_back(path, rounds, monkeypatch):
 
 def test_the_bar_goes_on_from_where_it_was(path, saving_always, rounds, monkeypatch):
     rounds.stop(partial(weather, checkpoint=path), 3)
-    count, reached = progress.Progress.__call__, []
-    monkeypatch.setattr(progress.Progress, "__call__", lambda bar, steps: count(bar, steps) or reached.append(bar.done))
+    reached = []
+    monkeypatch.setattr(progress.Progress, "show", lambda bar: reached.append(bar.done))
     weather(checkpoint=path)
     assert reached[0] > 1024 * 40 and reached[-1] == 3000 * 40
 
@@ -167,10 +174,11 @@ def test_more_chains_extend_a_simulation(chain, start, path, saving_always, roun
     np.testing.assert_allclose(extended.mean, fresh.mean, atol=1e-6)
 
 
-def test_a_sweep_is_extended_in_larger_blocks(path):
+def test_a_sweep_is_extended_in_larger_blocks(path, rounds):
     call = partial(jc.simulate, DRIFT, steps=5, sweep=[0.2, 0.7], observe=jc.Histogram(bins=6), seed=0)
     call(chains=100, checkpoint=path)
-    assert same(call(chains=50_000, checkpoint=path).counts, call(chains=50_000).counts)
+    extended = call(chains=50_000, checkpoint=path)
+    assert rounds.steps == 2 * 50_000 * 5 and same(extended.counts, call(chains=50_000).counts)
 
 
 @CPU_ONLY
@@ -287,10 +295,10 @@ ELSEWHERE = {
 def test_elsewhere_a_run_goes_on_and_says_so(change, path, saving_always, rounds, monkeypatch):
     def call(scale=0.5, chain=None, statistic=jnp.abs, **options):
         chain = chain or jc.Chain(lambda key, x: scale * x + jax.random.normal(key), 9.0)
-        return jc.simulate(chain, chains=3000, steps=40, observe=jc.Moments(statistic), seed=0, **options)
+        return jc.simulate(chain, chains=3000, steps=400, observe=jc.Moments(statistic), seed=0, **options)
 
     whole = call()
-    rounds.stop(partial(call, checkpoint=path), 4)
+    rounds.stop(partial(call, checkpoint=path), 2)
     ELSEWHERE[change](monkeypatch)
     refused(partial(call, scale=0.52), path, "a change in what the model's functions do")
     refused(partial(call, statistic=jnp.sin), path, "a change in what the model's functions do")
@@ -299,7 +307,7 @@ def test_elsewhere_a_run_goes_on_and_says_so(change, path, saving_always, rounds
         rounds.stop(partial(call, checkpoint=path), 2)
     resumed = call(checkpoint=path)
     assert said[0].filename == __file__ and len(resumed.settings["resumed_from"]) == 1
-    assert same(resumed.mean, whole.mean) and rounds.steps < 3000 * 40
+    assert same(resumed.mean, whole.mean) and rounds.steps < 3000 * 400
 
 
 def gpu(patch):
@@ -309,7 +317,7 @@ def gpu(patch):
 
 
 @pytest.mark.parametrize("first_on_gpu", [False, True])
-@pytest.mark.parametrize("name", ["simulate", "sweep", "anneal, real couplings", "temper", "extinction", "tv_curve"])
+@pytest.mark.parametrize("name", ["simulate", "sweep", "anneal, real couplings", "temper", "tv_curve"])
 @pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
 @CPU_ONLY
 def test_a_run_goes_on_on_another_kind_of_device(name, first_on_gpu, path, saving_always, rounds, monkeypatch):
@@ -332,7 +340,6 @@ RIGHT = {
     "sweep": lambda sweep: (abs(sweep.mean[:, -1] - [1800, 6300]) < 5 * sweep.mean_error[:, -1]).all(),
     "anneal, real couplings": lambda best: best.cost == pytest.approx(energies(REAL).min()) and best.sweeps == 4000,
     "temper": lambda run: abs(run.log_z - np.log(np.exp(-energies(GLASS)).sum())) < 0.6 and run.sweeps == 200,
-    "extinction": lambda sweep: all(((run.lower <= run.exact) & (run.exact <= run.upper)).all() for run in sweep.runs),
     "tv_curve": lambda curve: ((curve.lower <= curve.exact) & (curve.exact <= curve.upper)).all(),
 }
 
@@ -396,6 +403,7 @@ def test_the_command_line_keeps_its_checkpoint_apart_from_its_output(path):
 # The command line, with a save after every round, which takes long enough to be killed in.
 EAGER = """
 import os, signal, sys, time
+from jaxchains.branching import census
 from jaxchains.cli import main
 from jaxchains.driver.checkpoints import Checkpoint
 signal.signal(signal.SIGINT, signal.default_int_handler)

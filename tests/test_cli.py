@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from jaxchains.engine.progress import Progress
 
 import jaxchains as jc
 from jaxchains.cli import main
+from jaxchains.driver.progress import Progress
 from tests.support import WEATHER
 
 
@@ -98,7 +98,7 @@ def test_ctrl_c_prints_the_work_so_far(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Progress, "__call__", interrupt)
+    monkeypatch.setattr(Progress, "show", interrupt)
     outcome = run("simulate weather.csv --steps 100000 --json")
     assert outcome.exit_code == 130 and json.loads(outcome.stdout)["complete"] is False
 

@@ -14,7 +14,8 @@ import pytest
 import jaxchains as jc
 from benchmarks import scale
 from jaxchains.backend import hardware
-from jaxchains.engine import journal, program, wave
+from jaxchains.driver.checkpoints import Checkpoint
+from jaxchains.engine import program, wave
 from jaxchains.mixing import witness
 
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
@@ -87,9 +88,9 @@ def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
 
 def stop_after(rounds, call):
     """Every round is saved, up to the last of so many."""
-    left = [None] * (rounds - 1)
+    left = [True] * rounds
     with pytest.MonkeyPatch.context() as patch, pytest.raises(IndexError, match="pop from empty list"):
-        patch.setattr(journal.Journal, "tick", lambda self: (self.save(), left.pop()))
+        patch.setattr(Checkpoint, "is_due", lambda *_: left.pop())
         call()
 
 

@@ -176,7 +176,7 @@ def test_an_early_interrupt_leaves_nothing_stale(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(progress.Progress, "__call__", interrupt)
+    monkeypatch.setattr(progress.Progress, "show", interrupt)
     for chain, times, kept in ((WALK, [0, 10**6], True), (jc.Chain(interrupt, 0), [9], False), (WALK, [10**6], False)):
         with pytest.raises(KeyboardInterrupt):
             jc.simulate(chain, chains=1000, times=times)
@@ -194,7 +194,7 @@ def test_an_interrupted_curve_keeps_valid_bounds(monkeypatch):
 
 def test_an_interrupt_without_a_signal_stops_a_run(monkeypatch):
     started = threading.Event()
-    monkeypatch.setattr(progress.Progress, "__call__", lambda _, steps: steps and started.set())
+    monkeypatch.setattr(progress.Progress, "show", lambda _: started.set())
     threading.Thread(target=lambda: started.wait() and _thread.interrupt_main()).start()
     with pytest.raises(KeyboardInterrupt):
         jc.simulate(WALK, chains=1000, times=[0, 10**9])
@@ -207,7 +207,7 @@ def test_ctrl_c_stops_a_run_of_a_billion_steps():
 import signal, jaxchains as jc
 from jaxchains.driver.progress import Progress
 signal.signal(signal.SIGINT, signal.default_int_handler)
-Progress.__call__ = lambda *_: print("running", flush=True)
+Progress.show = lambda *_: print("running", flush=True)
 try:
     jc.simulate(jc.FiniteChain({WEATHER}), chains=10**5, start=0, times=range(0, 10**9 + 1, 10**4))
 except KeyboardInterrupt:
@@ -243,7 +243,7 @@ def test_runs_in_worker_threads_with_their_own_x64():
 def test_only_a_long_run_shows_a_bar(monkeypatch, capsys):
     quiet = jc.simulate(WALK, chains=100, steps=1000, seed=0, progress=False)
     assert not capsys.readouterr().err
-    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.setattr(progress, "_PATIENCE", -1)
     assert same(jc.simulate(WALK, chains=100, steps=1000, seed=0).mean, quiet.mean)
     assert "steps" in capsys.readouterr().err
 

@@ -13,6 +13,7 @@ import pytest
 import jaxchains as jc
 from jaxchains.annealing import walkers
 from jaxchains.backend import options
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine.random import Keys
 from tests.support import CPU_ONLY, fits, same
 
@@ -143,7 +144,7 @@ def trading():
 @CPU_ONLY
 @pytest.mark.parametrize("fixed_loop", [False, True])
 def test_no_move_copies_or_chooses_a_large_array(fixed_loop, monkeypatch):
-    monkeypatch.setattr(walkers, "on_cpu", lambda: not fixed_loop)
+    monkeypatch.setattr(walkers, "device_traits", lambda: replace(device_traits(), cheap_branches=not fixed_loop))
     with jax.enable_x64(True):
         mover = trading().setup("anneal").mover
         sweep = jax.jit(
@@ -163,7 +164,7 @@ def test_the_idle_moves_of_a_fixed_loop_change_nothing(monkeypatch):
             return jax.jit(lambda mover: mover.sweep(mover.start(keys(64)), keys(64), jnp.ones(64)))(mover)
 
     usual = swept()
-    monkeypatch.setattr(walkers, "on_cpu", lambda: False)
+    monkeypatch.setattr(walkers, "device_traits", lambda: replace(device_traits(), cheap_branches=False))
     assert same(swept(), usual)
 
 

@@ -31,7 +31,7 @@ def near(found, expected, error):
 
 def alike_moments(found, expected):
     """The first observed time was in the file, and the last is drawn afresh."""
-    first = np.allclose(found.mean[..., 0], expected.mean[..., 0], rtol=1e-5)
+    first = np.allclose(found.mean.flat[0], expected.mean.flat[0], rtol=1e-5)
     return first and near(found.mean, expected.mean, expected.mean_error)
 
 
@@ -76,7 +76,7 @@ def test_a_killed_run_goes_on_from_its_file(name, saved, rounds):
     expected = jc.load(saved(f"{name}.result"))
     again = CALLS[name](checkpoint=saved(f"{name}.finished"))
     pd.testing.assert_frame_equal(again.to_frame(), expected.to_frame(), rtol=1e-4, check_dtype=False)
-    assert rounds.count <= 1  # a probe of the problem's scale
+    assert not rounds.count
 
     rounds.steps = 0
     with pytest.warns(jc.Notice, match="written by jaxchains 0.2.0"):

@@ -17,7 +17,7 @@ from ipykernel.iostream import OutStream
 
 import jaxchains as jc
 from jaxchains.cli import main
-from jaxchains.engine import progress
+from jaxchains.driver import progress
 from jaxchains.models.images.pixels import write_png
 from tests.support import WEATHER
 
@@ -156,16 +156,16 @@ def test_a_file_system_without_locks_is_pointed_out(tmp_path, monkeypatch):
 ANNOUNCING = """
 import os, signal, sys
 from jaxchains.cli import main
-from jaxchains.engine.progress import Progress
+from jaxchains.driver.progress import Progress
 
-def announce(self, steps):
-    if steps:
-        Progress.__call__ = lambda *_: None
+def announce(bar):
+    if bar.done:
+        Progress.show = lambda *_: None
         os.fsync = lambda _: signal.raise_signal(signal.SIGTERM) if sys.exception() else None
         print("running", file=sys.stderr, flush=True)
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-Progress.__call__ = announce
+Progress.show = announce
 main()
 """
 ENDLESS = ["simulate", "ehrenfest", "--size", "3", "--chains", "64", "--times", "0,1000000000"]
@@ -215,10 +215,13 @@ def progress_on(stream, monkeypatch):
     """What five minutes of a run write, at a report every second."""
     clock = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    with redirect_stderr(stream), progress.Progress(3000, shown=True) as report:
+    bar = progress.Progress(shown=True)
+    with redirect_stderr(stream), bar.toward(3000, done=0):
+        bar.show()
         for _ in range(300):
             clock[0] += 1
-            report(10)
+            bar.add(10)
+            bar.show()
     return stream.getvalue()
 
 

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import jaxchains as jc
 from jaxchains.annealing import diagnostics
-from jaxchains.annealing.climb import Climb
+from jaxchains.annealing.temperer import Temperer
 from tests.support import compilations, known
 
 TORUS = jc.Ising.lattice((4, 4))
@@ -245,14 +245,14 @@ def test_workers_x64_and_one_ladder():
 
 
 def test_an_interrupted_run_keeps_its_measured_rounds(monkeypatch):
-    stage, calls = Climb.stage, itertools.count()
+    advance = Temperer.advance
 
-    def interrupted(*arguments):
-        if next(calls) == 2:
+    def interrupted(verb, state):
+        if state.run.wave and state.run.wave.time == 512:
             raise KeyboardInterrupt
-        return stage(*arguments)
+        return advance(verb, state)
 
-    monkeypatch.setattr(Climb, "stage", interrupted)
+    monkeypatch.setattr(Temperer, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jc.temper(TORUS, warmup=0, seed=0)
     assert not jc.interrupted().complete and jc.interrupted().sweeps == 512

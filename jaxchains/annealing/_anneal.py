@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxchains import checks
 from jaxchains.annealing import schedules, tuning
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.annealer import Annealer
+from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.pacing import Pacing, deadline_for
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
@@ -19,6 +21,7 @@ from jaxchains.backend import hardware
 from jaxchains.backend.traits import device_traits
 from jaxchains.driver.call import Call, calling
 from jaxchains.driver.identity import Subject
+from jaxchains.engine import processes
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble import each, starts
 
@@ -95,14 +98,14 @@ def anneal(
         example, states = starts.of_each(problem, start) if isinstance(start, each.Each) else (start, None)
         setup = problem.setup("anneal", example, negated=bool(maximize))
         if chains is None:
-            chains = call.default("chains", _usual_chains(setup, method, call, is_timed=seconds is not None))
+            chains = call.once("chains", partial(_usual_chains, setup, method, workers, is_timed=seconds is not None))
         chains = checks.whole("chains", chains, 1)
         if seconds is None and sweeps is None:
             sweeps = setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000))
 
         # After each stage the states are fetched, which may cost many sweeps, and a ladder is adjusted.
-        longest = call.default("the longest stage", 2**10 if device_traits().cheap_fetches else 2**14)
-        search = _heated(Search(replace(call.engine, seed=seed), setup, chains, longest), method, schedule, betas)
+        longest = call.once("the longest stage", lambda: 2**10 if device_traits().cheap_fetches else 2**14)
+        search = _heated(call, Search(replace(call.engine, seed=seed), setup, chains, longest), method, schedule, betas)
         deadline = None if seconds is None or plan else deadline_for(seconds)
         pacing = Pacing(search.longest_stage, sweeps, deadline, target is not None, plan["attempts"] if plan else None)
 
@@ -126,27 +129,28 @@ def _check_plan(plan: object, functions: list[str]) -> None:
             raise TypeError(f"This plan's {name} was a function, or an Each. Give it again, as {name}=.")
 
 
-def _usual_chains(setup: Setup, method: str, call: Call, is_timed: bool) -> int:
+def _usual_chains(setup: Setup, method: str, workers: int | None, is_timed: bool) -> int:
     if setup.effort and not is_timed:
         return setup.effort[0]
     if not device_traits().core_per_block:
         blocks = 64
     elif is_timed:  # only such a run may follow the machine: its plan repeats it anywhere
-        blocks = call.engine.workers or hardware.default_workers()
+        blocks = processes.agreed(workers or hardware.default_workers())
     else:
         blocks = 4
     return blocks * (setup.mover.usual_chains if method == "annealing" else 8)
 
 
-def _heated(search: Search, method: str, schedule: object, betas: ArrayLike | None) -> Search:
+def _heated(call: Call, search: Search, method: str, schedule: object, betas: ArrayLike | None) -> Search:
     """With its schedule, or its rungs."""
     setup = search.setup
 
-    def scale() -> Temperatures:
+    def probe(mover: Mover) -> np.ndarray:
         quiet = replace(search.engine, report=lambda steps: None)
-        return setup.temperatures(
-            lambda mover: replace(search, engine=quiet, setup=replace(setup, mover=mover)).probe()
-        )
+        return call.once("the probe", replace(search, engine=quiet, setup=replace(setup, mover=mover)).probe)
+
+    def scale() -> Temperatures:
+        return setup.temperatures(probe)
 
     if method == "annealing":
         return replace(search, schedule=schedules.build(schedule, betas, scale))

@@ -18,7 +18,7 @@ from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import Needs, breeder_for, by_generation, padded, rounded_up
 from jaxchains.branching.process import Branching
-from jaxchains.branching.records import Counts, ending_bits, largest_total
+from jaxchains.branching.records import Counts, largest_total
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import Array, PerChain, Scalar, pytree, static

@@ -1,10 +1,10 @@
 """One call of a verb: its shared options, and the loop that takes it to its result."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
@@ -18,6 +18,7 @@ from jaxchains.driver.verb import Answer, State, Verb
 from jaxchains.engine import precision, processes
 from jaxchains.engine.run import Engine
 
+Choice = TypeVar("Choice")
 Arguments = Mapping[str, Any]  # all those of a public function, of which the first is its model
 
 
@@ -52,17 +53,19 @@ class Call:
             self._checkpoint = Checkpoint(arguments["checkpoint"], name, {**arguments, "seed": seed}, extensible)
             self._began -= self._checkpoint.seconds
         self._progress = Progress(arguments["progress"])
-        self.seed = self.default("seed", checks.seed_or_fresh(None)) if seed is None else seed
-        self.engine = Engine(self.seed, workers, block, self._progress)
+        self.seed = self.once("seed", lambda: processes.agreed(checks.seed_or_fresh(None))) if seed is None else seed
+        self.engine = Engine(self.seed, workers, block, self._progress.add)
         # What a seed's result depends on, besides the call itself.
         self.settings = self._checkpoint.environment() if self._checkpoint else identity.environment()
         if block:
             self.settings["block"] = block
 
-    def default(self, name: str, number: int) -> int:
-        """A choice that follows the machine or chance, as the first process made it when the work was begun."""
-        number = processes.agreed(number)
-        return self._checkpoint.remembered(name, number) if self._checkpoint else number
+    def once(self, name: str, choose: Callable[[], Choice]) -> Choice:
+        """A choice that may follow the machine or chance, as it was made when the work was begun."""
+        choices = self._checkpoint.choices if self._checkpoint else {}
+        if name not in choices:
+            choices[name] = choose()
+        return choices[name]
 
     def clock(self) -> float:
         """The seconds that the work has taken, as all processes see them. Time spent stopped does not count."""
@@ -96,6 +99,7 @@ class Call:
                     if resumed_at:  # the first round compiled again, which is no part of the work
                         self._began = time.perf_counter() - resumed_at
                         resumed_at = 0.0
+                    self._progress.show()
                     if checkpoint and checkpoint.is_due(state):
                         self._save(verb, state)
             result = verb.result(state)

@@ -63,7 +63,7 @@ class Checkpoint:
             "version": VERSION,
             "release": __version__,
             "settings": {"the verb": verb, **here, **identity.of_arguments(arguments)},
-            "defaults": {},
+            "choices": {},
             "extended_from": [],  # the numbers of chains with which it was finished before
             "resumed_from": [],  # the releases, JAXes and devices that did the earlier work
             "seconds": 0.0,
@@ -83,8 +83,9 @@ class Checkpoint:
     def steps(self) -> int:
         return self._header["steps"]
 
-    def remembered(self, name: str, number: int) -> int:
-        return self._header["defaults"].setdefault(name, number)
+    @property
+    def choices(self) -> dict[str, Any]:
+        return self._header["choices"]
 
     def environment(self) -> dict[str, object]:
         """For a result's settings."""
@@ -107,7 +108,7 @@ class Checkpoint:
             return state
         if saved["version"] < VERSION:
             header["probes"] = identity.probes(subjects)
-            state = import_module("jaxchains.migration").state_of(saved, verb, subjects, self._refuse)
+            state = import_module("jaxchains.migration").state_of(saved, verb, subjects)
         else:
             header["probes"] = self._matched_functions(saved, subjects)
             state = self._part("state")
@@ -170,10 +171,10 @@ class Checkpoint:
         was = now | saved["settings"]  # an option that the earlier release lacked is at its default
         if was["the verb"] != now["the verb"]:
             self._refuse({"the verb": was["the verb"]}, now)
-        for name in ("defaults", "extended_from", "resumed_from", "seconds", "steps"):
+        for name in ("choices", "extended_from", "resumed_from", "seconds", "steps"):
             header[name] = saved[name]
         if now["seed"] is None:
-            now["seed"] = header["defaults"]["seed"] = was["seed"]
+            now["seed"] = header["choices"]["seed"] = was["seed"]
         place = {name: was[name] for name in ("jax", "device")}
         was |= {name: now[name] for name in place}
         self._is_extended = extensible and _has_more_chains(was, now)

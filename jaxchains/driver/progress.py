@@ -32,13 +32,15 @@ class Progress:
             if self._bar is not None:
                 self._bar.close()
 
-    def __call__(self, steps: int) -> None:
+    def add(self, steps: int) -> None:
         self.done += steps
+
+    def show(self) -> None:
         if self._due is None:  # compiling is over
             self._due = time.monotonic() + _PATIENCE
         if self._bar is not None:
-            self._bar.update(steps)
-        elif time.monotonic() >= self._due:
+            self._bar.update(self.done - self._bar.n)
+        elif time.monotonic() > self._due:
             self._due = time.monotonic() + _BETWEEN_LINES
             if _can_redraw(sys.stderr):
                 self._open_bar()

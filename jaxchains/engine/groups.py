@@ -3,6 +3,7 @@
 A group's chains get the keys that they would have in a run by themselves.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -43,28 +44,23 @@ def grouped(run: Run, kernel: Kernel, reducer: Reducer, streams: np.ndarray) -> 
     origins = PerChain(random.origin(engine.seed, streams, 0).T)
     return replace(
         run,
-        engine=replace(engine, block=_groups_in_a_block(run), report=lambda steps: engine.report(steps * run.chains)),
+        engine=replace(
+            engine, block=max(1, _groups_in_a_block(run)), report=lambda steps: engine.report(steps * run.chains)
+        ),
         kernel=Groups(kernel, origins, run.chains, slots),
         reducer=ByGroup(reducer, run.chains, slots),
         chains=len(streams),
     )
 
 
-def split(run: Run, outcome: Outcome) -> list[Outcome]:
+def split(outcome: Outcome) -> list[Outcome]:
     """Of a `grouped` run: the outcome of each group that it has come to."""
-    assert isinstance(run.reducer, ByGroup)
     leaves, tree = jax.tree.flatten(outcome.totals)
-    digests = [digest for wave in outcome.digests for digest in wave]
-    return [
-        Outcome(
-            run.reducer.chains,
-            outcome.steps,
-            outcome.times,
-            jax.tree.unflatten(tree, [leaf[:, group] for leaf in leaves]),
-            [own],
-        )
-        for group, own in enumerate(digests)
-    ]
+    outcomes = []
+    for group, (chains, digest) in enumerate(itertools.chain(*outcome.digests)):
+        totals = jax.tree.unflatten(tree, [leaf[:, group] for leaf in leaves])
+        outcomes.append(Outcome(chains, outcome.steps, outcome.times, totals, [digest]))
+    return outcomes
 
 
 def _slots(run: Run) -> int:
@@ -76,9 +72,10 @@ def _groups_in_a_block(run: Run) -> int:
 
 
 def _of_group(tree: PyTree, group: int) -> PyTree:
-    return jax.tree.map(
-        lambda node: rows_of(node.values, group) if is_per_chain(node) else node, tree, is_leaf=is_per_chain
-    )
+    def own(node: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[group], node.values) if is_per_chain(node) else node
+
+    return jax.tree.map(own, tree, is_leaf=is_per_chain)
 
 
 def _each_group(function: Callable[..., PyTree], tree: PyTree, *arguments: PyTree) -> PyTree:
@@ -236,11 +233,8 @@ class ByGroup(Reducer):
     def digest(self, kept: PyTree) -> Arrays:
         reducer = self._any
         leaves, tree = jax.tree.flatten(kept[0])
-        groups = range(len(kept[1]))
-        return [
-            reducer.digest(jax.tree.unflatten(tree, [leaf[group, : self.chains] for leaf in leaves]))
-            for group in groups
-        ]
+        groups = ([leaf[group, : self.chains] for leaf in leaves] for group in range(len(kept[1])))
+        return [[self.chains, reducer.digest(jax.tree.unflatten(tree, own))] for own in groups]
 
     def digest_bytes(self, chains: int) -> int:
         return chains * self._any.digest_bytes(self.chains)

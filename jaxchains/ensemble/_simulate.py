@@ -124,7 +124,8 @@ def simulate(  # type: ignore[misc]
         if not variants.is_sweep:
             return call.drive(alone, subjects, work)
         together = None
-        if groups.can_share(alone.run, len(variants)) and (stack := experiments.stacked()):
+        shares = call.once("to share blocks", lambda: groups.can_share(alone.run, len(variants)))
+        if shares and (stack := experiments.stacked()):
             together = SimulatingTogether(groups.grouped(alone.run, *stack, streams), observed, steps, describe)
         return call.drive(Sweeping(len(variants), simulating, gather, together, variants.describe), subjects, work)
 
@@ -173,10 +174,10 @@ class SimulatingTogether(Together[RunState, Simulation]):
         outcome = _concluded(self.run, state, self.times)
         if outcome is None:
             return None
-        return [self.describe(number, own) for number, own in enumerate(groups.split(self.run, outcome))]
+        return [self.describe(number, own) for number, own in enumerate(groups.split(outcome))]
 
     def split(self, state: RunState) -> list[RunState]:
-        return [RunState(own) for own in groups.split(self.run, state.ended)] if state.ended else []
+        return [RunState(own) for own in groups.split(state.ended)] if state.ended else []
 
 
 def _concluded(run: Run, state: RunState, times: Times) -> Outcome | None:

@@ -4,9 +4,8 @@ Nothing else knows those formats. The driver loads this package only when it mee
 """
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from jaxchains.driver import identity
 from jaxchains.driver.checkpoints import Header
 from jaxchains.driver.identity import Subject
 from jaxchains.driver.verb import Verb
@@ -32,12 +31,11 @@ _UNCHECKED = (
 def header_of(old: Header) -> Header:
     """What the present format says outside its state, with the `journal` beside it."""
     written = old["journal"]
-    journal = Journal(
-        [Entry(*entry) for entry in written["entries"]], old["version"], written["seconds"], written["finished"]
-    )
-    defaults = annealing.defaults_of(journal) if old["settings"]["the verb"] == "anneal" else {}
+    entries = [Entry(*entry) for entry in written["entries"]]
+    journal = Journal(entries, old["version"], written["seconds"], written["finished"], old["settings"]["device"])
+    choices = annealing.choices_of(journal) if old["settings"]["the verb"] == "anneal" else {}
     progress = {name: written[name] for name in ("seconds", "steps", "finished")}
-    return old | progress | {"journal": journal, "defaults": defaults, "resumed_from": []}
+    return old | progress | {"journal": journal, "choices": choices, "resumed_from": []}
 
 
 def state_of(header: Header, verb: Verb, subjects: list[Subject]) -> PyTree:

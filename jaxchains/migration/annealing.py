@@ -39,8 +39,14 @@ def _loops(entries: list[Entry]) -> Iterator[_Loop]:
         yield loop
 
 
-def defaults_of(journal: Journal) -> dict[str, int]:
-    return {"chains": journal.runs()[-1][0].identity["the number of chains"]}
+def choices_of(journal: Journal) -> dict[str, object]:
+    """Those that `anneal` makes once."""
+    run, entries = journal.runs()[0]
+    choices = {"chains": run.identity["the number of chains"]}
+    if not run.identity["stream"] and entries and entries[0].value:
+        _, _, _, [[costs, *_], *_], _ = entries[0].value
+        choices["the probe"] = costs.astype(float)
+    return choices
 
 
 def of_anneal(journal: Journal, verb: Annealer) -> AnnealState:
@@ -48,6 +54,8 @@ def of_anneal(journal: Journal, verb: Annealer) -> AnnealState:
     attempts = [(run, entries) for run, entries in journal.runs() if run.identity["stream"]]
     state = verb.init()
     for number, (run, entries) in enumerate(attempts):
+        if not number:
+            journal.require_same_model(run, verb.run(state, np.zeros(1)).kernel)
         advances = [entry for entry in entries if entry.kind == "advance"]
         if not advances:
             break
@@ -101,6 +109,8 @@ def of_temper(journal: Journal, verb: Temperer | Sweeping) -> TemperState | Swee
         own = verb if isinstance(verb, Temperer) else verb.verb_of(number, states[:number])
         assert isinstance(own, Temperer)
         state = states.pop() if number < len(states) else own.init()
+        if not number and not state.warmup.rounds:
+            journal.require_same_model(run, own.run(state).kernel)
         rungs = len(state.warmup.betas)
         for loop in _loops(entries):
             state = _after_loop(own, state, loop)

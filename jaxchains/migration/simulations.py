@@ -23,6 +23,7 @@ def of_simulate(journal: Journal, verb: Simulating | Sweeping) -> RunState | Swe
 
 
 def _of_run(journal: Journal, verb: Simulating, run: Entry, advances: list[Entry]) -> RunState:
+    journal.require_same_model(run, verb.run.kernel)
     if run.value is not None:
         return journal.run_state(run, verb.run, verb.times, verb.steps)
     return RunState(advances[0].outcome(verb.run.reducer) if advances else None)
@@ -31,6 +32,7 @@ def _of_run(journal: Journal, verb: Simulating, run: Entry, advances: list[Entry
 def of_probabilities(journal: Journal, verb: Squeeze) -> SqueezeState:
     """The dark chains and the light ones advanced in turn to each check."""
     (dark, _), (light, advances) = journal.runs()
+    journal.require_same_model(dark, verb.runs[0].kernel)
     state = verb.init()
     for pair in zip(advances[::2], advances[1::2], strict=False):
         if pair[1].value is not None:

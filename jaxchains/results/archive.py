@@ -47,22 +47,18 @@ def read(file: IO[bytes], name: str, form: Format, part: str = "value") -> Any:
                 raise ValueError("a checksum is wrong")
             manifest = json.loads(arrays["manifest"].tobytes())
             if manifest["format"] != form.name:
-                part = _part_of_other(manifest, form)
-            if manifest["version"] <= VERSION:
+                if form == CHECKPOINT:
+                    raise ValueError("it is a result")
+                part = "result"
+            if manifest["version"] <= VERSION and (part in manifest or part != "result"):
                 return _decode(manifest[part], arrays)
     except _DAMAGE as error:
         raise ValueError(f"{name} is not a whole {form.noun} saved by jaxchains ({error}).") from error
+    if manifest["version"] <= VERSION:
+        raise ValueError(f"{name} is a checkpoint that holds no result yet. Repeat its call to go on from it.")
     raise ValueError(
         f"{name} has format version {manifest['version']}, and this jaxchains reads up to {VERSION}. Upgrade it."
     )
-
-
-def _part_of_other(manifest: dict[str, object], wanted: Format) -> str:
-    if wanted == CHECKPOINT:
-        raise ValueError("it is a result")
-    if "result" not in manifest:
-        raise ValueError("it is a checkpoint with no result yet: repeat its call")
-    return "result"
 
 
 def fields_of(record: Any) -> dict[str, Any]:
