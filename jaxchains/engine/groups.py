@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxchains.engine import random
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PerChain, PyTree, is_per_chain, pytree, rows_of, static
+from jaxchains.engine.pytrees import PerChain, PyTree, as_slice, is_per_chain, pytree, rows_of, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.run import Outcome, Run
@@ -64,7 +64,9 @@ def split(outcome: Outcome) -> list[Outcome]:
 
 
 def _slots(run: Run) -> int:
-    return run.chains + -run.chains % run.kernel.lanes
+    """Whole words, in a number that `hardware.fold` can cut into eighths."""
+    grain = max(run.kernel.lanes, 8 if run.chains > 64 else 1)
+    return run.chains + -run.chains % grain
 
 
 def _groups_in_a_block(run: Run) -> int:
@@ -97,7 +99,7 @@ class Groups(Kernel):
     inner: Kernel
     origins: PerChain
     chains: int = static()  # in a group
-    slots: int = static()  # with the padding that fills its last word
+    slots: int = static()  # with the padding
 
     chain_axis = 0
     least_block = 1
@@ -216,9 +218,10 @@ class ByGroup(Reducer):
             return None
         reducer = self._any
         own = reducer.empty(times * groups, range(self.chains))
-        faulty = reducer.add(own, _as_one(jax.tree.map(lambda leaf: leaf[:, live[0]], rows)))
+        chosen = as_slice(np.flatnonzero(live[0]))
+        faulty = reducer.add(own, _as_one(jax.tree.map(lambda leaf: leaf[:, chosen], rows)))
         for total, part in zip(jax.tree.leaves(totals), jax.tree.leaves(_by_group(own, groups)), strict=True):
-            total[:, numbers[0, live[0]]] = part
+            total[:, as_slice(numbers[0, chosen])] = part
         return None if faulty is None else faulty // groups
 
     def merge(self, totals: Arrays, others: Arrays) -> None:

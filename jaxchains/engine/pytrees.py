@@ -55,6 +55,12 @@ def rows_of(tree: PyTree, rows: int | slice | np.ndarray) -> PyTree:
     return jax.tree.map(lambda array: np.asarray(array)[rows], tree)
 
 
+def as_slice(increasing: np.ndarray) -> slice | np.ndarray:
+    """A slice if these positions have no gap, since it is copied much faster."""
+    first, last = int(increasing[0]), int(increasing[-1])
+    return slice(first, last + 1) if last - first == len(increasing) - 1 else increasing
+
+
 def concatenated(trees: list[PyTree] | tuple[PyTree, ...]) -> PyTree:
     """Like trees, joined along axis 0 of every array."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.engine.pytrees import PyTree, for_chains, pytree, size_in_bytes, static
+from jaxchains.engine.pytrees import PyTree, as_slice, for_chains, pytree, size_in_bytes, static
 from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.labels import as_array, marked
@@ -108,18 +108,12 @@ class FirstChains(StatisticReducer):
         wanted = np.flatnonzero(live[0] & (index[0] < totals[0].shape[1]))
         if len(wanted):
             for total, leaf in zip(totals, values, strict=True):
-                total[:, _as_slice(index[0, wanted])] = leaf[:, _as_slice(wanted)]
+                total[:, as_slice(index[0, wanted])] = leaf[:, as_slice(wanted)]
 
     def follow(self, earlier: Arrays, later: Arrays) -> Arrays:
         if not later[0].shape[1]:
             return earlier
         return [np.concatenate(pair, axis=1) for pair in zip(earlier, later, strict=True)]
-
-
-def _as_slice(increasing: np.ndarray) -> slice | np.ndarray:
-    """A slice if these positions have no gap, since it is copied much faster."""
-    first, last = int(increasing[0]), int(increasing[-1])
-    return slice(first, last + 1) if last - first == len(increasing) - 1 else increasing
 
 
 @pytree
