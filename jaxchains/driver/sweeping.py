@@ -19,6 +19,10 @@ class Together(Verb[PyTree, list[Answer]], Generic[State, Answer]):
     def split(self, state: PyTree) -> list[State]:
         """For the first values, as far as they are finished: the states that their own verbs would have ended in."""
 
+    def is_stuck(self, state: PyTree) -> bool:
+        """Whether the rest of the work cannot be shared. The values then go on one by one, from what `split` gives."""
+        return False
+
 
 @saved_as("sweep")
 class SweepState(NamedTuple):
@@ -78,6 +82,8 @@ class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
     def _advance_together(self, state: SweepState) -> SweepState:
         if self.together is None:  # it was begun on another device
             return SweepState()
+        if self.together.is_stuck(state.shared):
+            return self._one_by_one(state)
         try:
             return SweepState(shared=self.together.advance(state.shared))
         except ValueError:
