@@ -23,6 +23,7 @@ from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.mixing._tv_curve import tv_curve
 from jaxchains.mixing.curve import Curve, plot_cutoff
+from jaxchains.mixing.curves import Curves
 from jaxchains.models.spins.ising import Ising
 from jaxchains.models.tours.route import Route
 from jaxchains.models.tours.tour import Tour
@@ -49,6 +50,7 @@ __all__ = [
     "Branching",
     "Chain",
     "Curve",
+    "Curves",
     "Disorder",
     "Each",
     "Extinction",

@@ -1,47 +1,44 @@
 """What the user vouches for, and the tests that refuse a false claim."""
 
-import contextvars
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar, NoReturn
 
 import jax
 import numpy as np
 
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.pytrees import PyTree, concatenated, rows_of
 from jaxchains.mixing import paired, probes
 from jaxchains.mixing.kernels import Either, Pair, Stopped
-from jaxchains.mixing.method import Question
+from jaxchains.mixing.method import Request
 from jaxchains.mixing.paired import Numbers
-from jaxchains.mixing.pilot import Pilot, pilot_size
+from jaxchains.mixing.samples import Sampler, sample_size
+from jaxchains.mixing.witness import GivenWitness
 from jaxchains.results.summary import counted
 
 _RISK = 1e-7  # that one test refuses a true claim. A call makes at most eight.
-_LEAST_STEPS = 16
-_FREE, _CHEAP = 2**25, 2**28  # bytes x steps, which take milliseconds and tenths of a second
+_FREE = 2**25  # bytes x steps that take milliseconds
+_CHEAP = 2**28  # and tenths of a second
 _BATCH = 2048  # chains of a probe. A fixed number, so that a test of another length needs no compilation.
 _MOST_NUMBERS = 2**18  # in a sample of more than one batch
-_FIRST_STREAM, _STREAMS = 2**31, 2**16  # far from the methods' own, and how many each test may take
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The means of one test, which must cover `steps` and stay within `limit`."""
+    """The means of one test, which must cover `steps`."""
 
-    question: Question
+    request: Request
     state: PyTree
     steps: int
-    limit: int
-    statistic: Callable[[PyTree], np.ndarray] | None  # the user's, of a pilot's states
+    streams: Iterator[int]
+    witness: GivenWitness | None
     quick: bool = False  # then one batch will do
 
     @property
     def batch(self) -> int:
-        return min(_BATCH, pilot_size(self.question, self.state))
+        return min(_BATCH, sample_size(self.request.chains, self.state))
 
     @property
     def numbers(self) -> int:
@@ -54,18 +51,18 @@ class Trial:
         """
         if self.quick:
             return 1, self.steps
-        run = self.question.chains * self.steps
+        run = self.request.chains * self.steps
         free = min(16 * run, _FREE // kernel.footprint) // cost
         work = max(run // 4, min(run, _CHEAP // kernel.footprint)) // cost
-        chains = min(max(work, free) // self.steps, most, 3 * self.question.chains, _MOST_NUMBERS // self.numbers)
+        chains = min(max(work, free) // self.steps, most, 3 * self.request.chains, _MOST_NUMBERS // self.numbers)
         batches = max(1, round(chains / batch))
         # More steps may reach states, or show leaks, that the curve is too short for.
-        return batches, min(self.limit, max(self.steps, free // (batches * batch)))
+        return batches, min(self.request.limit, max(self.steps, free // (batches * batch)))
 
     def run(self, kernel: Kernel, shown: PyTree, batch: int, batches: int, times: list[int]) -> list[PyTree]:
         """At each time, what the kernel shows of all the batches, which has the structure of `shown`."""
-        pilots = [Pilot(self.question, kernel, shown, batch) for _ in range(batches)]
-        return [jax.tree.map(lambda *parts: np.concatenate(parts), *(one.at(t) for one in pilots)) for t in times]
+        samplers = [Sampler(self.request.engine, kernel, shown, batch, next(self.streams)) for _ in range(batches)]
+        return concatenated([sampler.take(times) for sampler in samplers])
 
 
 class Claim(ABC):
@@ -100,24 +97,25 @@ class Stationary(Claim):
     remedy = "Correct stationary= or the step, or leave stationary= out. A law that is only nearly kept will not do."
 
     def test(self, trial: Trial) -> bool:
-        # As the witness's pilot has them, so that its program serves.
+        # As the witness's pilot run has them, so that its program serves.
         kernel = Either(self.kernel, self.sampled, np.bool_(True))
-        batch = pilot_size(trial.question, trial.state)
-        batches, steps = trial.size(kernel, batch, max(2**16, trial.question.chains // 16), cost=1)
+        batch = sample_size(trial.request.chains, trial.state)
+        batches, steps = trial.size(kernel, batch, max(2**16, trial.request.chains // 16), cost=1)
         drawn, once, last = trial.run(kernel, trial.state, batch, batches, [0, 1, steps])
         # A periodic chain may have come back by the last step. A small sample shows that after the first.
         few = slice(_BATCH)
-        self._compare(Numbers.of(_rows(drawn, few)), Numbers.of(_rows(once, few)), 1)
-        self._compare(self._numbers(drawn, trial, batch), self._numbers(last, trial, batch), steps)
-        return True
+        self._compare(Numbers.of(rows_of(drawn, few)), Numbers.of(rows_of(once, few)), 1)
+        bases = trial.witness.bases(rows_of(drawn, slice(batch))) if trial.witness else []
 
-    def _numbers(self, states: PyTree, trial: Trial, batch: int) -> Numbers:
-        numbers = Numbers.of(states)
-        if trial.statistic is None:
-            return numbers
-        firsts = range(0, len(numbers.values), batch)
-        values = [trial.statistic(_rows(states, slice(first, first + batch))) for first in firsts]
-        return paired.joined(numbers, Numbers.of(np.concatenate(values), "statistic"))
+        def numbers(states: PyTree) -> Numbers:
+            if trial.witness is None:
+                return Numbers.of(states)
+            parts = (rows_of(states, slice(first, first + batch)) for first in range(0, batches * batch, batch))
+            values = np.concatenate([trial.witness.values(bases, part) for part in parts])
+            return paired.joined(Numbers.of(states), Numbers.of(values, "statistic"))
+
+        self._compare(numbers(drawn), numbers(last), steps)
+        return True
 
     def _compare(self, drawn: Numbers, stepped: Numbers, steps: int) -> None:
         if found := paired.compare(drawn, stepped, _RISK / 2):
@@ -140,7 +138,7 @@ class Ordering(Claim):
     def test(self, trial: Trial) -> bool:
         bottom, top = self.extremes.inner, self.extremes.other
         # The extremes need time to meet after a pause.
-        trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
+        trial = replace(trial, steps=min(2 * trial.steps, trial.request.limit))
         batches, steps = trial.size(bottom, trial.batch, most=2 * _BATCH, cost=3)
         kernel = probes.Sandwich(bottom, top, [top, *self.origins], np.uint32(max(1, steps.bit_length() - 1)))
         shown = trial.state, trial.state, trial.state, False
@@ -178,8 +176,8 @@ class Margins(Claim):
         for span in spans:
             turns = np.unique(np.geomspace(1, (steps - lag) // span, most_times).round())
             times = [lag + span * int(turn) for turn in turns]
-            snapshots = trial.run(probes.Shadowed(pair, np.int32(span)), shown, trial.batch, batches, times)
-            self._compare(jax.tree.map(_interleaved, *snapshots), span, _RISK / len(spans))
+            samples = trial.run(probes.Shadowed(pair, np.int32(span)), shown, trial.batch, batches, times)
+            self._compare(jax.tree.map(_interleaved, *samples), span, _RISK / len(spans))
         return True
 
     def _compare(self, shadows: probes.Shadows, span: int, risk: float) -> None:
@@ -206,7 +204,7 @@ class Stopping(Claim):
 
     def test(self, trial: Trial) -> bool:
         # The chains need time to move on after they stop.
-        trial = replace(trial, steps=min(2 * trial.steps, trial.limit))
+        trial = replace(trial, steps=min(2 * trial.steps, trial.request.limit))
         kernel = probes.AtStopping(self.stopped)
         batches, steps = trial.size(kernel, trial.batch, most=2**15, cost=2)
         [(times, then, now)] = trial.run(kernel, (0, trial.state, trial.state), trial.batch, batches, [steps])
@@ -222,48 +220,6 @@ class Stopping(Claim):
         return True
 
 
-class Tests:
-    """The tests of a call's claims. They are outside its journal, which keeps only their verdicts."""
-
-    def __init__(
-        self,
-        claims: list[Claim],
-        question: Question,
-        state: PyTree,
-        limit: int,
-        statistic: Callable[[PyTree], np.ndarray] | None,
-    ) -> None:
-        self._claims, self._trial = claims, Trial(question, state, 0, limit, statistic)
-        self._streams = itertools.count(_FIRST_STREAM, _STREAMS)
-        self.passed: list[str] = []
-
-    def screen(self) -> None:
-        """Refuse at once what is plainly false, and might keep a pilot running to the limit."""
-        self._run(replace(self._trial, quick=True), _LEAST_STEPS)
-
-    def cover(self, steps: int) -> None:
-        """Test each claim in earnest, for a curve of so many steps."""
-        self.passed = self._run(self._trial, max(steps, _LEAST_STEPS))
-
-    def _run(self, trial: Trial, steps: int) -> list[str]:
-        if not trial.limit:
-            return []
-        passed = []
-        for claim in self._claims:
-            question = replace(trial.question, streams=itertools.count(next(self._streams)))
-            if _once(partial(claim.test, replace(trial, question=question, steps=min(steps, trial.limit)))):
-                passed.append(claim.text)
-        return passed
-
-
-def _once(work: Callable[[], bool]) -> bool:
-    """What `work` returns, or returned before a checkpoint was saved."""
-    apart = contextvars.copy_context()
-    apart.run(journal.current.set, None)
-    kept = journal.current.get()
-    return bool(kept.reading(partial(apart.run, work))) if kept else apart.run(work)
-
-
 def _compare_moves(
     own: np.ndarray, other: np.ndarray, coupled: Numbers, stepped: Numbers, risk: float
 ) -> paired.Difference | None:
@@ -276,13 +232,9 @@ def _compare_moves(
     return paired.difference(np.concatenate([own + changes, changes, toward, length], axis=2), names, risk)
 
 
-def _interleaved(*snapshots: np.ndarray) -> np.ndarray:
+def _interleaved(*samples: np.ndarray) -> np.ndarray:
     """The rows of one chain together, so that other chains choose a test than those that score it."""
-    return np.stack(snapshots, axis=1).reshape(len(snapshots) * len(snapshots[0]), *snapshots[0].shape[1:])
-
-
-def _rows(states: PyTree, chosen: slice) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[chosen], states)
+    return np.stack(samples, axis=1).reshape(len(samples) * len(samples[0]), *samples[0].shape[1:])
 
 
 def _written(states: PyTree, chain: int) -> str:

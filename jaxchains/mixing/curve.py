@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxchains import checks
-from jaxchains.mixing.knowledge import WORST
-from jaxchains.mixing.method import NONE
+from jaxchains.mixing.bounds import NONE
+from jaxchains.mixing.structure import WORST
 from jaxchains.plots import curves
 from jaxchains.results.records import Result, plain
 from jaxchains.results.summary import Drawing, Summary, spread
@@ -81,13 +81,13 @@ class Curve(Result):
         lines = [methods]
         if self.tested:
             lines.append(f"Vouched for, and tested: {'; '.join(self.tested)}.")
-        if untested := [claim for claim in self.vouched if claim not in self.tested]:
+        untested = [claim for claim in self.vouched if claim not in self.tested]
+        if untested:
             lines.append(f"Taken on trust: {'; '.join(untested)}.")
         return lines
 
     def _answer(self) -> str:
-        low, high = self.mixing_time()
-        answer = f"{low:,}" if low == high else f"at least {low:,}" if high == math.inf else f"{low:,} to {high:,}"
+        answer = bracket(*self.mixing_time())
         start = repr(self.start)
         if "array" in start:
             start = "the given start"
@@ -136,6 +136,13 @@ class Curve(Result):
             textwrap.fill(self.warning or self._answer(), 74, max_lines=3), fontsize="medium", parse_math=False
         )
         return ax
+
+
+def bracket(low: int, high: float) -> str:
+    """Bounds on a mixing time, in words."""
+    if high == math.inf:
+        return f"at least {low:,}"
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
 def plot_cutoff(family: Iterable[Curve], ax: Axes | None = None) -> Axes:

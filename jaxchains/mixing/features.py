@@ -9,6 +9,7 @@ import numpy as np
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.settings import x64_is_raised
 from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.saved import saved_as
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
 _REAL_CELLS = 32
@@ -47,6 +48,7 @@ def _flat(leaf: Any, base: Any) -> Any:
     return centred(leaf, base).reshape(len(leaf), -1)
 
 
+@saved_as("witness encoder")
 @pytree
 class Encoder:
     """For one array of the state. Its numbers have an entry for each of that array's."""
@@ -88,10 +90,15 @@ class Encoder:
     def groups(self, flat: Any, shape: tuple[int, ...]) -> list[Any]:
         """Features of shape (chains, some), in groups of a kind, for an array of that `shape`."""
         scaled, shaped = self.standardised(flat), flat.reshape(shape)
-        found = [scaled, flat == self.origin] + ([scaled**2] if self.cells > 2 and self.order != "scatter" else [])
+        found = [scaled, flat == self.origin]
+        if self.cells > 2 and self.order != "scatter":
+            found.append(scaled**2)
         for axis in (axis for axis in range(1, len(shape)) if shape[axis] > 1):
             before, after = (shaped[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
-            found += [before < after] * (self.cells > 2) + [before == after] * (self.order is None)
+            if self.cells > 2:
+                found.append(before < after)
+            if self.order is None:
+                found.append(before == after)
         if self.order:
             places = self._argsort(flat)
             found.append(places[:, :-1] < places[:, 1:])

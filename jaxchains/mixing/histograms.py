@@ -11,6 +11,7 @@ from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.reducer import Slots
 from jaxchains.ensemble.observers.tally import Tally
 from jaxchains.finite.evolution import distance
+from jaxchains.saved import saved_as
 
 
 @pytree
@@ -21,6 +22,7 @@ class HalvesTally(Tally):
         return values.astype(jnp.uint32) + (slots.number & 1) * (self.bins // 2)
 
 
+@saved_as("histogram bounds")
 class Bounds(NamedTuple):
     """One value for each time."""
 

@@ -1,9 +1,11 @@
 """The kernels that `tv_curve` makes from a chain's own."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.precision import as_arrays
@@ -11,7 +13,7 @@ from jaxchains.engine.pytrees import PyTree, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.stepping import cast, check_same_shape
+from jaxchains.ensemble.stepping import ChainKernel, cast, check_same_shape
 
 
 class Waiting(NamedTuple):
@@ -23,11 +25,11 @@ class Waiting(NamedTuple):
 
 
 @pytree
-class Pair(Wrapper):
+class Pair(Wrapper[Kernel]):
     """Two copies of `inner`, of which the second starts as `other` does. A pair is one chain."""
 
     other: Kernel
-    lag: Any = None  # steps for which the second stands still
+    lag: ArrayLike | None = None  # steps for which the second stands still
     coupled: Traced | None = None  # moves both; by default they get the same noise
     ordered: bool = static(default=False)  # whether they are the bottom and the top state
 
@@ -56,12 +58,14 @@ class Pair(Wrapper):
 
     def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
         if self.coupled:
+            assert isinstance(self.inner, ChainKernel)
             both = self.coupled.checked(noise, *map(self.inner.show, block), t=t)
             first, second = (self.inner.block_of(states, both.fault) for states in both.value)
         else:
             first, second = (self.inner.step(one, noise, t) for one in block)
         if self.lag is not None:
-            second = jax.tree.map(lambda old, new: jnp.where(t < self.lag, old, new), block[1], second)
+            is_held = t < self.lag
+            second = jax.tree.map(lambda old, new: jnp.where(is_held, old, new), block[1], second)
         return first, second
 
     def show(self, block: PyTree) -> Waiting:
@@ -70,16 +74,28 @@ class Pair(Wrapper):
         gaps = [abs(1.0 * x - 1.0 * y).sum(axis=range(1, x.ndim)) for x, y in zip(first, second, strict=True)]
         return Waiting(self.inner.agree(*block), sum(gaps[1:], gaps[0]), copies)
 
+    def take(self, states: Waiting) -> PyTree:
+        assert states.copies
+        return tuple(map(self.inner.take, states.copies))
+
+    def unpack(self, block: PyTree) -> PyTree:
+        return tuple(map(self.inner.unpack, block))
+
+    def pack(self, chains: PyTree) -> PyTree:
+        return tuple(map(self.inner.pack, chains))
+
     def faulty(self, block: PyTree) -> jax.Array | None:
         first, second = map(self.inner.faulty, block)
-        return None if first is None else first | second
+        return None if first is None or second is None else first | second
 
     def describe_fault(self, block: PyTree, slot: int) -> str:
-        return self.inner.describe_fault(block[0 if self.inner.faulty(block[0])[slot] else 1], slot)
+        marks = self.inner.faulty(block[0])
+        is_first = marks is not None and marks[slot]
+        return self.inner.describe_fault(block[0 if is_first else 1], slot)
 
 
 @pytree
-class Stopped(Wrapper):
+class Stopped(Wrapper[Kernel]):
     """A `Chain` under its `stopping=`. A block holds the states, the rule's memory, and whether it has said to stop."""
 
     watch: Traced
@@ -87,7 +103,7 @@ class Stopped(Wrapper):
     advice = "For many chains the time of stopping= does not come, and it was given up. Give steps= to run on."
 
     @classmethod
-    def of(cls, model: Prepared, stopping: Any) -> "Stopped":
+    def of(cls, model: Prepared, stopping: tuple[Callable[..., PyTree], PyTree]) -> "Stopped":
         watch, memory = stopping
         memory = as_arrays(memory, "The memory of stopping")
         for _ in range(2):  # the memory takes the dtypes that the function returns
@@ -115,13 +131,19 @@ class Stopped(Wrapper):
     def show(self, block: PyTree) -> Waiting:
         return Waiting(block[1][1])
 
+    def unpack(self, block: PyTree) -> PyTree:
+        return self.inner.unpack(block[0]), block[1]
+
+    def pack(self, chains: PyTree) -> PyTree:
+        return self.inner.pack(chains[0]), chains[1]
+
 
 @pytree
-class Either(Wrapper):
+class Either(Wrapper[Kernel]):
     """`inner`, started as `other` does if `switched`. One compiled program then serves both starts."""
 
     other: Kernel
-    switched: Any
+    switched: ArrayLike
 
     @property
     def footprint(self) -> int:

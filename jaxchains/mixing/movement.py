@@ -8,27 +8,29 @@ import numpy as np
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced
 from jaxchains.results.summary import counted
+from jaxchains.saved import saved_as
 
 _LEAST_MOVING = 0.1  # of the chains, for them not to count as frozen
 
 
+@saved_as("movement")
 class Movement(NamedTuple):
-    """How many of a pilot's `chains` were seen away from their starts within `steps`."""
+    """How many of a pilot run's `chains` were seen away from their starts within `steps`."""
 
     chains: int
     steps: int
     moved: int
-    by_number: PyTree  # the same for each number of the state
+    by_number: list[np.ndarray]  # the same for each number of the state
     random: bool  # whether some moved otherwise than others, as a counter does not
 
     @classmethod
-    def of(cls, snapshots: dict[int, PyTree]) -> "Movement":
-        steps = max(snapshots)
-        left = jax.tree.map(_has_left, snapshots[0], *snapshots.values())
-        by_chain = [leaf.any(axis=tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(left)]
-        by_number = jax.tree.map(lambda leaf: leaf.sum(axis=0), left)
-        random = any(jax.tree.leaves(jax.tree.map(_changes_differ, snapshots[0], snapshots[steps])))
-        return cls(len(by_chain[0]), steps, int(np.any(by_chain, axis=0).sum()), by_number, random)
+    def of(cls, samples: dict[int, list[np.ndarray]]) -> "Movement":
+        steps = max(samples)
+        left = list(map(_has_left, samples[0], *samples.values()))
+        by_chain = [leaf.any(axis=tuple(range(1, leaf.ndim))) for leaf in left]
+        by_number = [leaf.sum(axis=0) for leaf in left]
+        random = any(map(_changes_differ, samples[0], samples[steps]))
+        return cls(len(left[0]), steps, int(np.any(by_chain, axis=0).sum()), by_number, random)
 
     def frozen(self, least: float) -> str | None:
         """A warning, if hardly any chains moved, or a smaller share than `least`."""
@@ -39,9 +41,11 @@ class Movement(NamedTuple):
             "move: try a smaller step size, or another start."
         )
 
-    def frozen_part(self, least: float, should_move: list[bool]) -> str | None:
+    def frozen_part(self, least: float, state: PyTree, should_move: list[bool]) -> str | None:
         """A warning, if some number moved in a smaller share than `least`, and its array `should_move`."""
-        for (path, counts), expected in zip(jax.tree.leaves_with_path(self.by_number), should_move, strict=True):
+        for (path, _), counts, expected in zip(
+            jax.tree.leaves_with_path(state), self.by_number, should_move, strict=True
+        ):
             still = int((counts < least * self.chains).sum())
             if self.steps and still and (expected or not self.random):
                 name = f"state{jax.tree_util.keystr(path)}"
@@ -73,8 +77,8 @@ def rewritten(step: Traced, state: PyTree) -> list[bool]:
 
 def _has_left(start: np.ndarray, *later: np.ndarray) -> np.ndarray:
     left = np.zeros(start.shape, bool)
-    for snapshot in later:
-        left |= snapshot != start
+    for sample in later:
+        left |= sample != start
     return left
 
 

@@ -1,4 +1,7 @@
-"""Kernels that run a `Chain` so that a false claim about it shows. Their blocks have the chains on axis 0."""
+"""Kernels that run a `Chain` so that a false claim about it shows.
+
+Their blocks have the chains on axis 0. A test runs them from start to end, so no checkpoint ever holds one.
+"""
 
 from typing import NamedTuple
 

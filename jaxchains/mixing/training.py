@@ -9,6 +9,7 @@ import numpy as np
 from jaxchains.backend import hardware, options
 from jaxchains.engine.program import computed
 from jaxchains.mixing.features import Features, joined
+from jaxchains.saved import saved_as
 
 _UPDATES = 160
 _BATCH = 256  # from each side
@@ -17,6 +18,7 @@ _SIGNIFICANT = 3.0  # standard errors by which a feature must differ to get a we
 _HIDDEN = 16  # units
 
 
+@saved_as("witness weights")
 class Weights(NamedTuple):
     """Of some classifiers, which are axis 0."""
 

@@ -1,7 +1,8 @@
 """Statistics that tell an ensemble from a reference: the user's own, or small classifiers."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,68 +11,87 @@ import numpy as np
 from jaxchains.backend import options
 from jaxchains.backend.hardware import gather, stored
 from jaxchains.engine.program import computed
-from jaxchains.engine.pytrees import PyTree, pytree
-from jaxchains.mixing import samples
+from jaxchains.engine.pytrees import Array, PyTree, concatenated, pytree, rows_of
+from jaxchains.engine.tracing import Traced
+from jaxchains.mixing import ranks
 from jaxchains.mixing.features import Encoder, Features, arrays, centred, joined, middle
+from jaxchains.mixing.ranks import Scores
 from jaxchains.mixing.training import Weights, train
+from jaxchains.saved import saved_as
 
 _HEADS = 4
+
+Fit = TypeVar("Fit")
 
 _applied = options.jit(lambda statistic, states: statistic(states))
 
 
-class Critic(ABC):
-    """Shown pilot samples in order of time, it settles on a `statistic`."""
+class Witness(ABC, Generic[Fit]):
+    """A statistic with numbers that are fitted to samples. A `Fit` holds those, and is saved in a checkpoint."""
 
-    name: str
-    statistic: Any
-
-    @abstractmethod
-    def distance(self, ours: PyTree, theirs: PyTree) -> float:
-        """How far apart it can show two samples to be."""
+    name: ClassVar[str]
 
     @abstractmethod
-    def values(self, states: PyTree) -> np.ndarray:
-        """Of its present statistic, with the shape (chains, components)."""
+    def compare(self, fit: Fit | None, ours: PyTree, theirs: PyTree) -> tuple[Fit, float]:
+        """Its fit after seeing two more samples, and how far apart it can show them to be."""
 
-    def settle(self) -> None:  # noqa: B027
-        """Called when it has seen all the samples."""
+    def final(self, fit: Fit) -> Fit:
+        """Once it has seen all the samples, in order of time."""
+        return fit
+
+    @abstractmethod
+    def scores(self, fit: Fit) -> Scores:
+        """The statistic, for the device."""
+
+    @abstractmethod
+    def values(self, fit: Fit, states: PyTree) -> np.ndarray:
+        """The same on the host, with the shape (chains, components)."""
+
+
+Bases = list[np.ndarray]  # for each array of a statistic's value, the `middle` that is taken from it
 
 
 @pytree
 class Centred:
-    statistic: Any
-    bases: PyTree
+    statistic: Traced
+    bases: Bases
 
     @property
     def footprint(self) -> int:
         return self.statistic.footprint
 
-    def __call__(self, states: PyTree) -> PyTree:
-        return jax.tree.map(centred, self.statistic(states), self.bases)
+    def __call__(self, states: PyTree) -> list[Array]:
+        return list(map(centred, jax.tree.leaves(self.statistic(states)), self.bases))
 
 
-class Given(Critic):
+@dataclass(frozen=True)
+class GivenWitness(Witness[Bases]):
+    statistic: Traced
     name = "statistic"
 
-    def __init__(self, statistic: Any) -> None:
-        self._given, self.statistic = statistic, None
+    def compare(self, fit: Bases | None, ours: PyTree, theirs: PyTree) -> tuple[Bases, float]:
+        fit = fit or self.bases(theirs)
+        return fit, ranks.apparent_distance(self.values(fit, ours), self.values(fit, theirs))
 
-    def distance(self, ours: PyTree, theirs: PyTree) -> float:
-        reference = self.values(theirs)
-        return samples.apparent_distance(self.values(ours), reference)
+    def bases(self, states: PyTree) -> Bases:
+        return list(map(middle, self._uncentred(states)))
 
-    def values(self, states: PyTree) -> np.ndarray:
-        found = computed(_applied, self._given, states)
-        self.statistic = self.statistic or Centred(self._given, jax.tree.map(middle, found))
-        values = samples.numbers(jax.tree.map(centred, found, self.statistic.bases))
+    def scores(self, fit: Bases) -> Scores:
+        return Centred(self.statistic, fit)
+
+    def values(self, fit: Bases, states: PyTree) -> np.ndarray:
+        values = ranks.numbers(list(map(centred, self._uncentred(states), fit)))
         if np.isnan(values).any():
             raise ValueError("The statistic is NaN. Look for 0/0, or the log or root of a negative number.")
         return values
 
+    def _uncentred(self, states: PyTree) -> list[np.ndarray]:
+        return jax.tree.leaves(computed(_applied, self.statistic, states))
 
+
+@saved_as("witness classifiers")
 @pytree
-class Witness:
+class Classifiers:
     """Scores of shape (chains, classifiers), for states in NumPy or in JAX."""
 
     encoders: list[Encoder]
@@ -80,6 +100,9 @@ class Witness:
     @property
     def footprint(self) -> int:
         return 4 * self.weights.linear.shape[1]
+
+    def only(self, chosen: np.ndarray) -> "Classifiers":
+        return Classifiers(self.encoders, rows_of(self.weights, chosen))
 
     def __call__(self, states: PyTree) -> Any:
         features, weights = Features.of(self.encoders, states), self.weights
@@ -104,36 +127,36 @@ def _looked_up(table: Any, cells: Any) -> Any:
     return (entries.reshape(-1, cells.shape[1]) @ jnp.ones(cells.shape[1], jnp.float32)).reshape(len(table), -1)
 
 
-class Learner(Critic):
+class LearnedWitness(Witness[Classifiers]):
     """Trains a new classifier whenever the last one no longer tells the samples apart nearly always."""
 
     name = "learned witness"
 
-    def __init__(self) -> None:
-        self._heads: list[Weights] = []
-
     @np.errstate(over="ignore")
-    def distance(self, ours: PyTree, theirs: PyTree) -> float:
+    def compare(self, fit: Classifiers | None, ours: PyTree, theirs: PyTree) -> tuple[Classifiers, float]:
         sides = arrays(ours), arrays(theirs)
         trained = 3 * len(sides[0][0]) // 4
 
-        def held_out() -> float:
-            return samples.apparent_distance(*(self.values([leaf[trained:] for leaf in side]) for side in sides))
+        def held_out_distance(fit: Classifiers) -> float:
+            latest = fit.only(np.array([-1]))
+            return ranks.apparent_distance(*map(latest, rows_of(sides, slice(trained, None))))
 
-        if self._heads and (distance := held_out()) > 0.9:
-            return distance
-        encoders = self.statistic.encoders if self._heads else list(map(Encoder.fit, *sides))
-        lessons = [np.concatenate([one[:trained], other[:trained]]) for one, other in zip(*sides, strict=True)]
-        self._heads.append(train(Features.of(encoders, lessons), sum(one.table_size for one in encoders)))
-        self.statistic = Witness(encoders, self._heads[-1])
-        return held_out()
+        if fit and (distance := held_out_distance(fit)) > 0.9:
+            return fit, distance
+        encoders = fit.encoders if fit else list(map(Encoder.fit, *sides))
+        lessons = concatenated(rows_of(sides, slice(trained)))
+        weights = train(Features.of(encoders, lessons), sum(one.table_size for one in encoders))
+        fit = Classifiers(encoders, concatenated([fit.weights, weights]) if fit else weights)
+        return fit, held_out_distance(fit)
+
+    def final(self, fit: Classifiers) -> Classifiers:
+        trained = len(fit.weights.linear)
+        useful = trained - 1 if trained > _HEADS else trained  # the last one saw little but noise
+        return fit.only(np.linspace(0, useful - 1, _HEADS).round().astype(int))
+
+    def scores(self, fit: Classifiers) -> Scores:
+        return fit
 
     @np.errstate(over="ignore")
-    def values(self, states: PyTree) -> np.ndarray:
-        return self.statistic(states)
-
-    def settle(self) -> None:
-        # The last one saw little but noise.
-        useful = self._heads[:-1] if len(self._heads) > _HEADS else self._heads
-        chosen = [useful[round(place)] for place in np.linspace(0, len(useful) - 1, _HEADS)]
-        self.statistic = Witness(self.statistic.encoders, Weights(*map(np.concatenate, zip(*chosen, strict=True))))
+    def values(self, fit: Classifiers, states: PyTree) -> np.ndarray:
+        return fit(states)

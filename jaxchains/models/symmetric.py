@@ -16,7 +16,7 @@ from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble.model import Prepared
 from jaxchains.finite import evolution
 from jaxchains.mixing.kernels import Waiting
-from jaxchains.mixing.knowledge import Knowledge, Statistic
+from jaxchains.mixing.structure import Statistic, Structure
 from jaxchains.models.states import StateSpace
 
 _CHEAP = 10**8  # steps x size, for an exact curve beside the bounds
@@ -162,7 +162,7 @@ class GroupWalk(ABC):
                 f'start must be {self._space.description}, a function start(key) that returns one, or "random".'
             )
 
-    def knowledge(self, start: Any) -> Knowledge:
+    def mixing_structure(self, start: Any) -> Structure:
         model = self.prepare(start)
         home = self.prepare().kernel
         fixed = not isinstance(model.start, str)
@@ -171,7 +171,7 @@ class GroupWalk(ABC):
             Statistic(one.name, one.kernel(home if fixed else model.kernel, fixed), one.law, one.sufficient and fixed)
             for one in self._readings()
         ]
-        return Knowledge(
+        return Structure(
             model,
             stationary=lambda: self.prepare("random").kernel,
             statistics=statistics,

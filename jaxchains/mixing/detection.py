@@ -1,7 +1,7 @@
-"""What each kind of chain offers to `tv_curve`."""
+"""Finding the `Structure` of each kind of chain."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.tracing import KEY, trace
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.tracing import KEY, trace, with_params
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.ensemble.stepping import ChainKernel, check_same_shape
@@ -20,49 +21,65 @@ from jaxchains.finite import evolution
 from jaxchains.finite.chain import FiniteChain
 from jaxchains.mixing.claims import Claim, Margins, Ordering, Stationary, Stopping, Target
 from jaxchains.mixing.kernels import Pair, Stopped
-from jaxchains.mixing.knowledge import LEARN, WORST, Knowing, Knowledge, Ordered, Sampled, Statistic
 from jaxchains.mixing.movement import rewritten
+from jaxchains.mixing.structure import LEARN, WORST, HasStructure, Ordered, Sampled, Statistic, Structure
 
 _CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
-_MONOTONE = "monotone coupling"
+MONOTONE = "monotone coupling"
+
+Prepare = Callable[[PyTree], Prepared]  # the chain from a start, with its params
 
 
-def knowledge_of(chain: Any, start: Any, start_law: Any, starts: Any, eps: float) -> Knowledge:
+def structure_of(
+    chain: object, start: PyTree, start_law: PyTree, starts: PyTree, params: PyTree, eps: float
+) -> Structure:
     if not isinstance(chain, Model):
         raise TypeError(
             f"tv_curve takes a FiniteChain, a Chain, a built-in model or problem.at(beta), not {type(chain).__name__}."
         )
     if starts is not None:
-        if isinstance(chain, FiniteChain | Knowing):
+        if isinstance(chain, FiniteChain | HasStructure):
             raise TypeError("starts= is not needed here: with no start=, the curve is for the worst one.")
         if not (isinstance(starts, tuple | list) and len(starts) == 2 and (start is None or _is_worst(start))):
             raise TypeError("starts= takes two states, in place of start=.")
     if isinstance(chain, FiniteChain):
-        return _of_matrix(chain, start, start_law, eps)
+        return _of_matrix(chain, start, start_law, params, eps)
     if start_law is not None:
         raise TypeError("start_law= is for a FiniteChain. Give other chains a function start(key) instead.")
-    if isinstance(chain, Knowing):
-        return chain.knowledge(None if _is_worst(start) else start)
+    if isinstance(chain, HasStructure):
+        if params is not None:
+            raise TypeError(f"{chain!r} takes no params. To sweep over models, pass their list.")
+        return chain.mixing_structure(None if _is_worst(start) else start)
+
+    def prepare(start: PyTree) -> Prepared:
+        model = chain.prepare(start, None, params)
+        return model if params is None else replace(model, kernel=with_params(model.kernel, model.params))
+
     if isinstance(chain, AtBeta):
-        return _of_problem(chain, start, starts)
-    return _of_chain(chain, start, starts) if isinstance(chain, Chain) else _of_model(chain, start, starts)
+        return _of_problem(chain, prepare, start, starts)
+    if isinstance(chain, Chain):
+        return _of_chain(chain, prepare, start, starts)
+    return _of_model(chain, prepare, start, starts)
 
 
-def _is_worst(start: Any) -> bool:
+def _is_worst(start: PyTree) -> bool:
     return isinstance(start, str) and start == WORST
 
 
-def _of_matrix(chain: FiniteChain, start: Any, start_law: Any, eps: float) -> Knowledge:
-    notes, recurrence = [], chain.recurrence
+def _of_matrix(chain: FiniteChain, start: PyTree, start_law: PyTree, params: PyTree, eps: float) -> Structure:
+    recurrence = chain.recurrence
+    notes = []
     if start_law is None and (start is None or (_is_worst(start) and WORST not in chain.labels)):
         start = chain.worst_start(eps)
         notes.append(f"The start is the worst one: no state takes longer to come within {eps:g}.")
     first = chain.law_at_start(start, start_law)
     ending = recurrence.only_class(first)
     law, phases = recurrence.law(ending), recurrence.phases(ending)
-    if (classes := len(recurrence.classes)) > 1:
+    classes = len(recurrence.classes)
+    if classes > 1:
         notes.append(f"The chain has {classes:,} recurrent classes. The target is the law of the one it reaches.")
-    if (period := int(phases.max()) + 1) > 1:
+    period = int(phases.max()) + 1
+    if period > 1:
         notes.append(f"The chain has period {period}, so from a single state it never mixes. (P + I) / 2 does.")
 
     def exact(times: np.ndarray, chains: int) -> np.ndarray | None:
@@ -78,42 +95,40 @@ def _of_matrix(chain: FiniteChain, start: Any, start_law: Any, eps: float) -> Kn
         masses = np.bincount(phases, frequencies[recurrence.classes[ending]])
         return float(np.maximum(masses - 1 / period, 0).sum() - 2 * intervals.histogram_error(period, chains))
 
-    model = chain.prepare(start, start_law)
+    model = chain.prepare(start, start_law, params)
     states = Statistic("histogram", model.kernel, law, True, floor=floor)
-    return Knowledge(model, None, lambda: chain.prepare(start_law=law).kernel, [states], exact=exact, notes=notes)
+    return Structure(model, None, lambda: chain.prepare(start_law=law).kernel, [states], exact=exact, notes=notes)
 
 
-def _of_any(chain: Model, start: Any, starts: Any, extremes: Any) -> Knowledge:
+def _of_any(prepare: Prepare, start: PyTree, starts: PyTree, extremes: PyTree) -> Structure:
     """Any kernel can be coupled by giving two copies the same noise."""
     if _is_worst(start) and starts is None and extremes is None:
         raise ValueError("The worst start is not known. Give starts=, two states far apart, for a lower bound on it.")
     waits: dict[str, Kernel] = {}
     if extremes is not None:
-        bottom, top = map(chain.prepare, extremes)
+        bottom, top = map(prepare, extremes)
         check_same_shape(bottom.state, top.state, "The second of the extremes")
-        waits[_MONOTONE] = Pair(bottom.kernel, top.kernel, ordered=True)
+        waits[MONOTONE] = Pair(bottom.kernel, top.kernel, ordered=True)
     if starts is not None or _is_worst(start):
-        model, rival = (bottom, top) if starts is None else map(chain.prepare, starts)
-        check_same_shape(model.state, rival.state, "The second of the starts")
-        return Knowledge(model, rival.kernel, witness=LEARN, waits=waits)
-    model = chain.prepare(start)
-    return Knowledge(
-        model, witness=LEARN, waits=waits, lagged=lambda lag: Pair(model.kernel, model.kernel, np.int32(lag))
-    )
+        model, second = (bottom, top) if starts is None else map(prepare, starts)
+        check_same_shape(model.state, second.state, "The second of the starts")
+        return Structure(model, second.kernel, witness=LEARN, waits=waits)
+    model = prepare(start)
+    return Structure(model, witness=LEARN, waits=waits, lagged=Pair(model.kernel, model.kernel))
 
 
-def _of_model(chain: Model, start: Any, starts: Any) -> Knowledge:
-    known = _of_any(chain, start, starts, None)
-    if reads_time(known.model.kernel):
+def _of_model(chain: Model, prepare: Prepare, start: PyTree, starts: PyTree) -> Structure:
+    structure = _of_any(prepare, start, starts, None)
+    if reads_time(structure.model.kernel):
         raise ValueError(f"{chain!r} may change with time, and so has no stationary law to be measured against.")
     if not isinstance(chain, Sampled):
-        return known
-    stationary = chain.prepare(chain.stationary_start).kernel
-    waits: dict[str, Kernel] = {} if known.rival else {"coupling": Pair(known.model.kernel, stationary)}
-    return replace(known, stationary=lambda: stationary, waits=waits, lagged=None)
+        return structure
+    stationary = prepare(chain.stationary_start).kernel
+    waits: dict[str, Kernel] = {} if structure.second_start else {"coupling": Pair(structure.model.kernel, stationary)}
+    return replace(structure, stationary=lambda: stationary, waits=waits, lagged=None)
 
 
-def _of_problem(chain: AtBeta, start: Any, starts: Any) -> Knowledge:
+def _of_problem(chain: AtBeta, prepare: Prepare, start: PyTree, starts: PyTree) -> Structure:
     problem = chain.problem
     extremes = problem.extremes() if isinstance(problem, Ordered) else None
     if start is None and starts is None and isinstance(problem, Ordered):
@@ -122,27 +137,28 @@ def _of_problem(chain: AtBeta, start: Any, starts: Any) -> Knowledge:
                 'The worst start is not known. Choose one: start=1 for all spins up, an array, or "random".'
             )
         start = WORST
-    known = _of_any(chain, start, starts, extremes)
+    structure = _of_any(prepare, start, starts, extremes)
     if isinstance(problem, Landscape | Ordered):
-        known = replace(known, should_move=[True] * len(jax.tree.leaves(known.model.state)))
+        structure = replace(structure, should_move=[True] * len(jax.tree.leaves(structure.model.state)))
     if listing := problem.enumerated():
-        weights = np.exp(-chain.beta * (listing[1] - listing[1].min()))
-        position = trace(listing[0], "position", {"state": known.model.state}, None)
+        position_of, costs = listing
+        weights = np.exp(-chain.beta * (costs - costs.min()))
+        position = trace(position_of, "position", {"state": structure.model.state}, None)
         statistics = [
-            Statistic("histogram", kernel, weights / weights.sum(), known.rival is None, position)
-            for kernel in filter(None, (known.model.kernel, known.rival))
+            Statistic("histogram", kernel, weights / weights.sum(), structure.second_start is None, position)
+            for kernel in filter(None, (structure.model.kernel, structure.second_start))
         ]
-        return replace(known, statistics=statistics, witness=None, lagged=None)
-    return replace(known, witness=total) if extremes and known.rival else known
+        return replace(structure, statistics=statistics, witness=None, lagged=None)
+    return replace(structure, witness=total) if extremes and structure.second_start else structure
 
 
 def total(state: jax.Array) -> jax.Array:
     return state.sum(dtype=jnp.int32)
 
 
-def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
-    known = _of_any(chain, start, starts, chain.extremes)
-    model, kernel = known.model, known.model.kernel
+def _of_chain(chain: Chain, prepare: Prepare, start: PyTree, starts: PyTree) -> Structure:
+    structure = _of_any(prepare, start, starts, chain.extremes)
+    model, kernel = structure.model, structure.model.kernel
     assert isinstance(kernel, ChainKernel)
     stationary = _from_sampler(chain, model, kernel) if chain.stationary else None
     claims: list[Claim] = [Stationary(kernel, stationary)] if stationary else []
@@ -153,35 +169,43 @@ def _of_chain(chain: Chain, start: Any, starts: Any) -> Knowledge:
                 "the law to compare it with."
             )
         note = "The step takes t, so the distance is from the law of stationary=, may rise, and has no upper bound."
-        known = replace(known, homogeneous=False, notes=[note], claims=[Target()])
-        return replace(known, stationary=lambda: stationary, waits={}, lagged=None)
+        structure = replace(structure, homogeneous=False, notes=[note], claims=[Target()])
+        return replace(structure, stationary=lambda: stationary, waits={}, lagged=None)
 
     examples = {"key": KEY, "x": model.state, "y": model.state}
     coupled = trace(chain.coupled_step, "coupled_step", examples, model.params) if chain.coupled_step else None
     if coupled:
         pair = tuple(coupled.output) if isinstance(coupled.output, list) else coupled.output
         check_same_shape((model.state, model.state), pair, "coupled_step")
-        claims.append(Margins(Pair(kernel, stationary or known.rival or kernel, coupled=coupled)))
-    waits = dict(known.waits)
-    if isinstance(extremes := waits.get(_MONOTONE), Pair):
-        origins = [kernel, known.rival, stationary, _own_start(chain, model) if known.rival else None]
+        claims.append(Margins(Pair(kernel, stationary or structure.second_start or kernel, coupled=coupled)))
+    waits = dict(structure.waits)
+    extremes = waits.get(MONOTONE)
+    if isinstance(extremes, Pair):
+        origins = [
+            kernel,
+            structure.second_start,
+            stationary,
+            _own_start(prepare, model) if structure.second_start else None,
+        ]
         others = [origin for origin in origins if origin and origin not in (extremes.inner, extremes.other)]
         claims.append(Ordering(extremes, others))
-    if stationary and known.rival is None:
+    if stationary and structure.second_start is None:
         waits["coupling"] = Pair(kernel, stationary, coupled=coupled)
-    if chain.stopping is not None and known.rival is None:
+    if chain.stopping is not None and structure.second_start is None:
         stopped = waits["stopping time"] = Stopped.of(model, chain.stopping)
         claims.append(Stopping(stopped))
-    known = replace(known, waits=waits, claims=claims, should_move=rewritten(kernel.move, model.state), lagged=None)
+    structure = replace(
+        structure, waits=waits, claims=claims, should_move=rewritten(kernel.move, model.state), lagged=None
+    )
     if stationary:
-        return replace(known, stationary=lambda: stationary)
-    return known if known.rival else replace(known, lagged=lambda lag: Pair(kernel, kernel, np.int32(lag), coupled))
+        return replace(structure, stationary=lambda: stationary)
+    return structure if structure.second_start else replace(structure, lagged=Pair(kernel, kernel, coupled=coupled))
 
 
-def _own_start(chain: Chain, model: Prepared) -> Kernel | None:
+def _own_start(prepare: Prepare, model: Prepared) -> Kernel | None:
     """The kernel that starts where the chain says, unless that start is only a stand-in for a state."""
     try:
-        own = chain.prepare()
+        own = prepare(None)
     except (TypeError, ValueError, IndexError):
         return None
     return own.kernel if own.state == model.state else None

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
 from jaxchains.mixing.claims import Claim
+from jaxchains.mixing.kernels import Pair
 
 WORST = "worst"
 LEARN = "learn"
@@ -29,15 +31,15 @@ class Statistic:
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class Structure:
     model: Prepared
-    rival: Kernel | None = None  # from a second start, when the question is about the worst one
+    second_start: Kernel | None = None  # when the curve is for the worst start
     stationary: Callable[[], Kernel] | None = None  # makes one that starts from the stationary law
     statistics: list[Statistic] = field(default_factory=list)
-    witness: Any = None  # the `statistic` to use if the user gives none
+    witness: Callable[[PyTree], PyTree] | str | None = None  # the `statistic` to use if the user gives none
     # Kernels that show `Waiting`, by name. The distance is at most the chance that one is still waiting.
     waits: dict[str, Kernel] = field(default_factory=dict)
-    lagged: Callable[[int], Kernel] | None = None  # pairs of which one runs so many steps ahead
+    lagged: Pair | None = None  # of two chains from the start, which may be given a lag
     homogeneous: bool = True  # then the distance never rises
     # The exact curve at some times, given the number of chains, if it costs little or no more than the run.
     exact: Callable[[np.ndarray, int], np.ndarray | None] = lambda times, chains: None
@@ -51,27 +53,27 @@ class Knowledge:
         return [claim.text for claim in self.claims]
 
     @property
-    def start(self) -> Any:
-        return self.model.start if self.rival is None else WORST
+    def start(self) -> PyTree:
+        return self.model.start if self.second_start is None else WORST
 
 
 @runtime_checkable
-class Knowing(Protocol):
-    """A model that brings its own knowledge."""
+class HasStructure(Protocol):
+    """A model that knows its own."""
 
-    def knowledge(self, start: Any) -> Knowledge: ...
+    def mixing_structure(self, start: PyTree) -> Structure: ...
 
 
 @runtime_checkable
 class Sampled(Protocol):
     """A model that can start from its stationary law, when given this start."""
 
-    stationary_start: Any
+    stationary_start: PyTree
 
 
 @runtime_checkable
 class Ordered(Protocol):
     """A problem whose sampling sweeps, given the same noise, may keep states in order."""
 
-    def extremes(self) -> tuple[Any, Any] | None:
+    def extremes(self) -> tuple[PyTree, PyTree] | None:
         """The least and the greatest start, if they do."""

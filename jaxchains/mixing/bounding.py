@@ -1,0 +1,197 @@
+"""The work of one curve.
+
+Its phases are: testing the user's claims, each method's exploring, and each method's main runs. A curve that
+chooses its own length only screens the claims at first, and tests them in earnest once it knows that length.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxchains import intervals
+from jaxchains.driver.identity import Subject
+from jaxchains.driver.verb import Verb
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.ensemble.observers.states import LastStates
+from jaxchains.mixing import caveats, stages
+from jaxchains.mixing.bounds import BestBounds, best_of
+from jaxchains.mixing.claims import Margins, Trial
+from jaxchains.mixing.curve import Curve
+from jaxchains.mixing.lagged import LaggedPairs
+from jaxchains.mixing.method import Method, Request
+from jaxchains.mixing.structure import Structure
+from jaxchains.mixing.two_sample import TwoSampleState
+from jaxchains.mixing.witness import GivenWitness, Witness
+from jaxchains.saved import saved_as
+
+_LEAST_TESTED_STEPS = 16
+# A stream's bits, from the top: 1 says if it is a test's, 12 + 6 say which value of a sweep, with 3 between them for
+# the number of the test, and 10 count the runs.
+_OF_TESTS = 2**31
+_PER_TEST = 2**16
+
+
+def first_stream(value: int) -> int:
+    """Of a sweep's value with this number."""
+    high, low = divmod(value, 2**6)
+    if high >= 2**12:
+        raise ValueError(f"A sweep of curves can have at most {2**18:,} values.")
+    return (high << 19) + (low << 10)
+
+
+@saved_as("curve")
+class CurveState(NamedTuple):
+    methods: tuple[PyTree, ...] = ()  # the states of those that have begun
+    turn: int = -1  # each method has one to explore, and then each has one for its main runs
+    runs: int = 0  # that have been given a stream
+    verdicts: tuple[bool, ...] = ()  # whether each test so far could be made. One that fails raises an error
+
+
+@dataclass(frozen=True)
+class Bounding(Verb[CurveState, Curve]):
+    request: Request
+    structure: Structure
+    witness: Witness | None
+    methods: list[Method]
+    stream: int
+    confidence: float
+    settings: dict[str, object]
+
+    def init(self) -> CurveState:
+        return self._next_turn(CurveState())
+
+    def advance(self, state: CurveState) -> CurveState:
+        if self._is_test_due(state):
+            return state._replace(verdicts=(*state.verdicts, self._next_test(state)))
+        method, own = self.current(state)
+        return self.updated(state, method.advance(own))
+
+    def finished(self, state: CurveState) -> bool:
+        method, own = self.current(state)
+        return not (self._is_test_due(state) or method.is_busy(own))
+
+    def current(self, state: CurveState) -> tuple[Method, PyTree]:
+        """The method whose turn it is, and its state."""
+        number = state.turn % len(self.methods)
+        return self.methods[number], state.methods[number]
+
+    def updated(self, state: CurveState, own: PyTree) -> CurveState:
+        """With a new state of the current method. If that has nothing more to do, the turn passes on."""
+        number = state.turn % len(self.methods)
+        state = state._replace(methods=(*state.methods[:number], own, *state.methods[number + 1 :]))
+        is_last_turn = state.turn == 2 * len(self.methods) - 1
+        return state if is_last_turn or self.methods[number].is_busy(own) else self._next_turn(state)
+
+    def subjects(self) -> list[Subject]:
+        structure = self.structure
+        statistic = LastStates(self.witness.statistic, 0) if isinstance(self.witness, GivenWitness) else None
+        stationary = structure.stationary() if structure.stationary and self.witness else None
+        coupled = [claim.pair for claim in structure.claims if isinstance(claim, Margins)]
+        others = [structure.second_start, stationary, *structure.waits.values(), *coupled]
+        return [Subject(structure.model.kernel, statistic), *(Subject(kernel) for kernel in others if kernel)]
+
+    def _next_turn(self, state: CurveState) -> CurveState:
+        turn, stream = state.turn + 1, self.stream + state.runs
+        number = turn % len(self.methods)
+        method = self.methods[number]
+        steps, limit = self._worthwhile(state)
+        if turn < len(self.methods):
+            runs = method.exploring_runs
+            own = method.init(stream, limit, patience=steps)
+        else:
+            runs = method.main_runs(state.methods[number])
+            times = range(steps + 1) if self.request.times is None else self.request.times
+            own = method.begin_main(state.methods[number], stream, times)
+        return self.updated(state._replace(turn=turn, runs=state.runs + runs), own)
+
+    def _worthwhile(self, state: CurveState) -> tuple[int, int]:
+        """The steps that the methods have asked for, and the most that another may explore."""
+        steps, limit = 0, self.request.limit
+        for own in state.methods:
+            steps = max(steps, own.outlook.steps)
+            if own.outlook.settled:
+                limit = steps
+        return steps, limit
+
+    @property
+    def _screenings(self) -> int:
+        """The quick tests, which refuse what is plainly false, and might keep a pilot run going to the limit."""
+        return len(self.structure.claims) if self.request.is_open_ended else 0
+
+    def _is_test_due(self, state: CurveState) -> bool:
+        knows_length = not self.request.is_open_ended or state.turn >= len(self.methods)
+        due = self._screenings + (len(self.structure.claims) if knows_length else 0)
+        return self.request.limit > 0 and len(state.verdicts) < due
+
+    def _next_test(self, state: CurveState) -> bool:
+        request, claims, number = self.request, self.structure.claims, len(state.verdicts)
+        streams = itertools.count(_OF_TESTS + number * _PER_TEST + self.stream)
+        witness = self.witness if isinstance(self.witness, GivenWitness) else None
+        trial = Trial(request, self.structure.model.state, request.limit, streams, witness, number < self._screenings)
+        if request.is_open_ended:
+            steps = 0 if trial.quick else self._worthwhile(state)[0]
+            trial = replace(trial, steps=min(max(steps, _LEAST_TESTED_STEPS), request.limit))
+        return claims[number % len(claims)].test(trial)
+
+    def result(self, state: CurveState) -> Curve:
+        request, structure, eps = self.request, self.structure, self.request.eps
+        begun = list(zip(self.methods, state.methods, strict=False))
+        found = [bounds for method, own in begun for bounds in method.bounds(own)]
+        chains = min((bounds.chains for bounds in found), default=request.chains)
+        allowed = range(request.limit + 1) if request.times is None else request.times
+        last = int(max((bounds.times[-1] for bounds in found), default=allowed[0]))
+        times = stages.up_to(allowed, last)
+        best = _uncrossed(best_of(found, times, structure.homogeneous), times, structure, chains)
+
+        pilots = [own.pilot for own in state.methods if isinstance(own, TwoSampleState)]
+        freeze = caveats.freeze_of(structure, pilots[0].movement if pilots else None, request.chains)
+        notes = [*structure.notes, *dict.fromkeys(bounds.note for bounds in found if bounds.note)]
+        warning = None
+        complete = self.finished(state)
+        if complete and best.upper.min() > eps:
+            warning = caveats.warning(freeze, structure, best, eps)
+            outlooks = [own.outlook for method, own in begun if not isinstance(method, LaggedPairs)]
+            notes += caveats.advice(structure, outlooks, request, last)
+            if warning is None and any(pilot.cut_short for pilot in pilots):
+                notes.append(caveats.cut_short(request, last))
+            if freeze.whole and structure.stationary is None:
+                # The later chains look the same only because they are stuck.
+                best = best._replace(estimate=best.upper)
+
+        lagged = next((method.estimate(own) for method, own in begun if isinstance(method, LaggedPairs)), None)
+        if lagged:
+            lagged = caveats.vetted(lagged, freeze, best, times, eps)
+            notes.append(lagged.note(eps, request.limit_name))
+        return Curve(
+            times=times,
+            **best._asdict(),
+            exact=structure.exact(times, chains),
+            upper_estimate=lagged.curve(times) if lagged else None,
+            estimated_mixing_time=lagged.mixing_time(eps) if lagged else None,
+            start=structure.start,
+            chains=chains,
+            confidence=self.confidence,
+            eps=eps,
+            homogeneous=structure.homogeneous,
+            vouched=structure.vouched,
+            tested=list(itertools.compress(structure.vouched, state.verdicts[self._screenings :])),
+            warning=warning,
+            notes=notes,
+            seed=request.engine.seed,
+            settings=self.settings,
+            complete=complete,
+        )
+
+
+def _uncrossed(best: BestBounds, times: np.ndarray, structure: Structure, chains: int) -> BestBounds:
+    row = int((best.lower - best.upper).argmax())
+    if structure.vouched and best.lower[row] - best.upper[row] > intervals.deviation(chains, 1e-9):
+        raise ValueError(
+            f"At step {times[row]:,} the lower bound, {best.lower[row]:.3f} by {best.lower_method[row]}, is above the "
+            f"upper one, {best.upper[row]:.3f} by {best.upper_method[row]}. So one of these is false: "
+            f"{'; '.join(structure.vouched)}."
+        )
+    lower, upper = np.minimum(best.lower, best.upper), np.maximum(best.lower, best.upper)
+    return best._replace(lower=lower, upper=upper, estimate=best.estimate.clip(lower, upper))

@@ -1,0 +1,193 @@
+"""Lower bounds from any statistic, given or learned, by setting the ensemble against a reference sample."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxchains import checks
+from jaxchains.checks import Times
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.reducer import Several
+from jaxchains.engine.run import NO_TIMES, Outcome, Run, RunState
+from jaxchains.mixing import ranks, stages
+from jaxchains.mixing.bounds import MethodBounds
+from jaxchains.mixing.kernels import Waiting
+from jaxchains.mixing.method import Method, Outlook
+from jaxchains.mixing.pilot_run import PilotRun, PilotState
+from jaxchains.mixing.ranks import Scores
+from jaxchains.mixing.samples import Sampler, sample_size
+from jaxchains.mixing.waiting import FIRST_DONE, WaitingTime, Waits
+from jaxchains.mixing.witness import Witness
+from jaxchains.saved import saved_as
+
+
+class Against(Enum):
+    """What the reference is. The value ends the method's name."""
+
+    STATIONARY = ""
+    SECOND_START = ", two starts"
+    LATER_TIME = ", later time"
+
+
+@pytree
+class OfCopy:
+    """The scores of one state of a pair."""
+
+    scores: Scores
+    copy: int = static()
+
+    @property
+    def footprint(self) -> int:
+        return self.scores.footprint
+
+    def __call__(self, pairs: Waiting) -> PyTree:
+        assert pairs.copies
+        return self.scores(pairs.copies[self.copy])
+
+
+class MainRun(NamedTuple):
+    run: Run
+    observed: np.ndarray
+    until: int
+
+
+@saved_as("two-sample method")
+class TwoSampleState(NamedTuple):
+    stream: int
+    pilot: PilotState
+    times: Times = NO_TIMES  # of the curve
+    scored: np.ndarray = np.zeros(0, int)  # those at which the samples are compared
+    runs: tuple[RunState, ...] = ()  # the main ones, with the reference first
+
+    @property
+    def outlook(self) -> Outlook | None:
+        return self.pilot.outlook
+
+
+@dataclass(frozen=True)
+class TwoSample(Method[TwoSampleState]):
+    """Where a `coupling` pairs the two starts, one main run of its pairs gives both its bounds and these."""
+
+    witness: Witness
+    state: PyTree  # the shapes of one chain's
+    kernel: Kernel
+    against: Against
+    reference: Kernel | None = None
+    coupling: WaitingTime | None = None
+
+    @cached_property
+    def name(self) -> str:
+        return self.witness.name + self.against.value
+
+    @property
+    def exploring_runs(self) -> int:
+        return 2 if self.reference else 1
+
+    def init(self, stream: int, limit: int, patience: int) -> TwoSampleState:
+        return TwoSampleState(stream, PilotState(limit, reference_time=0 if self.reference else None))
+
+    def pilot_run(self, state: TwoSampleState) -> PilotRun:
+        chains = sample_size(self.request.chains, self.state)
+        ours = Sampler(self.request.engine, self.kernel, self.state, chains, state.stream)
+        theirs = replace(ours, kernel=self.reference, stream=state.stream + 1) if self.reference else None
+        return PilotRun(self.request, self.witness, ours, theirs, self.against is Against.SECOND_START)
+
+    def main_runs(self, state: TwoSampleState) -> int:
+        return 1 if self.coupling else self.exploring_runs
+
+    def begin_main(self, state: TwoSampleState, stream: int, times: Times) -> TwoSampleState:
+        scored = checks.listed(times)
+        if self.request.homogeneous:
+            scored = stages.thinned(scored, state.pilot.distances, self.request.chains)
+        tally = self._tally(state)
+        checks.require_memory(
+            8 * Run(self.request.engine, self.kernel, tally, chains=self.request.chains).answer_bytes(len(scored)),
+            f"Scoring {tally.shape[0]:,} statistics at {len(scored):,} times",
+            "Choose fewer with times=, or let the statistic return fewer numbers.",
+        )
+        return TwoSampleState(stream, state.pilot, times, scored, (RunState(),) * self.main_runs(state))
+
+    def is_busy(self, state: TwoSampleState) -> bool:
+        return state.outlook is None or not all(map(self._has_ended, state.runs))
+
+    def advance(self, state: TwoSampleState) -> TwoSampleState:
+        if state.outlook is None:
+            return state._replace(pilot=self.pilot_run(state).advance(state.pilot))
+        number = sum(map(self._has_ended, state.runs))
+        run, observed, until = self._main(state)[number]
+        runs = list(state.runs)
+        runs[number] = run.advance(runs[number], observed, until)
+        return state._replace(runs=tuple(runs))
+
+    def bounds(self, state: TwoSampleState) -> list[MethodBounds]:
+        if not (state.runs and state.runs[-1].has_begun):
+            return self._guess(state.pilot)
+        outcomes = [main.run.outcome(own) for main, own in zip(self._main(state), state.runs, strict=True)]
+        if self.coupling is None:
+            return self._contrast(state, outcomes[0], outcomes[-1])
+        waits, theirs, ours = map(outcomes[0].part, range(3))
+        return self._contrast(state, theirs, ours) + self.coupling.bounds_from(Waits.of(waits), state.times)
+
+    @property
+    def _share(self) -> float:
+        """The laws from two starts cannot both be nearer to stationarity than half their distance."""
+        return 0.5 if self.against is Against.SECOND_START else 1.0
+
+    def _has_ended(self, run: RunState) -> bool:
+        return run.ended is not None and run.ended.chains == self.request.chains
+
+    def _tally(self, state: TwoSampleState) -> ranks.RankTally:
+        fit, edges = state.pilot.fit, state.pilot.edges
+        assert fit is not None and edges is not None
+        components, bins = edges.shape
+        return ranks.RankTally(self.witness.scores(fit), 2 * bins, (components,), edges)
+
+    def _main(self, state: TwoSampleState) -> list[MainRun]:
+        tally, scored = self._tally(state), state.scored
+        ours = Run(self.request.engine, self.kernel, tally, chains=self.request.chains, stream=state.stream)
+        if self.coupling:
+            tallies = [replace(tally, statistic=OfCopy(tally.statistic, copy)) for copy in (1, 0)]
+            pairs = replace(ours, kernel=self.coupling.kernel, reducer=Several([FIRST_DONE, *tallies]), every_step=True)
+            return [MainRun(pairs, scored, int(scored[-1]))]
+        if self.reference is None:
+            return [_observing(ours, np.union1d(scored, [max(scored[-1], state.pilot.limit)]))]
+        reference_times = scored if self.against is Against.SECOND_START else np.zeros(1, int)
+        return [
+            _observing(replace(ours, kernel=self.reference), reference_times),
+            _observing(replace(ours, stream=state.stream + 1), scored),
+        ]
+
+    def _contrast(self, state: TwoSampleState, theirs: Outcome, ours: Outcome) -> list[MethodBounds]:
+        share = self._share
+        against_later = self.against is Against.LATER_TIME
+        if not len(ours.times) or (against_later and ours.steps < state.scored[-1]):
+            return self._guess(state.pilot)
+        times = state.scored[: len(ours.times)]
+        reference = theirs.totals[0][-1:] if against_later else theirs.totals[0][: len(times)]
+        risk = self.request.risk / len(state.scored)
+        lower, estimate = ranks.contrast(_by_half(ours.totals[0][: len(times)]), _by_half(reference), risk)
+        return [MethodBounds(self.name, ours.chains, times, share * lower, 1.0, share * estimate, against_later)]
+
+    def _guess(self, pilot: PilotState) -> list[MethodBounds]:
+        """No bounds, but the distances of the pilot run as an estimate."""
+        seen = list(pilot.distances)
+        chosen = range(pilot.limit + 1) if self.request.times is None else self.request.times
+        times = stages.up_to(chosen, max(seen, default=-1))
+        if not len(times):
+            return []
+        estimate = self._share * np.interp(times, seen, list(pilot.distances.values()))
+        note = "The estimate comes from a small pilot run, which gives no bounds."
+        return [MethodBounds(self.name, self.request.chains, times, estimate=estimate, note=note)]
+
+
+def _by_half(counts: np.ndarray) -> np.ndarray:
+    return counts.reshape(*counts.shape[:2], 2, -1)
+
+
+def _observing(run: Run, times: np.ndarray) -> MainRun:
+    until = int(times[-1])
+    return MainRun(replace(run, every_step=2 * len(times) > until), times, until)
