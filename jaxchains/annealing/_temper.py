@@ -1,28 +1,37 @@
 """The verb `temper`."""
 
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing import tuning
-from jaxchains.annealing.climb import Climb, stages
-from jaxchains.annealing.measurement import Measurement
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
+from jaxchains.annealing.temperer import Temperer, TemperState
+from jaxchains.annealing.warmup import Warmup
+from jaxchains.driver.call import calling
+from jaxchains.driver.identity import Subject
+from jaxchains.driver.sweeping import Sweeping
 from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers import Histogram, Moments
+from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.ensemble.observers.tally import Tally
 
 _MOST_DRAWS, _SAMPLE_BYTES = 1000, 2**26
 
 
-def temper(
+@overload
+def temper(problem: Problem, **options: Any) -> Tempering: ...
+@overload
+def temper(problem: Sequence[Problem], **options: Any) -> Disorder: ...
+def temper(  # type: ignore[misc]
     problem: Problem | Sequence[Problem],
     *,
     beta: float = 1.0,
@@ -31,15 +40,15 @@ def temper(
     warmup: int | None = None,
     rungs: int | None = None,
     hottest: float | None = None,
-    betas: Any = None,
-    observe: Any = None,
+    betas: ArrayLike | None = None,
+    observe: Callable[..., PyTree] | Moments | Histogram | None = None,
     draws: int | None = None,
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
     block: int | None = None,
     checkpoint: checks.FilePath | None = None,
-) -> Any:
+) -> Tempering | Disorder:
     """Sample with weight exp(-beta x cost) by parallel tempering, and return a `Tempering`.
 
     Args:
@@ -57,51 +66,59 @@ def temper(
         draws: Samples to keep from each ladder; by default up to 1,000, or what fits in 64 MB.
         seed, progress, workers, block, checkpoint: As for `simulate`.
     """
-    problems = list(problem) if isinstance(problem, Sequence) else [problem]
-    if not problems or not all(isinstance(one, Problem) for one in problems):
-        raise TypeError(f"temper takes an Ising, a Tour, a Landscape or a list of them, not {type(problem).__name__}.")
-    chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
-    sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
-    usual = max(256, min(sweeps // 2, 1024), sweeps // 8)
-    warm = checks.whole("warmup", usual if warmup is None else warmup, 0, checks.MAX_STEPS // 2)
-    setup = problems[0].setup("temper")
-    ladder = _first_ladder(problems[0], setup, beta, rungs, hottest, betas)
-    draw_bytes = chains * (size_in_bytes(setup.state) + 8)
-    draws = max(4, min(_MOST_DRAWS, _SAMPLE_BYTES // draw_bytes)) if draws is None else checks.whole("draws", draws, 1)
-    kept = np.arange(1, min(draws, sweeps) + 1) * sweeps // min(draws, sweeps)
-    checks.require_memory(2 * len(problems) * len(kept) * draw_bytes, "The samples", "Keep fewer with draws=.")
-    settings = {"chains": chains, "sweeps": sweeps, **environment()}
-    finished: list[Tempering] = []
-    measuring: Measurement | None = None
+    with calling("temper", locals()) as call:
+        problems = list(problem) if isinstance(problem, Sequence) else [problem]
+        if not problems or not all(isinstance(one, Problem) for one in problems):
+            raise TypeError(
+                f"temper takes an Ising, a Tour, a Landscape or a list of them, not {type(problem).__name__}."
+            )
+        chains = checks.whole("chains", chains, 1)
+        sweeps = checks.whole("sweeps", sweeps, 4, checks.MAX_STEPS // 8)
+        usual = max(256, min(sweeps // 2, 1024), sweeps // 8)
+        warm = checks.whole("warmup", usual if warmup is None else warmup, 0, checks.MAX_STEPS // 2)
+        first = problems[0].setup("temper")
+        ladder = _first_ladder(problems[0], first, beta, rungs, hottest, betas)
+        kept = _rounds_to_keep(draws, sweeps, chains * (size_in_bytes(first.state) + 8), len(problems))
+        settings = {"chains": chains, "sweeps": sweeps, **call.settings}
 
-    def result() -> Tempering | Disorder | None:
-        runs = finished or list(filter(None, [measuring.result(False) if measuring else None]))
-        if not isinstance(problem, Sequence) or not runs:
-            return runs[0] if runs else None
-        return Disorder(runs=runs, seed=seed, settings=settings, complete=len(finished) == len(problems))
+        def temperer(number: int, earlier: Sequence[TemperState] = ()) -> Temperer:
+            setup = problems[number].setup("temper") if number else first
+            tuned = warm // 2 if betas is None and not number else 0
+            return Temperer(
+                engine=call.engine,
+                stream=number,
+                setup=setup,
+                betas=np.append(earlier[0].warmup.betas[:-1].astype(float), ladder[-1]) if earlier else ladder,
+                warmup=Warmup(tuned, warm - tuned, may_resize=rungs is None, is_patient=warmup is None),
+                chains=chains,
+                sweeps=sweeps,
+                kept=kept,
+                statistic=_statistic(observe, setup),
+                settings={"model": repr(problems[number]), **settings},
+            )
 
-    with (
-        keeping(result),
-        Progress(None if warmup is None else len(problems) * chains * (sweeps + warm), progress) as report,
-    ):
-        for stream, one in enumerate(problems):
-            setup = one.setup("temper") if stream else setup
-            options = {"chains": chains, "seed": seed, "stream": stream, "workers": workers}
-            climb = Climb(setup.mover, ladder, _statistic(observe, setup), report, **options)
-            tuned = warm // 2 if betas is None and not stream else 0
-            climb.tune(tuned, resize=rungs is None)
-            climb.settle(warm - tuned, patient=warmup is None)
-            if not stream:
-                ladder = np.append(climb.betas[:-1].astype(float), ladder[-1])
-            measuring = Measurement(setup, ladder, climb.warmup, seed, {"model": repr(one), **settings})
-            for half, planned in enumerate((stages(0, sweeps // 2), stages(sweeps // 2, sweeps))):
-                for done, length in resumable(planned, climb, measuring):
-                    measuring.add(half, *climb.stage(length, kept[(kept > done) & (kept <= done + length)] - done))
-            finished += filter(None, [measuring.result(True)])
-        return result()
+        def gather(runs: list[Tempering], complete: bool) -> Disorder:
+            return Disorder(runs=runs, seed=call.seed, settings=settings, complete=complete)
+
+        each = map(temperer, range(len(problems)))
+        subjects = (Subject(one.setup.mover, LastStates(one.statistic, 0)) for one in each)
+        steps = None if warmup is None else len(problems) * chains * (sweeps + warm)
+        if isinstance(problem, Sequence):
+            return call.drive(Sweeping(len(problems), temperer, gather), subjects, steps)
+        return call.drive(temperer(0), subjects, steps)
 
 
-def _first_ladder(problem: Problem, setup: Setup, beta: Any, rungs: Any, hottest: Any, betas: Any) -> np.ndarray:
+def _rounds_to_keep(draws: int | None, sweeps: int, draw_bytes: int, problems: int) -> np.ndarray:
+    if draws is None:
+        draws = max(4, min(_MOST_DRAWS, _SAMPLE_BYTES // draw_bytes))
+    draws = min(checks.whole("draws", draws, 1), sweeps)
+    checks.require_memory(2 * problems * draws * draw_bytes, "The samples", "Keep fewer with draws=.")
+    return np.arange(1, draws + 1) * sweeps // draws
+
+
+def _first_ladder(
+    problem: Problem, setup: Setup, beta: float, rungs: int | None, hottest: float | None, betas: ArrayLike | None
+) -> np.ndarray:
     proper = setup.log_reference_mass is not None
     if betas is not None:
         ladder = np.array([checks.real("Each of betas", value, 0) for value in np.atleast_1d(betas)])
@@ -135,13 +152,13 @@ class _Indicators:
         return jnp.where(bins < self.tally.bins, bins == jnp.arange(self.tally.bins, dtype=jnp.uint32), jnp.nan)
 
 
-def _statistic(observe: Any, setup: Setup) -> Any:
+def _statistic(observe: object, setup: Setup) -> PyTree:
     if observe is None:
         return None
     model = Prepared(setup.mover, setup.state, setup.start, setup.params)
     if isinstance(observe, Histogram):
-        return _Indicators(observe.bind(model).observer)  # type: ignore[arg-type]
+        return _Indicators(observe.bind(model).reducer)  # type: ignore[arg-type]
     if not isinstance(observe, Moments) and (not callable(observe) or inspect.isclass(observe)):
         raise TypeError(f"temper observes a function of the state, Moments(...) or Histogram(...), not {observe!r}.")
     statistic = observe.statistic if isinstance(observe, Moments) else observe
-    return Moments(statistic or (lambda state: state)).bind(model).observer.statistic  # type: ignore[attr-defined]
+    return Moments(statistic or (lambda state: state)).bind(model).reducer.statistic  # type: ignore[attr-defined]

@@ -37,7 +37,7 @@ def is_per_chain(node: object) -> bool:
     return isinstance(node, PerChain)
 
 
-def for_chains(tree: PyTree, chains: np.ndarray) -> PyTree:
+def for_chains(tree: PyTree, chains: Array) -> PyTree:
     """`tree`, with every `PerChain` in it cut down to these chains. Padding gets the numbers of the last chain."""
 
     def cut(node: PyTree) -> PyTree:

@@ -56,7 +56,7 @@ class Labels:
         return position
 
     def positions_of_starts(self, states: Any) -> np.ndarray:
-        """Of labels. An array of whole numbers holds positions if it comes from a run, or if no label could be meant."""
+        """Of labels. An array of integers holds positions if it comes from a run, or if no label could be meant."""
         is_array = isinstance(states, np.ndarray | jax.Array) and states.dtype.kind in "iu"
         if is_array and (isinstance(states, Positions) or not isinstance(marked(np.zeros(0), self.names), Positions)):
             if states.ndim != 1 or states.min() < 0 or states.max() >= self.count:

@@ -32,19 +32,15 @@ _UNCHECKED = (
 def header_of(old: Header) -> Header:
     """What the present format says outside its state, with the `journal` beside it."""
     written = old["journal"]
-    journal = Journal([Entry(*entry) for entry in written["entries"]], old["version"])
+    journal = Journal(
+        [Entry(*entry) for entry in written["entries"]], old["version"], written["seconds"], written["finished"]
+    )
     defaults = annealing.defaults_of(journal) if old["settings"]["the verb"] == "anneal" else {}
     progress = {name: written[name] for name in ("seconds", "steps", "finished")}
     return old | progress | {"journal": journal, "defaults": defaults, "resumed_from": []}
 
 
-def state_of(
-    header: Header, verb: Verb, subjects: list[Subject], refuse: Callable[[Header, Header], NoReturn]
-) -> PyTree:
-    journal = header["journal"]
+def state_of(header: Header, verb: Verb, subjects: list[Subject]) -> PyTree:
     if functions_in([(subject.kernel, subject.reducer) for subject in subjects]):
         header["caveat"] = _UNCHECKED
-    for name, was, now in journal.comparable_digests(subjects):
-        if was != now:
-            refuse({name: identity.DIGEST}, {})
-    return _MIGRATIONS[header["settings"]["the verb"]](journal, verb)
+    return _MIGRATIONS[header["settings"]["the verb"]](header["journal"], verb)

@@ -114,6 +114,10 @@ class TandemQueue:
         kernel = QueueKernel((thresholds >> 32).astype(np.uint32), thresholds.astype(np.uint32), origin, drawn)
         return Prepared(kernel, jax.ShapeDtypeStruct((len(self),), np.int32), start if drawn else origin, params)
 
+    @property
+    def definition(self) -> tuple[object, ...]:
+        return self.arrival, self.service
+
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
 

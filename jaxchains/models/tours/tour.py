@@ -154,6 +154,10 @@ class Tour(Problem):
             present=self._route,
         )
 
+    @property
+    def definition(self) -> tuple[object, ...]:
+        return (self._distances,)
+
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The tours on axis 0, each turned to begin at city 0; or a ValueError that names the first bad one."""
         description = f"an order of the cities 0 to {len(self) - 1:,}"
