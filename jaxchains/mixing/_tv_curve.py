@@ -137,7 +137,7 @@ def tv_curve(  # type: ignore[misc]
             return call.drive(first, subjects, work)
         together = BoundingTogether.of(bounding, len(variants))
         sweeping = Sweeping(len(variants), lambda number, _: bounding(number), gather, together, variants.describe)
-        return call.drive(sweeping, subjects, work)
+        return call.drive(sweeping, subjects, work, variants.models)
 
 
 def _refuse_each(start: PyTree, starts: PyTree, params: PyTree) -> None:

@@ -118,7 +118,7 @@ class TwoSample(Method[TwoSampleState]):
         if state.outlook is None:
             return state._replace(pilot=self.pilot_run(state).advance(state.pilot))
         number = sum(map(self._has_ended, state.runs))
-        run, observed, until = self._main(state)[number]
+        run, observed, until = self.planned_runs(state)[number]
         runs = list(state.runs)
         runs[number] = run.advance(runs[number], observed, until)
         return state._replace(runs=tuple(runs))
@@ -126,7 +126,7 @@ class TwoSample(Method[TwoSampleState]):
     def bounds(self, state: TwoSampleState) -> list[MethodBounds]:
         if not (state.runs and state.runs[-1].has_begun):
             return self._guess(state.pilot)
-        outcomes = [main.run.outcome(own) for main, own in zip(self._main(state), state.runs, strict=True)]
+        outcomes = [main.run.outcome(own) for main, own in zip(self.planned_runs(state), state.runs, strict=True)]
         if self.coupling is None:
             return self._contrast(state, outcomes[0], outcomes[-1])
         waits, theirs, ours = map(outcomes[0].part, range(3))
@@ -146,7 +146,7 @@ class TwoSample(Method[TwoSampleState]):
         components, bins = edges.shape
         return ranks.RankTally(self.witness.scores(fit), 2 * bins, (components,), edges)
 
-    def _main(self, state: TwoSampleState) -> list[MainRun]:
+    def planned_runs(self, state: TwoSampleState) -> list[MainRun]:
         tally, scored = self._tally(state), state.scored
         ours = Run(self.request.engine, self.kernel, tally, chains=self.request.chains, stream=state.stream)
         if self.coupling:

@@ -195,10 +195,11 @@ class WaitingTime(WaitingMethod):
         if not state.is_in_main:
             return super().advance(state)
         run, until = self.run(state), self.main_end(state)
-        later = run.advance(state.run, NO_TIMES, until)
-        if not run.reached(later, until):
-            return state._replace(run=later)
-        return state._replace(run=RunState(), waits=Waits.of(run.outcome(later)), is_in_main=False)
+        state = state._replace(run=run.advance(state.run, NO_TIMES, until))
+        return self.after_main(state, run.outcome(state.run)) if run.reached(state.run, until) else state
+
+    def after_main(self, state: WaitingState, outcome: Outcome) -> WaitingState:
+        return state._replace(run=RunState(), waits=Waits.of(outcome), is_in_main=False)
 
     def bounds(self, state: WaitingState) -> list[MethodBounds]:
         request, times = self.request, state.main_times
