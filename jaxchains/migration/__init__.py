@@ -32,9 +32,8 @@ _UNCHECKED = (
 def header_of(old: Header) -> Header:
     """What the present format says outside its state, with the `journal` beside it."""
     written = old["journal"]
-    journal = Journal(
-        [Entry(*entry) for entry in written["entries"]], old["version"], written["seconds"], written["finished"]
-    )
+    entries = [Entry(*entry) for entry in written["entries"]]
+    journal = Journal(entries, old["version"], written["seconds"], written["finished"], old["settings"]["device"])
     defaults = annealing.defaults_of(journal) if old["settings"]["the verb"] == "anneal" else {}
     progress = {name: written[name] for name in ("seconds", "steps", "finished")}
     return old | progress | {"journal": journal, "defaults": defaults, "resumed_from": []}
