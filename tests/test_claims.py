@@ -225,7 +225,7 @@ def test_the_test_of_a_stationary_law_compiles_nothing(monkeypatch):
 
 def test_a_checkpoint_keeps_the_verdicts(tmp_path, monkeypatch):
     first = curve_of(AR, checkpoint=tmp_path / "run")
-    monkeypatch.setattr(wave.Wave, "advance", None)
+    monkeypatch.setattr(wave.Wave, "advanced", None)
     assert curve_of(AR, checkpoint=tmp_path / "run").to_dict() == first.to_dict() and first.tested
 
 

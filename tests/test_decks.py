@@ -14,8 +14,8 @@ import jaxchains as jc
 from jaxchains.engine.kernel import Wrapper
 from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
-from jaxchains.engine.run import Run
-from jaxchains.mixing.waiting import FirstDone
+from jaxchains.engine.run import Engine, Run, RunState
+from jaxchains.mixing.waiting import FIRST_DONE
 from jaxchains.models import Hypercube, RandomTranspositions, Riffle, TopToRandom
 from jaxchains.models.decks import cycles, draws, laws, statistics, tiles
 from tests import test_conformance as suite
@@ -227,9 +227,8 @@ def law_if_strong(model, rule, moves, steps):
 
 def stops_by(model, law, chains):
     """Whether the model's own stopping time has this law up to its length."""
-    observer = FirstDone(None, False, np.int32(0))
-    run = Run(model.stopping(model.prepare().kernel), observer, chains=chains, seed=0)
-    [[times, hits, _]] = run.advance(range(0), len(law) - 1).digests
+    run = Run(Engine(0), model.stopping(model.prepare().kernel), FIRST_DONE, chains=chains)
+    [[times, hits, _]] = run.outcome(run.finish(RunState(), range(0), len(law) - 1)).digests
     return fits(np.append(np.bincount(times, hits, len(law)), chains - hits.sum()), np.append(law, 1 - law.sum()))
 
 
@@ -265,7 +264,7 @@ def test_a_riffle_tells_cards_apart_as_birthdays_do(cards):
 @pytest.mark.parametrize("model", [Riffle(70), RandomTranspositions(9), TopToRandom(9), Hypercube(9)], ids=repr)
 def test_what_tv_curve_runs_is_the_same_on_a_gpu_and_lowers_for_it(model, request):
     def shown():
-        known = model.knowledge(None)
+        known = model.mixing_structure(None)
         kernels = [*(one.kernel for one in known.statistics), *known.waits.values()]
 
         @jax.jit

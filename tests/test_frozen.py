@@ -96,9 +96,9 @@ def furthest(monkeypatch):
     """The steps to which runs were advanced."""
     ends, advance = [], Run.advance
 
-    def recorded(run, times, until, *rest):
+    def recorded(run, state, times, until):
         ends.append(until)
-        return advance(run, times, until, *rest)
+        return advance(run, state, times, until)
 
     monkeypatch.setattr(Run, "advance", recorded)
     return ends

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import jaxchains as jc
-from jaxchains.mixing import histograms, schedule
+from jaxchains.mixing import histograms, stages
 from tests.support import public, random_matrix, same
 
 
@@ -21,6 +21,13 @@ def holds(curve):
 
 def lazy(matrix, moving):
     return jc.FiniteChain((1 - moving) * np.eye(len(matrix)) + moving * matrix)
+
+
+def open_ended(cells, limit=10**5):
+    stretches = [stages.next_of_open_ended(-1, limit, 0.01, cells)]
+    while stretches[-1].end < limit:
+        stretches.append(stages.next_of_open_ended(stretches[-1].end, limit, 0.01, cells))
+    return stretches
 
 
 def one_slow_pair():
@@ -72,7 +79,7 @@ def test_each_time_spends_no_more_than_its_risk(states, distance):
 
 
 def test_an_open_ended_run_covers_every_step_within_its_risk():
-    stretches = list(schedule.open_ended(10**5, 0.01, cells=2000))
+    stretches = open_ended(cells=2000)
     assert same(np.concatenate([stretch.times for stretch in stretches]), np.arange(10**5 + 1))
     assert 0.009 < sum(stretch.risk * len(stretch.times) for stretch in stretches) <= 0.01
 
@@ -138,7 +145,7 @@ def test_the_exact_curve_never_feeds_the_bounds(monkeypatch):
 
 def test_histograms_held_in_pieces_give_the_same_curve(monkeypatch):
     whole = jc.tv_curve(flip(0.1), steps=50, seed=0)
-    monkeypatch.setattr(schedule, "MOST_CELLS", 28)
+    monkeypatch.setattr(stages, "MOST_CELLS", 28)
     assert jc.tv_curve(flip(0.1), steps=50, seed=0).to_dict() == whole.to_dict()
 
 
@@ -149,7 +156,7 @@ def test_a_molecule():
 
 
 def test_huge_histograms_skip_steps_within_the_same_risk():
-    stretches = list(schedule.open_ended(10**5, 0.01, cells=2**21))
+    stretches = open_ended(cells=2**21)
     times = np.concatenate([stretch.times for stretch in stretches])
     assert len(times) < 900 and times[-1] == 10**5 and (np.diff(times) <= 1 + times[1:] / 60).all()
     assert sum(stretch.risk * len(stretch.times) for stretch in stretches) <= 0.01

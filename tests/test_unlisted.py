@@ -12,13 +12,14 @@ from scipy import stats
 
 import jaxchains as jc
 from jaxchains.engine.precision import as_arrays
-from jaxchains.mixing import samples, schedule
-from jaxchains.mixing.contrast import Contrast
+from jaxchains.engine.run import Engine, Run, RunState
+from jaxchains.ensemble.observers.tally import IntegerTally
+from jaxchains.mixing import ranks, stages
 from jaxchains.mixing.kernels import Pair
-from jaxchains.mixing.waiting import Wait
-from jaxchains.mixing.witness import Learner, Witness
+from jaxchains.mixing.two_sample import TwoSample
+from jaxchains.mixing.waiting import WaitingTime
+from jaxchains.mixing.witness import Classifiers, LearnedWitness
 from jaxchains.models.decks.laws import untouched
-from tests.test_conformance import run_of
 
 BITS, STEPS = 6, 32
 TIMES, ZEROS = np.arange(STEPS + 1), np.zeros(BITS, np.int32)
@@ -84,7 +85,7 @@ def test_two_samples_spend_no_more_than_their_risk(distance):
     ours, theirs = (
         rng.multinomial(300, target * (1 + 2 * gap * (-1) ** np.arange(8)), (3000, 5, 2)) for gap in (distance, 0)
     )
-    lower, estimate = samples.contrast(ours, theirs, risk=0.2)
+    lower, estimate = ranks.contrast(ours, theirs, risk=0.2)
     assert (lower > distance).mean() <= 0.2 and distance - 0.04 < estimate.mean() < distance + 0.003
     assert lower.mean() > distance - 0.15
 
@@ -93,14 +94,17 @@ def test_scoring_few_times_loses_little():
     def distance(t):
         return np.exp(-t / 5000)
 
-    seen, times = {t: distance(t) for t in schedule.landmarks(20_000)}, np.arange(10**5)
-    kept = schedule.thinned(times, seen, 10**5)
+    seen, times = {0: 1.0}, np.arange(10**5)
+    while max(seen) < 20_000:
+        t = stages.next_look(max(seen), 20_000)
+        seen[t] = distance(t)
+    kept = stages.thinned(times, seen, 10**5)
     later = kept[np.searchsorted(kept, times)]
     assert len(kept) < 350 and (later[:64] == times[:64]).all() and (distance(times) - distance(later)).max() < 0.008
 
 
 def test_the_shares_of_a_wait_that_chose_its_length_stay_within_its_risk():
-    assert all(0.7 < schedule.harmonic_shares(np.arange(limit + 1), limit).sum() <= 1 for limit in (0, 1, 10**5))
+    assert all(0.7 < stages.harmonic_shares(np.arange(limit + 1), limit).sum() <= 1 for limit in (0, 1, 10**5))
 
 
 def test_an_open_ended_run_brackets_the_mixing_time_and_repeats():
@@ -216,7 +220,8 @@ def test_a_ferromagnet_keeps_its_copies_in_order(magnet):
             )
 
     pair = Checked(*(magnet.at(0.3).prepare(start).kernel for start in magnet.extremes()))
-    [[counts]] = run_of(pair, [jc.Histogram(bins=2)], 2048).advance(np.array([0, 5, 60]), 60).totals
+    run = Run(Engine(7), pair, IntegerTally(None, 2, (), np.int32(0)), chains=2048)
+    [counts] = run.outcome(run.finish(RunState(), np.array([0, 5, 60]), 60)).totals
     assert counts[0, 1] == 0 and counts[-1, 1] > 2000
 
 
@@ -293,16 +298,17 @@ def test_a_walk_round_an_odd_cycle_is_not_taken_to_be_periodic():
 
 @pytest.mark.parametrize("kind", ["reals", "deck", "grid"])
 def test_a_witness_scores_alike_in_numpy_and_in_jax(kind):
-    rng, learner = np.random.default_rng(0), Learner()
+    rng, witness, fit = np.random.default_rng(0), LearnedWitness(), None
     for shift in (0.6, 0.4, 0.3):
         reals = rng.normal(size=(2, 1024, 6))
         reals[0] += shift * np.arange(6)
         pair = {"reals": reals, "deck": reals.argsort(), "grid": (reals > 0).reshape(2, -1, 2, 3)}[kind]
         ours, theirs = ([side, side.reshape(1024, -1)[:, 0]] for side in as_arrays(pair, "states"))
-        assert learner.distance(ours, theirs) > 0.05
-    learner.settle()
-    scores = learner.values(ours)
-    assert abs(jax.jit(Witness.__call__)(learner.statistic, ours) - scores).max() < 0.01 * scores.std()
+        fit, distance = witness.compare(fit, ours, theirs)
+        assert distance > 0.05
+    fit = witness.final(fit)
+    scores = witness.values(fit, ours)
+    assert abs(jax.jit(Classifiers.__call__)(fit, ours) - scores).max() < 0.01 * scores.std()
 
 
 @pytest.mark.parametrize("statistic", ["learn", lambda state: state[0]])
@@ -328,14 +334,14 @@ def test_a_short_run_does_not_blame_the_coupling():
 
 
 @pytest.mark.parametrize("steps", [None, STEPS])
-@pytest.mark.parametrize("method", [Contrast, Wait])
-def test_ctrl_c_keeps_the_pairs_that_were_their_own_pilot(monkeypatch, method, steps):
+@pytest.mark.parametrize("method", [TwoSample, WaitingTime])
+def test_ctrl_c_keeps_the_pairs_that_explored(monkeypatch, method, steps):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     options = {"statistic": jnp.sum, "chains": 2000, "steps": steps, "seed": 0}
     whole = jc.tv_curve(SAMPLED, **options)
-    monkeypatch.setattr(method, "run", interrupt)
+    monkeypatch.setattr(method, "begin_main", interrupt)
     with pytest.raises(KeyboardInterrupt):
         jc.tv_curve(SAMPLED, **options)
     part = jc.interrupted()

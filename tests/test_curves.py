@@ -1,0 +1,217 @@
+"""`tv_curve` over the values of a sweep, and when it is stopped on the way."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxchains as jc
+from jaxchains.engine.run import Run
+from jaxchains.mixing import together
+from jaxchains.mixing.bounding import Bounding
+from jaxchains.mixing.together import BoundingTogether
+from tests.support import CPU_ONLY, compilations, random_matrix, refused, same
+from tests.test_mixing import flip, holds
+from tests.test_unlisted import CUBE, SAMPLED, TRUTH, ZEROS, all_drawn, redraw
+
+FLIPS = [flip(p) for p in (0.2, 0.002, 0.05, 0.01, 0.3)]
+MAGNET = jc.Ising.lattice((2, 3))
+SHRINKING = jc.Chain(
+    lambda key, x, params: params * x + jnp.sqrt(1 - params**2) * jax.random.normal(key),
+    4.0,
+    params=0.5,
+    stationary=jax.random.normal,
+)
+curve_of = partial(jc.tv_curve, chains=600, seed=2)
+SUM = {"statistic": jnp.sum}
+CALLS = {
+    "matrix": partial(curve_of, flip(0.005)),
+    "deck": partial(curve_of, jc.models.Riffle(6)),
+    "magnet": partial(curve_of, jc.Ising.lattice((6, 6)).at(0.2), steps=4),
+    "learned witness": partial(curve_of, SAMPLED, steps=3),
+    "extremes": partial(curve_of, replace(CUBE, extremes=(ZEROS, ZEROS + 1)), start="worst", steps=4, **SUM),
+    "stopping": partial(curve_of, replace(CUBE, stopping=(all_drawn, 0)), max_steps=8, **SUM),
+    "lagged": partial(curve_of, CUBE, steps=6, **SUM),
+    "sweep": partial(curve_of, FLIPS),
+    "sweep, partly shared": partial(curve_of, MAGNET.at(1), sweep={"beta": [0.1, 0.2]}, steps=3),
+}
+
+
+def stopped_after_each_advance(call, monkeypatch):
+    """What `call` has each time that Ctrl-C comes, and lastly its result."""
+    advances = itertools.count()
+
+    def stopping(advance):
+        def advance_or_stop(verb, state):
+            if next(advances) % 2:
+                raise KeyboardInterrupt
+            return advance(verb, state)
+
+        return advance_or_stop
+
+    for verb in (Bounding, BoundingTogether):
+        monkeypatch.setattr(verb, "advance", stopping(verb.advance))
+    while True:
+        try:
+            yield call()
+            return
+        except KeyboardInterrupt:
+            yield jc.interrupted()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_that_is_stopped_after_every_advance_keeps_its_work(name, path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    whole = CALLS[name]()
+    *parts, last = stopped_after_each_advance(partial(CALLS[name], checkpoint=path), monkeypatch)
+    assert last.to_dict() == whole.to_dict() and len(parts) > 2
+    for part in parts:
+        assert not part.complete and "INCOMPLETE" in repr(part)
+        for curve in part if isinstance(part, jc.Curves) else [part]:
+            assert (curve.lower <= curve.estimate).all() and (curve.estimate <= curve.upper).all()
+            assert curve.exact is None or holds(curve)
+            if name in ("learned witness", "stopping", "lagged", "extremes"):
+                assert (curve.lower <= TRUTH[curve.times]).all() and (TRUTH[curve.times] <= curve.upper).all()
+
+
+def test_a_pilot_run_gives_an_estimate_and_no_bounds(rounds):
+    call = partial(curve_of, CUBE, starts=(ZEROS, ZEROS + 1), steps=30, **SUM)
+    rounds.stop(call, 9, KeyboardInterrupt)
+    curve = jc.interrupted()
+    assert curve.times[-1] == 3 and not curve.lower.any() and (curve.upper == 1).all()
+    assert curve.estimate[0] == 0.5 and "pilot run" in curve.notes[-1]
+
+
+def test_a_finished_checkpoint_holds_no_chains(path):
+    curve_of(SAMPLED, chains=20_000, steps=12, checkpoint=path, **SUM)
+    assert path.stat().st_size < 60_000
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"statistic": jnp.max},
+        {"stationary": lambda key: ~SAMPLED.stationary(key)},
+        {"coupled_step": lambda key, x, y: (redraw(key, x), redraw(jax.random.fold_in(key, 1), y))},
+        {"stopping": (lambda key, x, drawn: (all_drawn(key, x, drawn)[0], drawn == 63), 0)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_checkpoint_refuses_another_function(change, path, rounds):
+    def call(statistic=jnp.sum, checkpoint=path, **claims):
+        chain = replace(SAMPLED, coupled_step=lambda key, x, y: (redraw(key, x), redraw(key, y)))
+        chain = replace(chain, **{"stopping": (all_drawn, 0), **claims})
+        return curve_of(chain, steps=2, statistic=statistic, checkpoint=checkpoint)
+
+    rounds.stop(call, 1)
+    refused(partial(call, **change), path, "there is a change in")
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 40}, {"times": [3, 50]}], ids=["open-ended", "steps", "times"])
+@pytest.mark.parametrize(
+    ("models", "sweep"),
+    [
+        ([*FLIPS, *(jc.FiniteChain(random_matrix(size)) for size in (3, 3, 5))], None),
+        (MAGNET.at(1), {"beta": [0.1, 0.3, 0.5]}),
+    ],
+    ids=["matrices", "beta"],
+)
+def test_values_share_blocks_and_get_what_they_would_alone(models, sweep, options, monkeypatch):
+    monkeypatch.setattr(together, "_WORTH_COMPILING", 0)
+    shared, advance = [], Run.advance
+
+    def recorded(run, *arguments):
+        shared.append(run.chains < 600)
+        return advance(run, *arguments)
+
+    monkeypatch.setattr(Run, "advance", recorded)
+    curves = curve_of(models, sweep=sweep, **options)
+    assert shared[0]
+    monkeypatch.setattr(BoundingTogether, "of", lambda *_: None)
+    assert curves.to_dict() == curve_of(models, sweep=sweep, **options).to_dict()
+
+
+def test_the_risk_is_shared_and_the_values_are_independent():
+    twins = curve_of([flip(0.1)] * 4, steps=9, confidence=0.6)
+    common = curve_of([flip(0.1)] * 4, steps=9, confidence=0.6, common_random_numbers=True)
+    alone = curve_of(flip(0.1), steps=9, confidence=0.9)
+    assert all(np.allclose(curve.upper, alone.upper, 1e-12) for curve in common) and twins[3].confidence == 0.6
+    assert len({curve.estimate.tobytes() for curve in twins}) == 4
+
+
+def test_every_run_of_a_sweep_has_a_stream_of_its_own(monkeypatch):
+    streams, advance = [], Run.advance
+
+    def recorded(run, state, *arguments):
+        if not state.has_begun:
+            streams.append(run.stream)
+        return advance(run, state, *arguments)
+
+    monkeypatch.setattr(Run, "advance", recorded)
+    curve_of(SHRINKING, sweep=[0.2, 0.5, 0.6], statistic=jnp.abs, max_steps=4)
+    assert len(streams) == len(set(streams)) > 15
+
+
+def test_all_the_bounds_of_a_sweep_hold_together():
+    runs = [curve_of(FLIPS * 4, chains=100, steps=8, start=0, confidence=0.8, seed=seed) for seed in range(20)]
+    assert np.mean([all(map(holds, curves)) for curves in runs]) >= 0.8
+
+
+@CPU_ONLY
+def test_a_sweep_over_params_compiles_nothing_new():
+    options = {"statistic": lambda x: x, "steps": 12}
+    alone = curve_of(SHRINKING, params=0.8, confidence=0.995, **options)
+    with compilations() as compiled:
+        curves = curve_of(SHRINKING, sweep=[0.8, 0.1], **options)
+    assert not compiled and np.allclose(curves[0].lower, alone.lower) and curves[1].settings["params"] == 0.1
+    assert curves.mixing_time()[0][0] > 4 > curves.mixing_time()[0][1] and curves[1].tested
+
+
+def test_params_reach_a_landscape():
+    def propose(key, x):
+        return x + jax.random.normal(key)
+
+    bowl = jc.Landscape(lambda x, params: (x - params) ** 2, propose, 0.0, params=0.0)
+    near, far = curve_of(bowl.at(1), sweep=[0.0, 9.0], statistic=lambda x: x, steps=60).mixing_time(0.4)[0]
+    assert near < 4 and far > 8
+
+
+def test_what_a_sweep_shows(path):
+    curves = curve_of(flip, sweep={"p": [0.2, 0.01]}, chains=10**5)
+    low, high = curves.mixing_time()
+    assert (
+        len(curves) == 2
+        and low[0] == high[0] == 2
+        and low[1] <= 35 <= high[1]
+        and same(curves.params["p"], [0.2, 0.01])
+    )
+    assert "mixing time" in repr(curves) and curves.to_frame().index.names == ["p", "step"]
+    assert curves.plot().get_legend().get_texts()[1].get_text() == "p = 0.01"
+    curves.save(path)
+    assert jc.load(path).to_dict() == curves.to_dict()
+
+
+def test_a_false_claim_names_its_value_and_keeps_those_before():
+    chain = replace(SHRINKING, step=lambda key, x, params: params * jax.random.normal(key))
+    with pytest.raises(ValueError, match="value 1 of the sweep"):
+        curve_of(chain, sweep=[1.0, 3.0], statistic=jnp.abs, steps=3)
+    assert len(jc.interrupted()) == 1
+
+
+@pytest.mark.parametrize(
+    ("chain", "options", "message"),
+    [
+        (flip(0.1), {"start": jc.Each([0, 1])}, "no start=Each"),
+        (SHRINKING, {"params": jc.Each([0.1, 0.2])}, "use sweep="),
+        (flip(0.1), {"sweep": [1, 2]}, "parameter named params"),
+        (jc.models.Riffle(5), {"params": 1}, "takes no params"),
+        (FLIPS, {"sweep": [1, 2]}, "a sweep already"),
+    ],
+)
+def test_bad_input(chain, options, message):
+    with pytest.raises(TypeError, match=message):
+        curve_of(chain, **options)
