@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import Observation, columns
-from jaxchains.plots import curves
+from jaxchains.plots import curves, grids
 from jaxchains.plots.axes import panels, shortened
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
@@ -128,6 +128,10 @@ class Sweep(Result):
         changing = {name or "params": row for name, row in zip(names, values.T, strict=True) if (row != row[0]).any()}
         return changing or {"run": np.arange(len(self))}
 
+    def _title(self, text: str) -> str:
+        shared = ", with common random numbers" if self.settings.get("common_random_numbers") else ""
+        return super()._title(text + shared)
+
     def _ends(self, runs: list[Simulation], name: str) -> curves.Estimates:
         peers = [run[name] for run in self.runs]
         ends = [run[name].at_end(peers) for run in runs]
@@ -159,17 +163,27 @@ class Sweep(Result):
         return pd.concat([run.to_frame() for run in self.runs], keys=keys, names=list(varying))
 
     def plot(self, ax: Any = None) -> Any:
-        """The end of each run against the first parameter that varies."""
+        """The end of each run against the first parameter that varies, or as a heat map over a grid of two."""
         if not (names := self._comparable()):
             raise TypeError("A sweep is plotted from a Histogram, Moments or Hitting. Plot one run: sweep[0].plot().")
-        x_name, x = next(iter(self._varying().items()))
+        varying = self._varying()
+        grid = grids.grid_of(varying)
+        x_name, x = next(iter(varying.items()))
         order = np.argsort(x)
-        runs, axes = [self.runs[index] for index in order], panels(ax, len(names))
+        axes = panels(ax, len(names))
         for panel, name in zip(axes, names, strict=True):
-            curves.bands(panel, x[order], x_name, self._ends(runs, name)).set_title(
-                f"{name} at the end", parse_math=False
-            )
+            if grid:
+                grids.heat_map(panel, grid, *_foremost(self._ends(self.runs, name)))
+            else:
+                curves.bands(panel, x[order], x_name, self._ends([self.runs[index] for index in order], name))
+            panel.set_title(f"{name} at the end", parse_math=False)
         return axes if len(axes) > 1 else axes[0]
+
+
+def _foremost(ends: curves.Estimates) -> tuple[np.ndarray, str]:
+    """The one quantity that a heat map has room for, and its name: the median of quantiles, and otherwise the first."""
+    column = ends.names.index("50%") if "50%" in ends.names else 0
+    return ends.values[:, column], f"{ends.quantity} {shortened([ends.names[column]])[0]}".strip()
 
 
 def _stack(values: list[PyTree]) -> PyTree:
