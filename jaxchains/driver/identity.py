@@ -15,6 +15,7 @@ from jaxchains.backend import hardware, options
 from jaxchains.backend.fingerprints import contents, fingerprint, is_key
 from jaxchains.backend.hardware import usual_rules
 from jaxchains.engine import precision, processes
+from jaxchains.engine.foreign import has_users_code
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import computed
 from jaxchains.engine.pytrees import PyTree, for_chains, shapes_of
@@ -77,7 +78,7 @@ def probes(subjects: Sequence[Subject]) -> list[np.ndarray]:
         chains = np.arange(max(_PROBED_CHAINS, kernel.lanes), dtype=np.uint32)
         kernel, reducer = for_chains((kernel, reducer), chains)
         statistics = functions_in(reducer)
-        if functions_in(kernel) or statistics:
+        if has_users_code(kernel) or statistics:
             found += computed(_probed, kernel, statistics, chains)
     return found
 
@@ -137,8 +138,8 @@ def _described(value: object) -> Description:
 def _definition(model: object) -> Description:
     """A model gives the numbers that define it as its `definition`. An observer is defined by its fields."""
     problem = getattr(model, "problem", model)
-    if hasattr(problem, "definition"):
-        return [repr(model), of_numbers(problem.definition)]
+    if (definition := getattr(problem, "definition", None)) is not None:
+        return [repr(model), of_numbers(definition)]
     if hasattr(model, "bind") and dataclasses.is_dataclass(model):
         return _described(vars(model))
     return repr(model) if hasattr(model, "prepare") and type(model).__module__.startswith("jaxchains") else None
@@ -180,7 +181,7 @@ def _probed(kernel: Kernel, statistics: list[Traced], chains: jax.Array) -> list
         return kernel.step(block, kernel.draw(keys(t + 1)), t)
 
     block = kernel.start(keys(jnp.int32(0)))
-    is_users = bool(functions_in(kernel))
+    is_users = has_users_code(kernel)
     if is_users:  # a built-in kernel may move otherwise on another device
         block = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_PROBED_STEPS), step, block)
     states = kernel.show(block)

@@ -19,6 +19,16 @@ class Kernel(ABC):
     """
 
     @property
+    def wants_x64(self) -> bool:
+        """Whether a verb that is given this kernel works in 64 bits, even with JAX's x64 off."""
+        return True
+
+    @property
+    def definition(self) -> PyTree:
+        """The numbers by which a checkpoint knows it, in any release and on any device."""
+        return self
+
+    @property
     def lanes(self) -> int:
         """Chains that share a word. They take one key, and are dropped together or not at all."""
         return 1
