@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +17,8 @@ Tree = TypeVar("Tree")
 _GROUP = 4  # steps that a GPU takes before the host may skip the rest
 _FEW_CELLS = 48  # beyond which a scatter counts faster than vector additions
 _THIN = 128  # bytes of a block that is too small to fill the vectors
+
+_pretended = jax.make_user_context(default_value=None)  # JAX's caches must know of it
 
 
 class Shape(NamedTuple):
@@ -49,7 +51,12 @@ def usual_rules() -> Iterator[None]:
 
 
 def platform() -> str:
-    return default_device().platform
+    return _pretended.value or default_device().platform
+
+
+def as_if_on(platform: str) -> AbstractContextManager[None]:
+    """Inside it, this thread builds the programs of another platform, and runs them on the device that it has."""
+    return _pretended(platform)
 
 
 def on_cpu() -> bool:
