@@ -14,6 +14,7 @@ from jaxchains.driver.call import calling
 from jaxchains.driver.sweeping import Sweeping, Together
 from jaxchains.driver.verb import Verb
 from jaxchains.engine import groups
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.run import NO_TIMES, Outcome, Run, RunState
 from jaxchains.ensemble import each
@@ -27,13 +28,13 @@ Values = ArrayLike | Sequence[PyTree] | Mapping[str, PyTree]
 
 
 @overload
-def simulate(chain: Model, *, sweep: None = None, **options: Any) -> Simulation: ...
+def simulate(chain: Model | Kernel, *, sweep: None = None, **options: Any) -> Simulation: ...
 @overload
-def simulate(chain: Model | Callable[..., Model], *, sweep: Values, **options: Any) -> Sweep: ...
+def simulate(chain: Model | Kernel | Callable[..., Model | Kernel], *, sweep: Values, **options: Any) -> Sweep: ...
 @overload
-def simulate(chain: Sequence[Model], **options: Any) -> Sweep: ...
+def simulate(chain: Sequence[Model | Kernel], **options: Any) -> Sweep: ...
 def simulate(  # type: ignore[misc]
-    chain: Model | Sequence[Model] | Callable[..., Model],
+    chain: Model | Kernel | Sequence[Model | Kernel] | Callable[..., Model | Kernel],
     *,
     chains: int | None = None,
     steps: int | None = None,
@@ -53,8 +54,8 @@ def simulate(  # type: ignore[misc]
     """Run independent copies of a chain, and return what was observed as a `Simulation`.
 
     Args:
-        chain: A `FiniteChain`, a `Chain`, a `Branching`, a built-in model or `problem.at(beta)`. A list of them gives
-            a `Sweep`, and so does a function that makes one from each value of `sweep`.
+        chain: A `FiniteChain`, a `Chain`, a `Branching`, a built-in model, `problem.at(beta)` or a `Kernel`. A list of
+            them gives a `Sweep`, and so does a function that makes one from each value of `sweep`.
         chains: How many copies; by default 100,000, or one for each value of an `Each`.
         steps: How long each runs; by default, to the last of `times`.
         start: A label of a `FiniteChain`, or what replaces another model's own start. `Each(states)` gives every

@@ -8,8 +8,10 @@ from typing import Any, Protocol, Self, runtime_checkable
 import jax
 import numpy as np
 
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree, rows_of
+from jaxchains.ensemble.kernels import as_models
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.results.records import plain
 
@@ -42,9 +44,11 @@ class Variants:
         if isinstance(model, list | tuple) and model:
             if sweep is not None:
                 raise TypeError("A list of models is a sweep already, so it takes no sweep=.")
-            return cls(list(model), None, _names_of(list(model)))
+            return cls(as_models(model), None, _names_of(list(model)))
         if callable(model):
-            return cls(*_made_by(model, sweep))
+            models, values = _made_by(model, sweep)
+            return cls(as_models(models), None, values)
+        [model] = as_models([model])
         if sweep is None:
             return cls([model])
         if params is None:
@@ -85,7 +89,7 @@ def _names_of(models: list[object]) -> dict[str, np.ndarray]:
     return {"model": np.arange(len(models))}
 
 
-def _made_by(function: Callable[..., object], sweep: object) -> tuple[list[object], None, PyTree]:
+def _made_by(function: Callable[..., object], sweep: object) -> tuple[list[object], PyTree]:
     if sweep is None:
         raise TypeError(
             "A function goes with sweep=, from each of whose values it makes a model, as in "
@@ -93,11 +97,11 @@ def _made_by(function: Callable[..., object], sweep: object) -> tuple[list[objec
         )
     if not isinstance(sweep, Mapping):
         numbers = _numbers(sweep)
-        return list(map(function, numbers.tolist())), None, numbers
+        return list(map(function, numbers.tolist())), numbers
     columns = {name: _numbers(column) for name, column in sweep.items()}
     _require_equal_lengths(list(columns.values()))
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [function(**dict(zip(columns, row, strict=True))) for row in rows], None, columns
+    return [function(**dict(zip(columns, row, strict=True))) for row in rows], columns
 
 
 def _over_beta(model: AtSomeBeta, sweep: Mapping[str, Any], params: PyTree) -> tuple[list[object], PyTree, PyTree]:
@@ -118,7 +122,7 @@ def _stacked(sweep: Any, base: PyTree) -> PyTree:
         if base is not None and not (isinstance(base, Mapping) and set(sweep) <= set(base)):
             raise ValueError(f"sweep names {list(sweep)}, which are not all entries of params, {base!r}.")
         sweep = [{**(base or {}), **dict(zip(sweep, row, strict=True))} for row in zip(*columns, strict=True)]
-    if any(isinstance(value, Model) for value in list(sweep)[:1]):
+    if any(isinstance(value, Model | Kernel) for value in list(sweep)[:1]):
         raise TypeError("sweep= takes params. To sweep over models, pass their list in place of the one model.")
     try:
         # A list stands for an array where the params have one.
