@@ -34,8 +34,8 @@ class Bound(NamedTuple):
     guard: Reducer | None = None
 
 
-class Observer(ABC):
-    """A request for something to be observed, not yet tied to a model."""
+class Request(ABC):
+    """What `observe=` takes: something to be observed, not yet tied to a model."""
 
     @property
     def wants_x64(self) -> bool:
@@ -68,6 +68,8 @@ def bind_statistic(statistic: Any, model: Prepared, name: str = "statistic") -> 
     """The traced statistic, and the shapes of its value for one chain."""
     if statistic is None:
         return None, model.state
+    if isinstance(statistic, Traced):
+        return statistic, statistic.output
     if model.labels and not callable(statistic):
         table = as_arrays(model.labels.vector(statistic, name), name)
 

@@ -19,7 +19,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
     Observation,
-    Observer,
+    Request,
     StatisticReducer,
     bind_statistic,
     refuse_weights,
@@ -37,7 +37,7 @@ NOT_HIT = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Hitting(Observer):
+class Hitting(Request):
     """When each chain first meets `target`. Every step is checked, time 0 too, whichever times are observed.
 
     Args:

@@ -17,7 +17,7 @@ from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
     Bound,
     Observation,
-    Observer,
+    Request,
     StatisticReducer,
     bind_statistic,
     columns,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Paths(Observer):
+class Paths(Request):
     """The states of the first `count` chains at each observed time, or a statistic of them."""
 
     count: int = 10
@@ -56,7 +56,7 @@ class Paths(Observer):
 
 
 @dataclass(frozen=True, eq=False)
-class Final(Observer):
+class Final(Request):
     """Every chain's state after the last step, or a statistic of it."""
 
     statistic: Any = None
