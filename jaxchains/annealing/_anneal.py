@@ -1,24 +1,30 @@
 """The verb `anneal`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
-from jaxchains.annealing import pacing, schedules, tuning
-from jaxchains.annealing.attempts import Attempts
-from jaxchains.annealing.landscape import Landscape
+from jaxchains.annealing import schedules, tuning
+from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.annealer import Annealer
+from jaxchains.annealing.pacing import Pacing, deadline_for
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
 from jaxchains.annealing.search import Search
 from jaxchains.backend import hardware
-from jaxchains.ensemble.starts import refuse_a_start_for_each
+from jaxchains.backend.traits import device_traits
+from jaxchains.driver.call import Call, calling
+from jaxchains.driver.identity import Subject
+from jaxchains.engine.pytrees import PyTree
+from jaxchains.ensemble import each, starts
 
 METHODS = ("annealing", "tempering")
 _SECONDS_FOR_A_TARGET = 60.0
+_LADDER_STAGE = 128  # sweeps
 _PLANNED = ("seed", "chains", "target", "maximize", "method", "betas")
 
 
@@ -31,16 +37,16 @@ def anneal(
     target: float | None = None,
     maximize: bool = False,
     method: str = "annealing",
-    schedule: Any = None,
-    betas: Any = None,
-    start: Any = None,
+    schedule: str | Callable[[int], ArrayLike] | None = None,
+    betas: ArrayLike | None = None,
+    start: PyTree = None,
     plan: Mapping[str, Any] | None = None,
     seed: int | None = None,
     progress: bool = True,
     workers: int | None = None,
     block: int | None = None,
     checkpoint: checks.FilePath | None = None,
-) -> Any:
+) -> Annealing:
     """Search for the state of least cost with an ensemble of independent chains, and return an `Annealing`.
 
     Args:
@@ -56,86 +62,99 @@ def anneal(
         schedule: "geometric", "linear", "power" or "logarithmic", or a function from the number of a sweep
             to its temperature, such as an Optax schedule.
         betas: The first and last beta; by default they come from the problem's scale.
-        start: Replaces the problem's own start.
+        start: Replaces the problem's own start. `Each(states)` gives every chain its own.
         plan: The `plan` of an earlier result, which it repeats exactly. A schedule or start given as a
             function must be given again.
         seed, progress, workers, block, checkpoint: As for `simulate`.
     """
-    began = journal.clock()
-    if not isinstance(problem, Problem):
-        raise TypeError(
-            f"anneal takes an Ising or a Landscape, or a model such as a Tour, not {type(problem).__name__}."
-        )
-    functions = [name for name, value in (("schedule", schedule), ("start", start)) if callable(value)]
-    if plan is not None:
-        if not (isinstance(plan, Mapping) and "attempts" in plan):
-            raise TypeError(f"plan must be the .plan of an earlier result, and this {type(plan).__name__} is not one.")
-        if missing := [name for name in plan.get("functions", ()) if name not in functions]:
-            raise TypeError(f"This plan's {missing[0]} was a function. Give it again, as {missing[0]}=.")
-        seed, chains, target, maximize, method, betas = (plan[key] for key in _PLANNED)
-        schedule, start = plan["schedule"] or schedule, plan["start"] if start is None else start
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
-    if method == "tempering" and schedule is not None:
-        raise TypeError("A ladder holds its temperatures, so method='tempering' takes betas= and no schedule=.")
-    sweeps = None if sweeps is None else checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)
-    seconds = None if seconds is None else checks.real("seconds", seconds, 1e-9)
-    target = None if target is None else checks.real("target", target)
-    if target is not None and sweeps is None and seconds is None:
-        seconds = _SECONDS_FOR_A_TARGET
-    if chains is not None:
-        refuse_a_start_for_each(problem, start, chains)
-    seed, setup = checks.seed_or_fresh(seed), problem.setup("anneal", start, negated=bool(maximize))
-    if chains is None and setup.effort and seconds is None:
-        chains = setup.effort[0]
-    if chains is None:
-        # Only a timed run may follow the machine: its plan repeats it anywhere.
-        cores = journal.lasting(workers or hardware.default_workers()) if seconds else 4
-        chains = (cores if hardware.on_cpu() else 64) * (setup.mover.usual_chains if method == "annealing" else 8)
-    chains = checks.whole("chains", chains, 1)
-    if seconds is None:
-        sweeps = sweeps or (setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000)))
-    if callable(schedule) and sweeps:
-        journal.identify(
-            identity.SCHEDULE, lambda: schedules.from_temperatures(schedule, np.arange(4096) * sweeps >> 12)
-        )
-    new_search = _searches(setup, method, schedule, betas, chains=chains, seed=seed, workers=workers)
+    with calling("anneal", locals()) as call:
+        if not isinstance(problem, Problem):
+            raise TypeError(
+                f"anneal takes an Ising or a Landscape, or a model such as a Tour, not {type(problem).__name__}."
+            )
+        given = {"schedule": schedule, "start": start}
+        functions = [name for name, value in given.items() if callable(value) or isinstance(value, each.Each)]
+        seed = call.seed
+        if plan is not None:
+            _check_plan(plan, functions)
+            seed, chains, target, maximize, method, betas = (plan[key] for key in _PLANNED)
+            schedule = plan["schedule"] or schedule
+            start = plan["start"] if start is None else start
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+        if method == "tempering" and schedule is not None:
+            raise TypeError("A ladder holds its temperatures, so method='tempering' takes betas= and no schedule=.")
+        sweeps = None if sweeps is None else checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)
+        seconds = None if seconds is None else checks.real("seconds", seconds, 1e-9)
+        target = None if target is None else checks.real("target", target)
+        if target is not None and sweeps is None and seconds is None:
+            seconds = _SECONDS_FOR_A_TARGET
+        chains = each.count_of(chains, start)
+        if chains is not None:
+            starts.refuse_a_start_for_each(problem, start, chains)
+        example, states = starts.of_each(problem, start) if isinstance(start, each.Each) else (start, None)
+        setup = problem.setup("anneal", example, negated=bool(maximize))
+        if chains is None:
+            chains = call.default("chains", _usual_chains(setup, method, call, is_timed=seconds is not None))
+        chains = checks.whole("chains", chains, 1)
+        if seconds is None and sweeps is None:
+            sweeps = setup.effort[1] if setup.effort else int(np.clip(2 * 10**6 // setup.size, 500, 2000))
 
-    betas = None if betas is None else tuple(map(float, betas))
-    planned = dict(zip(_PLANNED, (seed, chains, target, bool(maximize), method, betas), strict=True))
-    planned |= {"schedule": schedule if isinstance(schedule, str) else None, "functions": functions}
-    planned["start"] = None if start is None or callable(start) else setup.start
-    settings = {"model": repr(problem), "chains": chains, "sweeps": sweeps, "seconds": seconds, **environment()}
-    attempts = Attempts(setup, -1 if maximize else 1, target, _has_float32_costs(problem, setup))
-    result = partial(attempts.result, planned, labels=problem.labels, seed=seed, settings=settings)
+        # After each stage the states are fetched, which may cost many sweeps, and a ladder is adjusted.
+        longest = call.default("the longest stage", 2**10 if device_traits().cheap_fetches else 2**14)
+        search = _heated(Search(replace(call.engine, seed=seed), setup, chains, longest), method, schedule, betas)
+        deadline = None if seconds is None or plan else deadline_for(seconds)
+        pacing = Pacing(search.longest_stage, sweeps, deadline, target is not None, plan["attempts"] if plan else None)
 
-    with (
-        keeping(partial(result, False)),
-        Progress(None if seconds or plan else chains * (sweeps or 0), progress) as report,
-    ):
-        first = new_search(stream=1)  # compiled before any attempt reads the clock
-        deadline = None if seconds is None else pacing.deadline(began, seconds)
-        for attempt in pacing.attempts(plan, sweeps, deadline, target is not None, first.longest_stage):
-            if attempts.make(attempt, new_search(stream=1 + len(attempts)) if attempts else first, report):
-                break
-        return result(True)
+        betas = None if betas is None else tuple(np.asarray(betas, float).tolist())
+        planned = dict(zip(_PLANNED, (seed, chains, target, bool(maximize), method, betas), strict=True))
+        planned |= {"schedule": schedule if isinstance(schedule, str) else None, "functions": functions}
+        planned["start"] = None if start is None or "start" in functions else setup.start
+        settings = {"model": repr(problem), "chains": chains, "sweeps": sweeps, "seconds": seconds, **call.settings}
+        described = {"labels": problem.labels, "seed": seed, "settings": settings}
+        sign = -1 if maximize else 1
+        annealer = Annealer(replace(search, starts=states), pacing, call.clock, sign, target, planned, described)
+        steps = None if seconds or plan else chains * (sweeps or 0)
+        return call.drive(annealer, _subjects(setup, schedule, sweeps), steps)
 
 
-def _has_float32_costs(problem: Problem, setup: Setup) -> bool:
-    """Whether even a cost that is computed afresh has no more digits than that."""
-    if not isinstance(problem, Landscape):
-        return False
-    return setup.mover.costing.output.dtype == np.float32  # type: ignore[attr-defined]
+def _check_plan(plan: object, functions: list[str]) -> None:
+    if not (isinstance(plan, Mapping) and "attempts" in plan):
+        raise TypeError(f"plan must be the .plan of an earlier result, and this {type(plan).__name__} is not one.")
+    for name in plan.get("functions", ()):
+        if name not in functions:
+            raise TypeError(f"This plan's {name} was a function, or an Each. Give it again, as {name}=.")
 
 
-def _searches(setup: Setup, method: str, schedule: Any, betas: Any, **options: Any) -> Callable[..., Search]:
-    """Makes a fresh search for a given `stream`."""
+def _usual_chains(setup: Setup, method: str, call: Call, is_timed: bool) -> int:
+    if setup.effort and not is_timed:
+        return setup.effort[0]
+    if not device_traits().core_per_block:
+        blocks = 64
+    elif is_timed:  # only such a run may follow the machine: its plan repeats it anywhere
+        blocks = call.engine.workers or hardware.default_workers()
+    else:
+        blocks = 4
+    return blocks * (setup.mover.usual_chains if method == "annealing" else 8)
+
+
+def _heated(search: Search, method: str, schedule: object, betas: ArrayLike | None) -> Search:
+    """With its schedule, or its rungs."""
+    setup = search.setup
 
     def scale() -> Temperatures:
-        return setup.temperatures(lambda mover: Search(replace(setup, mover=mover), stream=0, **options).probe())
+        quiet = replace(search.engine, report=lambda steps: None)
+        return setup.temperatures(
+            lambda mover: replace(search, engine=quiet, setup=replace(setup, mover=mover)).probe()
+        )
 
     if method == "annealing":
-        return partial(Search, setup, schedule=schedules.build(schedule, betas, scale), **options)
+        return replace(search, schedule=schedules.build(schedule, betas, scale))
     hot, cold = scale().betas if betas is None else sorted(schedules.checked_betas(betas, False))
     rungs = min(32, tuning.rungs_for(0.2 * math.sqrt(setup.size) * math.log(cold / hot) + 2))
-    return partial(Search, setup, rungs=np.geomspace(hot, cold, rungs), **options)
+    return replace(search, rungs=np.geomspace(hot, cold, rungs), longest_stage=_LADDER_STAGE)
+
+
+def _subjects(setup: Setup, schedule: object, sweeps: int | None) -> Iterator[Subject]:
+    some_sweeps = np.arange(4096) * (sweeps or 4096) >> 12
+    yield Subject(setup.mover, None, schedules.from_temperatures(schedule, some_sweeps) if callable(schedule) else None)

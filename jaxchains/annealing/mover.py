@@ -1,13 +1,15 @@
 """What annealers and ladders ask of a problem's kernel, and the kernels made from it that need no ladder."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxchains.engine.kernel import Kernel, Wrapper
-from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.precision import as_arrays
+from jaxchains.engine.pytrees import Array, PyTree, Scalar, pytree
 from jaxchains.engine.random import Keys
 
 
@@ -51,26 +53,33 @@ class Mover(Kernel):
 class Scheduled(Wrapper):
     """Sweeps at `betas[t - since]`, and at the last of them after that."""
 
-    betas: Any
-    since: Any
+    betas: Array
+    since: Scalar
+
+    @classmethod
+    def over(cls, inner: Kernel, betas: np.ndarray, since: Scalar, window: int) -> Self:
+        """For up to `window` sweeps. Any number of `betas` then has the same program."""
+        return cls(inner, as_arrays(np.pad(betas, (0, window - len(betas)), mode="edge"), "beta"), since)
 
     def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
-        beta = jnp.asarray(self.betas)[jnp.minimum(t - self.since, len(self.betas) - 1)]
-        return self.inner.sweep(block, noise, jnp.full_like(self.inner.cost(block), beta))
+        beta = jnp.asarray(self.betas)[jnp.minimum(jnp.subtract(t, self.since), len(self.betas) - 1)]
+        if hasattr(self.inner, "cost"):  # a mover takes a beta for each chain
+            beta = jnp.full_like(self.inner.cost(block), beta)
+        return self.inner.sweep(block, noise, beta)
 
 
 class Searched(NamedTuple):
     """How a search shows a chain."""
 
     state: PyTree
-    cost: Any
-    accepted: Any
-    best_cost: Any
+    cost: Array
+    accepted: Array | None
+    best_cost: Array
     best_state: PyTree
 
 
 @pytree
-class Remembering(Wrapper):
+class Remembering(Wrapper[Mover]):
     """A mover that also carries each chain's best state."""
 
     def inner_block(self, block: PyTree) -> PyTree:
@@ -79,8 +88,18 @@ class Remembering(Wrapper):
     def start(self, keys: Keys) -> PyTree:
         return (self.inner.start(keys),) * 2
 
+    def take(self, states: PyTree) -> PyTree:
+        return (self.inner.take(states),) * 2
+
+    def unpack(self, block: PyTree) -> PyTree:
+        return tuple(map(self.inner.unpack, block))
+
+    def pack(self, chains: PyTree) -> PyTree:
+        return tuple(map(self.inner.pack, chains))
+
     def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree:
-        return self.inner.sweep_keeping(*block, noise, beta)
+        now, best = block
+        return self.inner.sweep_keeping(now, best, noise, beta)
 
     def cost(self, block: PyTree) -> jax.Array:
         return self.inner.cost(block[0])

@@ -50,6 +50,7 @@ class Call:
         self._checkpoint = None
         if arguments["checkpoint"] is not None:
             self._checkpoint = Checkpoint(arguments["checkpoint"], name, {**arguments, "seed": seed}, extensible)
+            self._began -= self._checkpoint.seconds
         self._progress = Progress(arguments["progress"])
         self.seed = self.default("seed", checks.seed_or_fresh(None)) if seed is None else seed
         self.engine = Engine(self.seed, workers, block, self._progress)

@@ -101,8 +101,9 @@ class Checkpoint:
         header["programs"] = identity.of_programs(subjects)
         if saved is None:
             header["probes"] = identity.probes(subjects)
-            self.save(verb.init(), None, 0.0, 0)
-            return verb.init()
+            state = verb.init()
+            self.save(state, None, 0.0, 0)
+            return state
         if saved["version"] < VERSION:
             header["probes"] = identity.probes(subjects)
             state = import_module("jaxchains.migration").state_of(saved, verb, subjects, self._refuse)
@@ -212,9 +213,9 @@ class Checkpoint:
         )
 
     def _notice(self, saved: Header) -> str:
-        settings = saved["settings"]
+        place = "JAX {jax} on {device}".format_map(saved["settings"])
         return (
-            f"{self._name} was written by jaxchains {saved['release']} with JAX {settings['jax']} on {settings['device']}. "
+            f"{self._name} was written by jaxchains {saved['release']} with {place}. "
             "The run goes on from there, right in law, but is no longer equal to the bit to one that never stopped."
             f"{saved.get('caveat', '')}"
         )

@@ -46,6 +46,8 @@ class Entry(NamedTuple):
 class Journal(NamedTuple):
     entries: list[Entry]
     version: int
+    seconds: float
+    finished: bool
 
     def runs(self) -> list[tuple[Entry, list[Entry]]]:
         """Each run, with the entries between it and the next."""
@@ -114,7 +116,7 @@ def _with_fresh_energies(kernel: Kernel, carry: PyTree) -> PyTree:
     def refreshed(node: PyTree) -> PyTree:
         if spins is None or not isinstance(node, Spins):
             return node
-        return node._replace(energy=np.asarray(jax.jit(ByteKernel.energy)(spins, node.words)))
+        return node._replace(energy=jax.jit(ByteKernel.energy)(spins, node.words))
 
     return jax.tree.map(refreshed, carry, is_leaf=lambda node: isinstance(node, Spins))
 

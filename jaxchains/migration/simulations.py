@@ -1,9 +1,12 @@
 """The states of `simulate` and of a picture's `probabilities`."""
 
+import numpy as np
+
 from jaxchains.driver.sweeping import Sweeping, SweepState
 from jaxchains.engine.run import RunState
 from jaxchains.ensemble._simulate import Simulating
 from jaxchains.migration.journal import Entry, Journal
+from jaxchains.models.images._probabilities import Squeeze, SqueezeState
 
 
 def of_simulate(journal: Journal, verb: Simulating | Sweeping) -> RunState | SweepState:
@@ -25,4 +28,14 @@ def _of_run(journal: Journal, verb: Simulating, run: Entry, advances: list[Entry
     return RunState(advances[0].outcome(verb.run.reducer) if advances else None)
 
 
-def of_probabilities(journal, verb): ...
+def of_probabilities(journal: Journal, verb: Squeeze) -> SqueezeState:
+    """The dark chains and the light ones advanced in turn to each check."""
+    (dark, _), (light, advances) = journal.runs()
+    state = verb.init()
+    for pair in zip(advances[::2], advances[1::2], strict=False):
+        if pair[1].value is not None:
+            whites = [totals[0][0] for _, _, _, totals, _ in (advance.value for advance in pair)]
+            state = state._replace(sweeps=pair[1].until, whites=np.reshape(whites, (2, *verb.noisy.shape)))
+    until = verb.next_check(state)
+    entries = zip((dark, light), verb.runs, strict=True)
+    return state._replace(runs=tuple(journal.run_state(*own, np.array([until]), until) for own in entries))

@@ -1,21 +1,18 @@
 """Cooling chains from given states, and reading where they end."""
 
+import time
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.annealing import pacing
-from jaxchains.backend.hardware import gather, on_cpu
-from jaxchains.engine import random
-from jaxchains.engine.kernel import Wrapper
-from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import pytree
+from jaxchains.annealing.mover import Scheduled
+from jaxchains.annealing.pacing import Pacing
+from jaxchains.backend.traits import device_traits
+from jaxchains.engine import processes
+from jaxchains.engine.kernel import Started
+from jaxchains.engine.pytrees import PerChain, Scalar, pytree
 from jaxchains.engine.random import Keys
-from jaxchains.engine.run import Run
+from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
 from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.models.spins.textbook import Sweeper
 from jaxchains.ocean.schedules import Schedule
@@ -24,25 +21,12 @@ _STAGE = 2**12  # sweeps whose betas are handed over at once
 
 
 @pytree
-class _Reads(Wrapper):
-    """A sweeper's chains, each from a start of its own, at `betas[t - since]`."""
-
-    starts: Any  # (chains, sites)
-    first_key: Any  # the low word of the first chain's key, from which the others count up
-    skipped: Any  # reads before this batch
-    betas: Any
-    since: Any
-
-    def start(self, keys: Keys) -> jax.Array:
-        chains = jnp.minimum(keys.low - self.first_key, len(self.starts) - 1)
-        return self.inner.take(gather(self.starts, chains))
+class _Reads(Started[Scheduled]):
+    skipped: Scalar  # reads before this batch
 
     def draw(self, keys: Keys) -> Keys:
         # So a read is the same in any batch.
         return Keys(keys.high, keys.low + self.skipped)
-
-    def step(self, block: jax.Array, noise: Keys, t: jax.Array) -> jax.Array:
-        return self.inner.sweep(block, noise, jnp.asarray(self.betas)[jnp.minimum(t - self.since, _STAGE - 1)])
 
 
 def final_states(
@@ -50,22 +34,18 @@ def final_states(
 ) -> np.ndarray:
     """Where a chain from each of `starts` is after a sweep at every beta of the `stages`."""
     chains, sites = starts.shape
-    # Up to a power of two, so that nearby numbers of reads share a compilation.
-    padded = np.pad(starts, ((0, (1 << (chains - 1).bit_length()) - chains), (0, 0)))
-    first_key = random.origin(seed, 0, 0)[1]
-    kernel = _Reads(sweeper, padded, first_key, np.uint32(skipped), _window(np.zeros(1)), np.int32(0))
-    run = Run(kernel, LastStates(None, sites), chains=chains, seed=seed, resident=True, every_step=False)
-    states, done = starts, 0
+    state, done = RunState(), 0
     for betas in stages:
-        run.retune(replace(kernel, betas=_window(betas), since=np.int32(done)))
+        betas = np.where(betas > 1e38, np.inf, betas)  # any beta beyond float32 is as cold as infinity
+        kernel = _Reads(Scheduled.over(sweeper, betas, np.int32(done), _STAGE), PerChain(starts), np.uint32(skipped))
+        run = Run(Engine(seed), kernel, LastStates(None, sites), chains=chains, resident=True)
         done += len(betas)
-        [[states]] = run.advance(range(0), done).digests
-    return states
+        state = run.finish(state, NO_TIMES, done)
+    return run.outcome(state).digests[0][0] if done else starts
 
 
-def _window(betas: np.ndarray) -> np.ndarray:
-    # Any beta beyond float32 is as cold as infinity.
-    return as_arrays(np.pad(np.where(betas > 1e38, np.inf, betas), (0, _STAGE - len(betas)), mode="edge"), "beta")
+def clock() -> float:
+    return processes.agreed(time.perf_counter())
 
 
 def counted(schedule: Schedule) -> Iterator[np.ndarray]:
@@ -76,16 +56,19 @@ def counted(schedule: Schedule) -> Iterator[np.ndarray]:
 
 def timed(schedule: Schedule, deadline: float, most: int) -> Iterator[np.ndarray]:
     """The schedule stretched to end at `deadline`, or after `most` sweeps if that comes first."""
-    before = 0.0
-    for stage in pacing.timed(deadline, most, _STAGE).stages:
-        fractions = np.linspace(before, stage.fraction, stage.sweeps + 1)[1:]
+    pacing = Pacing(_STAGE, most, deadline)
+    attempt = pacing.attempt(0, 0.0, clock())
+    last, done, since, now = None, 0, attempt.began, attempt.began
+    while stage := pacing.stage(attempt, done, last, now - since, now):
+        fractions = np.linspace(last.fraction if last else 0, stage.fraction, stage.sweeps + 1)[1:]
         yield schedule.betas[np.rint(fractions * (len(schedule.betas) - 1)).astype(int)]
-        before = stage.fraction
+        done += stage.sweeps
+        last, since, now = stage, now, clock()
 
 
 def in_batches(sweeper: Sweeper, starts: np.ndarray, schedule: Schedule, seed: int) -> Iterator[np.ndarray]:
     """The final states in turn. A batch is cooled only when its first read is wanted."""
-    size = 256 if on_cpu() else 4096
+    size = 256 if device_traits().core_per_block else 4096
     for begin in range(0, len(starts), size):
         batch = starts[begin : begin + size]
         # The last is filled up, or it would be compiled anew.

@@ -60,7 +60,9 @@ class Moments(Request):
             raise TypeError("Moments takes real numbers. Give a statistic that returns the real and imaginary parts.")
 
         def report(outcome: Outcome) -> Averages:
-            fields = {name: tree.unflatten(arrays) for name, arrays in zip(_FIELDS, outcome.totals, strict=True)}
+            fields = {
+                name: jax.tree.unflatten(tree, arrays) for name, arrays in zip(_FIELDS, outcome.totals, strict=True)
+            }
             return Averages(chains=outcome.chains, times=outcome.times, **fields)
 
         shapes = tuple(leaf.shape for leaf in leaves)
