@@ -37,6 +37,8 @@ class GraphCost(Problem):
         labels: The nodes' names; by default the graph's own, or else 0..n-1.
     """
 
+    wants_x64 = False
+
     def __init__(self, graph: Table, costs: ByState, labels: Iterable[Hashable] | None = None) -> None:
         adjacency, self._nodes = graphs.neighbours(graph, labels)
         self.nodes = self._nodes.names

@@ -48,8 +48,6 @@ class Landscape(Problem):
     moves: int | None = None
     params: PyTree = None
 
-    wants_x64 = True
-
     def __post_init__(self) -> None:
         if self.reference is not None and not (isinstance(self.reference, tuple | list) and len(self.reference) == 2):
             raise TypeError(f"reference must be a pair (sample, log_density), not {self.reference!r}.")
@@ -90,7 +88,7 @@ class Landscape(Problem):
         )
 
         def temperatures(probe: Probe) -> Temperatures:
-            return _temperatures(probe(replace(mover, moves=np.int32(1))), moves)
+            return Temperatures.of_walks(probe(replace(mover, moves=np.int32(1))), moves)
 
         def costs(states: PyTree) -> np.ndarray:
             values = sign * np.asarray(_evaluate(cost, states), float)
@@ -160,21 +158,3 @@ def _traced_number(function: Callable[..., ArrayLike], name: str, state: PyTree,
 def _check_number(value: PyTree, name: str) -> None:
     if not isinstance(value, jax.ShapeDtypeStruct) or value.size != 1 or np.dtype(value.dtype).kind == "c":
         raise TypeError(f"{name} must return one real number, and returned {value}.")
-
-
-def _temperatures(costs: np.ndarray, size: int) -> Temperatures:
-    """From the costs along free random walks, of shape (steps, chains)."""
-    with np.errstate(invalid="ignore"):
-        changes = abs(np.diff(costs, axis=0)).ravel()
-    changes = changes[np.isfinite(changes) & (changes > 0)]
-    if not len(changes):
-        return Temperatures(melted=10, hot=1, cool=0.01, frozen=1e-6)
-    reached = costs[np.isfinite(costs)]
-    spread = np.ptp(np.quantile(reached, [0.25, 0.75]))
-    hot = max(np.quantile(changes, 0.75), spread / np.sqrt(size))
-    # A smallest change that keeps coming up is the grain of a discrete cost, below which nothing happens.
-    grain = changes.min()
-    discrete = np.mean(changes < 1.001 * grain) > 0.01
-    cool = grain / 8 if discrete else hot / 300
-    frozen = cool / 4 if discrete else cool / 1e4
-    return Temperatures(30 * hot, hot, cool, frozen)

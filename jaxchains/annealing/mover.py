@@ -11,6 +11,7 @@ from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import Array, PyTree, Scalar, pytree
 from jaxchains.engine.random import Keys
+from jaxchains.ensemble.observers.base import per_chain
 
 
 class Mover(Kernel):
@@ -22,19 +23,25 @@ class Mover(Kernel):
         return self.least_block
 
     @abstractmethod
-    def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree: ...
+    def sweep(self, block: PyTree, noise: PyTree, beta: jax.Array) -> PyTree:
+        """Moves that leave the law with weight exp(-beta x cost) unchanged. `beta` has the shape (chains,)."""
 
     def cost(self, block: PyTree) -> jax.Array:
         """Each chain's cost as a float, less the problem's constant offset."""
         return block.cost
 
     def accepted(self, block: PyTree) -> jax.Array:
-        """The fraction of each chain's last sweep that was accepted."""
-        return block.accepted
+        """The fraction of each chain's last sweep that was accepted, or NaN if the block does not say."""
+        return block.accepted if hasattr(block, "accepted") else jnp.full(self.cost(block).shape, jnp.nan)
 
-    @abstractmethod
     def better(self, block: PyTree, best: PyTree) -> PyTree:
         """A block that has, for each chain, whichever of its two states costs less."""
+        is_better = self.cost(block) < self.cost(best)
+
+        def chosen(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(per_chain(is_better, new), new, old)
+
+        return self.pack(jax.tree.map(chosen, self.unpack(block), self.unpack(best)))
 
     def sweep_keeping(self, block: PyTree, best: PyTree, noise: PyTree, beta: jax.Array) -> tuple[PyTree, PyTree]:
         """A sweep, and the best states so far."""

@@ -87,19 +87,21 @@ class Foreign(Wrapper[Inner]):
 
     @afresh()
     def faulty(self, block: PyTree) -> jax.Array | None:
-        masks = [mask for mask in (self.inner.faulty(block), self._has_nan(block)) if mask is not None]
+        floats = [leaf for leaf in jax.tree.leaves(self._watched(block)) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+        masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in floats]
+        masks += jax.tree.leaves(self.inner.faulty(block))
         return reduce(jnp.logical_or, masks) if masks else None
 
     def describe_fault(self, block: PyTree, slot: int) -> str:
         own = self.inner.faulty(block)
         if own is not None and own[slot]:
             return self.inner.describe_fault(block, slot)
-        return "its state has a NaN. Look for 0/0, inf - inf, or the log or root of a negative number."
+        name = type(self.inner).__name__
+        return f"{name} made a NaN. Look for 0/0, inf - inf, or the log or root of a negative number."
 
-    def _has_nan(self, block: PyTree) -> jax.Array | None:
-        floats = [leaf for leaf in jax.tree.leaves(self.inner.show(block)) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
-        masks = [jnp.isnan(leaf).any(axis=range(1, leaf.ndim)) for leaf in floats]
-        return reduce(jnp.logical_or, masks) if masks else None
+    def _watched(self, block: PyTree) -> PyTree:
+        """What must hold no NaN."""
+        return self.inner.show(block)
 
     draw = afresh()(Wrapper.draw)
     step = afresh()(Wrapper.step)

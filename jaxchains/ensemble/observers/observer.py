@@ -93,7 +93,7 @@ class Observer(Request):
         return traced
 
     def _settled(self, model: Prepared, memory: PyTree) -> tuple[Traced, PyTree]:
-        """The traced update, and its memory in dtypes that hold both the first and the later ones: 0 may start a sum."""
+        """The traced update, and its memory, whose dtypes are widened until they suit it: 0 may start a real sum."""
         if not jax.tree.leaves(memory):
             raise TypeError(f"{type(self).__name__} has update, so it needs start(self, state), for the first memory.")
         while True:
