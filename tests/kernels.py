@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.random import Keys
 
 LANE = np.arange(32, dtype=np.uint32)
 
@@ -39,58 +40,27 @@ class PackedBits(Kernel):
 
 
 @pytree
-class Pair(Kernel):
-    """Two copies of a kernel on states 0..n-1, independent until they meet. A pair is one chain."""
-
-    inner: Kernel
-    states: int
-
-    def start(self, keys):
-        return self.inner.start(keys.fork(0)), self.inner.start(keys.fork(1))
-
-    def draw(self, keys):
-        return self.inner.draw(keys.fork(0)), self.inner.draw(keys.fork(1))
-
-    def step(self, block, noise, t):
-        x, y = (self.inner.step(*half, t) for half in zip(block, noise, strict=True))
-        return x, jnp.where(block[0] == block[1], x, y)
+class Copies(Wrapper):
+    """A `Pair`, shown as its two states."""
 
     def show(self, block):
-        return (block[0] * self.states + block[1]).astype(jnp.int32)
+        return self.inner.show(block).copies
 
     def take(self, states):
-        return self.inner.take(states // self.states), self.inner.take(states % self.states)
+        return tuple(map(self.inner.inner.take, states))
 
 
 @pytree
-class Ladder(Kernel):
-    """One biased bit at each of two rungs, which swap at odd times. A whole ladder is one chain."""
+class ByRung(Wrapper):
+    """A `Ladder`, shown as the state on each rung."""
 
-    thresholds: np.ndarray
-
-    def start(self, keys):
-        return jnp.zeros((2, len(keys.low)), bool)
-
-    def draw(self, keys):
-        return keys.bits(jnp.arange(2)[:, None])
-
-    def step(self, block, noise, t):
-        return jnp.where(t % 2 == 1, block[::-1], noise < self.thresholds[:, None])
+    chain_axis = -1
 
     def show(self, block):
-        return 2 * block[0].astype(jnp.int32) + block[1]
+        return self.inner.show(block).states
 
     def take(self, states):
-        return jnp.stack([states >= 2, states % 2 == 1])
-
-
-@pytree
-class Numbered(Wrapper):
-    """Shows spins as the number whose bits they are."""
-
-    def show(self, block):
-        spins = self.inner.show(block)
-        return ((spins > 0) << jnp.arange(spins.shape[1])).sum(axis=1, dtype=jnp.int32)
+        return self.inner.take(states[:, 0])._replace(replicas=self.inner.inner.take(states.T.ravel()))
 
 
 @pytree
@@ -138,3 +108,26 @@ class BlockBound(Wrapper):
 
     def draw(self, keys):
         return self.inner.draw(keys._replace(low=keys.low[::-1]))
+
+
+@pytree
+class Echoing(Wrapper):
+    """Broken: every step has the right law, but uses the noise of the first again."""
+
+    def start(self, keys):
+        return self.inner.start(keys.fork(0)), keys.fork(1).per_chain()
+
+    def step(self, block, noise, t):
+        return self.inner.step(block[0], self.inner.draw(block[1]), t), block[1]
+
+    def inner_block(self, block):
+        return block[0]
+
+    def take(self, states):
+        return self.inner.take(states), Keys(*[jnp.zeros(len(states), jnp.uint32)] * 2)
+
+    def unpack(self, block):
+        return block
+
+    def pack(self, chains):
+        return chains

@@ -1,10 +1,7 @@
-"""One suite that every kernel passes, and that broken kernels fail."""
+"""Every kernel passes `check_kernel`, and broken ones fail it."""
 
-import itertools
-import re
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial, reduce
 from unittest import mock
 
 import jax
@@ -15,47 +12,69 @@ import scipy.sparse
 from scipy import stats
 
 import jaxchains as jc
+from jaxchains.annealing.ladder import Ladder
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.backend import hardware
-from jaxchains.engine.random import Keys
-from jaxchains.engine.reducer import Several
-from jaxchains.engine.run import Run
+from jaxchains.engine import memory
+from jaxchains.engine.inspection import shown
+from jaxchains.engine.kernel import Kernel
+from jaxchains.engine.pytrees import shapes_of
+from jaxchains.engine.run import Engine
+from jaxchains.engine.tracing import KEY, trace
 from jaxchains.ensemble.model import Prepared
+from jaxchains.extend import check_kernel, significance
+from jaxchains.extend.conformance import Trial, applied, walked
 from jaxchains.finite.chain import InhomogeneousChain
+from jaxchains.mixing.kernels import Pair
 from jaxchains.models import hypercube
 from jaxchains.models.decks import cycles, stopping
 from jaxchains.models.spins import layout, textbook
 from tests import kernels
-from tests.support import fits, random_matrix, same
+from tests.support import random_matrix, same
 
-CHAINS = 2**20
+P = np.array([[0.0, 0.3, 0.7], [0.6, 0.1, 0.3], [0.5, 0.5, 0.0]])
+CHAIN = jc.FiniteChain(P)
+CAPPED_POISSON = np.array([[*stats.poisson(k + 1).pmf(range(3)), stats.poisson(k + 1).sf(2)] for k in range(4)])
+SETTING = np.array([[0.75, 0.25], [0, 1]])
+HALVES = np.array([0.5, 0.5, 0])
 
 
-class Case(NamedTuple):
-    """A kernel that shows its states as 0..n-1, with its exact law."""
+@dataclass
+class Bare:
+    """A kernel as the verbs run their own: as it is, and in 32 bits."""
 
-    kernel: Callable  # of a start law, or of nothing if `start` is given
-    matrices: list  # of the first two steps
-    start: np.ndarray | None = None
-    x64: bool = False
+    kernel: Kernel
 
-    def begun(self):
-        law = np.arange(len(self.matrices[0]), 0, -1) ** 2.0
-        return (
-            (self.kernel(), self.start) if self.start is not None else (self.kernel(law / law.sum()), law / law.sum())
-        )
+    def prepare(self, start=None):
+        return Prepared(self.kernel, shown(self.kernel, (itself,), None)[0], None)
+
+
+def itself(states, _):
+    return states
+
+
+# A case gives the arguments of `check_kernel`.
+
+
+def with_laws(begun, matrix):
+    """`begun` makes a model from a start law."""
+    initial = np.arange(len(matrix), 0, -1) ** 2.0
+    initial /= initial.sum()
+    stationary = jc.FiniteChain(matrix).stationary
+    return {"kernel": begun(initial), "matrix": matrix, "initial": initial, "stationary": stationary}
+
+
+def drawn_from(law):
+    return lambda key: jax.random.choice(key, len(law), p=jnp.asarray(law))
 
 
 def finite(matrix, wrap=lambda kernel: kernel):
     dense = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
-    return Case(lambda law: wrap(jc.FiniteChain(matrix).prepare(start_law=law).kernel), [dense] * 2)
+    return with_laws(lambda law: Bare(wrap(jc.FiniteChain(matrix).prepare(start_law=law).kernel)), dense)
 
 
 def users(step, matrix):
-    def kernel(law):
-        return jc.Chain(step, lambda key: jax.random.choice(key, len(law), p=jnp.asarray(law))).prepare().kernel
-
-    return Case(kernel, [matrix] * 2)
+    return with_laws(lambda law: jc.Chain(step, drawn_from(law)), matrix)
 
 
 def ragged():
@@ -70,12 +89,14 @@ def spins(problem, beta=0.6, bitwise=False):
     """From all spins up, with heat-bath updates in the kernel's own order of sites."""
     with mock.patch.object(layout, "_FEWEST_FOR_BITS", 1 if bitwise else 99):
         kernel = problem.at(beta).prepare(start=1).kernel
-    weights, codes = np.exp(-beta * problem.enumerated()[1]), np.arange(2 ** len(problem))
+    weights = np.exp(-beta * problem.enumerated()[1])
+    codes = np.arange(2 ** len(problem))
     matrix = np.eye(len(codes))
     for site in np.argsort(kernel.inner.number):
         flip = weights[codes ^ 1 << site] / (weights + weights[codes ^ 1 << site])
         matrix = matrix * (1 - flip) + (matrix * flip)[:, codes ^ 1 << site]
-    return Case(lambda: kernels.Numbered(kernel), [matrix] * 2, np.eye(len(codes))[-1])
+    states = 2 * (codes[:, None] >> np.arange(len(problem)) & 1) - 1
+    return {"kernel": Bare(kernel), "matrix": matrix, "initial": codes == codes[-1], "states": states}
 
 
 def dense_spins():
@@ -94,156 +115,144 @@ def house():
         y = walk.step(key, x)
         return y, jnp.log(degrees)[x] - jnp.log(degrees)[y]
 
-    def kernel(law):
-        problem = jc.Landscape(lambda x: -jnp.log(weights)[x], propose, 0, hastings=True)
-        return problem.at(1.0).prepare(start=lambda key: jax.random.choice(key, 5, p=jnp.asarray(law))).kernel
+    def begun(law):
+        return jc.Landscape(lambda x: -jnp.log(weights)[x], propose, drawn_from(law), hastings=True).at(1.0)
 
     moves = walk.matrix * np.minimum(1, (weights / degrees) / (weights / degrees)[:, None])
     assert np.allclose(6 * moves[:2], [[0, 1, 1, 0, 0], [2, 0, 2, 2, 0]])
-    return Case(kernel, [moves + np.diag(1 - moves.sum(axis=1))] * 2)
+    return with_laws(begun, moves + np.diag(1 - moves.sum(axis=1)))
 
 
 def thinning(founders=270, kept=(0.97, 0.2)):
     """A family in which nobody has more than one child. Its size has two digits at first, and then one."""
-    sizes, process = np.arange(founders + 1), jc.Branching([[1 - p, p] for p in kept], founders)
+    sizes = np.arange(founders + 1)
     matrices = [stats.binom.pmf(sizes, sizes[:, None], p) for p in kept]
-    return Case(lambda: process.prepare().kernel, matrices, np.eye(founders + 1)[-1], x64=True)
+    process = jc.Branching([[1 - p, p] for p in kept], founders)
+    return {"kernel": process, "matrix": matrices, "initial": sizes == founders}
 
 
-P = np.array([[0.0, 0.3, 0.7], [0.6, 0.1, 0.3], [0.5, 0.5, 0.0]])
-CHAIN = jc.FiniteChain(P)
-CAPPED_POISSON = np.array([[*stats.poisson(k + 1).pmf(range(3)), stats.poisson(k + 1).sf(2)] for k in range(4)])
-SETTING = np.array([[0.75, 0.25], [0, 1]])
-MEETING = np.array([np.outer(P[x], P[y]) if x != y else np.diag(P[x]) for x in range(3) for y in range(3)])
-HALVES = np.array([0.5, 0.5, 0])
+def by_quantile(key, x):
+    return (jax.random.uniform(key) >= jnp.asarray(P.cumsum(axis=1))[x, :2]).sum()
+
+
+def until_they_meet(key, x, y):
+    first, second = map(by_quantile, jax.random.split(key), (x, y))
+    return first, jnp.where(x == y, first, second)
+
+
+def pair(coupled):
+    """Copies that move apart until they meet, or else share their noise once the second has waited a step."""
+    model = jc.Chain(by_quantile, drawn_from(HALVES)).prepare()
+    states = list(np.ndindex(3, 3))
+    if coupled:
+        step = trace(until_they_meet, "coupled_step", {"key": KEY, "x": model.state, "y": model.state}, None)
+        kernel = Pair(model.kernel, model.kernel, coupled=step)
+        matrices = [[np.outer(P[x], P[y]) if x != y else np.diag(P[x]) for x, y in states]] * 2
+    else:
+        kernel = Pair(model.kernel, model.kernel, lag=np.int32(1))
+        upper = P.cumsum(axis=1)
+        overlaps = [np.minimum.outer(upper[x], upper[y]) - np.maximum.outer(*(upper - P)[[x, y]]) for x, y in states]
+        matrices = [np.kron(P, np.eye(3)).reshape(9, 3, 3), np.round(overlaps, 9).clip(0)]
+    laws = {"matrix": np.reshape(matrices, (2, 9, 9)), "initial": np.kron(HALVES, HALVES)}
+    return {"kernel": Bare(kernels.Copies(kernel)), "states": states, **laws}
+
+
+def ladder():
+    """Three rungs of Metropolis moves among three states. The hotter two may swap first, and then the colder two."""
+    costs, betas = np.array([0.0, 1.0, 2.5]), np.array([0.2, 0.7, 1.5], np.float32)
+    problem = jc.Landscape(
+        lambda x: jnp.asarray(costs)[x], lambda key, x: jax.random.randint(key, (), 0, 3), 2, moves=1
+    )
+    moves = np.minimum(1, np.exp(-betas[:, None, None] * (costs - costs[:, None]))) / 3
+    sweep = reduce(np.kron, [own + np.diag(1 - own.sum(axis=1)) for own in moves])
+    states = np.array(list(np.ndindex(3, 3, 3)))
+    weights = np.exp(-costs[states] @ betas)
+
+    def swap(order):
+        swapped = states[:, order] @ [9, 3, 1]
+        chance = np.minimum(1, weights[swapped] / weights)[:, None]
+        return chance * np.eye(27)[swapped] + (1 - chance) * np.eye(27)
+
+    kernel = kernels.ByRung(Ladder(problem.setup("temper").mover, betas, np.int32(0)))
+    laws = {"matrix": [sweep @ swap([1, 0, 2]), sweep @ swap([0, 2, 1])], "stationary": weights / weights.sum()}
+    return {"kernel": Bare(kernel), "states": states, "initial": np.eye(27)[-1], **laws}
+
 
 CASES = {
-    "dense": finite(P),
-    "dense, 70 states": finite(random_matrix(70, concentration=0.2)),
-    "sparse": finite(ragged()),
-    "unweighted graph": finite(jc.FiniteChain.from_counts(ragged() > 0).matrix),
-    "user's step": users(lambda key, x: jax.random.categorical(key, jnp.log(P)[x]), P),
-    "user's step with poisson": users(lambda key, x: jnp.minimum(jax.random.poisson(key, x + 1), 3), CAPPED_POISSON),
-    "matrix inside a step": users(CHAIN.step, P),
-    "matrix from uniforms": users(lambda key, x: CHAIN.step_from_uniform(jax.random.uniform(key), x), P),
-    "spins in bytes": spins(jc.Ising([[0, 1, -2], [0, 0, 1], [0, 0, 0]], [1, 0, 0])),
-    "spins with large couplings": spins(jc.Ising([[0, 301, -200], [0, 0, 100], [0, 0, 0]]), beta=0.004),
-    "spins with real couplings": spins(jc.Ising([[0, 0.7, -(2**0.5)], [0, 0, 0], [0, 0, 0]], 0.3)),
-    "dense spins": dense_spins(),
-    "spins in bits, even degree": spins(jc.Ising.lattice(4, [[1, 1, -1, 1]]), bitwise=True),
-    "spins in bits, odd degree": spins(jc.Ising(np.triu(-np.ones((4, 4)), 1)), bitwise=True),
-    "landscape": house(),
-    "branching": thinning(),
-    "packed": Case(kernels.PackedBits, [np.kron(SETTING, SETTING)] * 2, np.eye(4)[0]),
-    "pair": Case(
-        lambda: kernels.Pair(CHAIN.prepare(start_law=HALVES).kernel, np.uint32(3)),
-        [MEETING.reshape(9, 9)] * 2,
-        np.kron(HALVES, HALVES),
-    ),
-    "ladder": Case(
-        lambda: kernels.Ladder(np.array([2**31, 2**29], np.uint32)),
-        [np.tile(np.kron([0.5, 0.5], [7 / 8, 1 / 8]), (4, 1)), np.eye(4)[[0, 2, 1, 3]]],
-        np.eye(4)[0],
-    ),
+    "dense": lambda: finite(P),
+    "dense, 70 states": lambda: finite(random_matrix(70, concentration=0.2)),
+    "sparse": lambda: finite(ragged()),
+    "unweighted graph": lambda: finite(jc.FiniteChain.from_counts(ragged() > 0).matrix),
+    "user's step": lambda: users(lambda key, x: jax.random.categorical(key, jnp.log(P)[x]), P),
+    "poisson": lambda: users(lambda key, x: jnp.minimum(jax.random.poisson(key, x + 1), 3), CAPPED_POISSON),
+    "matrix inside a step": lambda: users(CHAIN.step, P),
+    "matrix from uniforms": lambda: users(lambda key, x: CHAIN.step_from_uniform(jax.random.uniform(key), x), P),
+    "spins in bytes": lambda: spins(jc.Ising([[0, 1, -2], [0, 0, 1], [0, 0, 0]], [1, 0, 0])),
+    "spins with large couplings": lambda: spins(jc.Ising([[0, 301, -200], [0, 0, 100], [0, 0, 0]]), beta=0.004),
+    "spins with real couplings": lambda: spins(jc.Ising([[0, 0.7, -(2**0.5)], [0, 0, 0], [0, 0, 0]], 0.3)),
+    "dense spins": dense_spins,
+    "spins in bits, even degree": lambda: spins(jc.Ising.lattice(4, [[1, 1, -1, 1]]), bitwise=True),
+    "spins in bits, odd degree": lambda: spins(jc.Ising(np.triu(-np.ones((4, 4)), 1)), bitwise=True),
+    "landscape": house,
+    "branching": thinning,
+    "packed": lambda: {"kernel": kernels.PackedBits(), "matrix": np.kron(SETTING, SETTING), "initial": np.eye(4)[0]},
+    "lagged pair": lambda: pair(coupled=False),
+    "coupled pair": lambda: pair(coupled=True),
+    "ladder": ladder,
 }
-ALL = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
-@pytest.fixture(autouse=True)
-def precision(request):
-    wide = "case" in request.fixturenames and request.getfixturevalue("case").x64
-    with jax.enable_x64(True) if wide else nullcontext():
-        yield
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_conforms(name):
+    report = check_kernel(**CASES[name]())
+    assert "its form for a GPU gives the same chains" in report
+    assert "it lowers for CUDA" in report or name == "poisson"  # whose rejection loop is the user's own
+    assert ("finished chains stay put" in report) == (name in ("packed", "branching"))
 
 
-def run_of(kernel, requests, chains, **options):
-    model = Prepared(kernel, jax.ShapeDtypeStruct((), np.int32), None)
-    return Run(
-        kernel, Several([request.bind(model).observer for request in requests]), chains=chains, seed=7, **options
-    )
+@pytest.mark.parametrize(
+    ("broken", "law", "message"),
+    [
+        (kernels.Sticky, "matrix", "first step does not fit"),
+        (kernels.Leaky, "stationary", "changes the stationary law"),
+        (kernels.Twins, "matrix", r"not independent of chain i \+ 1"),
+        (kernels.Twins, None, r"not independent of chain i \+ 1"),
+        (kernels.BlockBound, None, "how they are split"),
+        (kernels.Echoing, "matrix", "second step does not fit"),
+    ],
+)
+def test_a_broken_kernel_is_rejected(broken, law, message):
+    case = finite(random_matrix(3) if broken is kernels.Sticky else P, broken)
+    with pytest.raises(AssertionError, match=message):
+        check_kernel(case["kernel"], **({law: case[law]} if law else {}))
 
 
-def paths(kernel, chains=CHAINS, steps=2, **options):
-    """Shape (times, chains)."""
-    return run_of(kernel, [jc.Paths(chains)], chains, **options).advance(np.arange(steps + 1), steps).totals[0][0]
+def test_the_chances_of_a_right_kernel_are_uniform():
+    rng = np.random.default_rng(0)
+    matrix = random_matrix(6, concentration=0.2)
+
+    def chances():
+        before, other = rng.integers(0, 6, (2, 3000))
+        after = (rng.random((3000, 1)) > matrix.cumsum(axis=1)[before]).sum(axis=1)
+        groups = map(significance.grouped, (after, other))
+        return significance.of_transitions(before, after, matrix), significance.of_independence(*groups)
+
+    for column in np.transpose([chances() for _ in range(500)]):
+        assert stats.kstest(column, "uniform").pvalue > 1e-3
 
 
-def joint(first, second, states):
-    return np.bincount(first * states + second, minlength=states**2)
-
-
-def has_its_law(case):
-    kernel, law = case.begun()
-    x, n = paths(kernel), len(law)
-    first, second = case.matrices
-    return (
-        fits(joint(x[0], x[1], n), law[:, None] * first)
-        and fits(joint(x[1], x[2], n), (law @ first)[:, None] * second)
-        and fits(joint(x[0], x[2], n), law[:, None] * (first @ second))
-    )
-
-
-def keeps_its_stationary_law(case):
-    law = jc.FiniteChain(case.matrices[0]).stationary
-    return all(fits(np.bincount(states, minlength=len(law)), law) for states in paths(case.kernel(law)))
-
-
-def has_independent_chains(case):
-    kernel, law = case.begun()
-    x, laws = paths(kernel), [law, law @ case.matrices[0], law @ case.matrices[0] @ case.matrices[1]]
-    # Next door, in the next word and in the next block; at one time, and a step apart.
-    for gap, first in itertools.product((1, 2, 32, 2**15), (0, 1)):
-        groups = x.reshape(3, -1, gap)
-        left, right = groups[:, first:-1:2].reshape(3, -1), groups[:, first + 1 :: 2].reshape(3, -1)
-        for s, t in ((1, 1), (1, 2), (2, 1)):
-            if not fits(joint(left[s], right[t], len(law)), np.outer(laws[s], laws[t])):
-                return False
-    return True
-
-
-def ignores_how_work_is_split(case, monkeypatch):
-    kernel, _ = case.begun()
-    whole = paths(kernel, 3000, 40, workers=1)
-    monkeypatch.setattr(hardware, "block_size", lambda *_: 192)
-    monkeypatch.setattr(hardware, "wave_size", lambda _: 1024)
-    return same(whole, paths(kernel, 3000, 40, workers=3))
-
-
-@ALL
-def test_one_step_law(case):
-    assert has_its_law(case)
-
-
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.start is None])
-def test_stationary_law_is_unchanged(name):
-    assert keeps_its_stationary_law(CASES[name])
-
-
-@ALL
-def test_chains_are_independent(case):
-    assert has_independent_chains(case)
-
-
-@ALL
-def test_result_ignores_how_work_is_split(case, monkeypatch):
-    assert ignores_how_work_is_split(case, monkeypatch)
-
-
-@ALL
-def test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request):
-    kernel, law = case.begun()
-    requests, times = [jc.Histogram(bins=len(law)), jc.Moments(), jc.Hitting(1), jc.Final()], np.array([0, 3, 50])
-    usual = run_of(kernel, requests, 3000).advance(times, 70)
-    request.getfixturevalue("as_on_gpu")
-    run = run_of(case.begun()[0] if case.x64 else kernel, requests, 3000, every_step=False)
-    fixed = run.advance(times, 70)
-    assert same((fixed.totals[0], fixed.digests), (usual.totals[0], usual.digests))
-
-    program = run.job.program
-    module = jax.export.export(program.function, platforms=["cuda"])(*program.arguments).mlir_module()
-    assert "callback" not in module
-    if case is not CASES["user's step with poisson"]:  # whose rejection loop is the user's own
-        assert not re.search(r"\bwhile\[", str(program.function.trace(*program.arguments).jaxpr))
+def test_the_observers_give_the_same_in_their_form_for_a_gpu():
+    observe = [jc.Histogram(), jc.Moments(), jc.Hitting(1), jc.Final()]
+    simulate = partial(jc.simulate, CHAIN, chains=3000, steps=70, times=[0, 3, 50], start=0, observe=observe, seed=7)
+    usual = simulate()
+    with hardware.as_if_on("gpu"), jax.enable_x64(True), mock.patch.object(memory, "require_room") as compiled:
+        fixed = simulate()
+        program = compiled.call_args.args[0]
+        assert (
+            "callback" not in jax.export.export(program.function, platforms=["cuda"])(*program.arguments).mlir_module()
+        )
+        assert "while[" not in str(program.function.trace(*program.arguments).jaxpr)
+    assert same(*((run.counts, run.hits, run.final) for run in (usual, fixed)))
 
 
 def at_beta(problem):
@@ -294,7 +303,6 @@ WITH_STATES = {
     "hypercube": lambda: walk(jc.models.Hypercube(35)),
     "queues": lambda: walk(jc.models.TandemQueue(0.3, [0.5, 0.6])),
     "tables": lambda: walk(jc.models.ContingencyTables([3, 4], [2, 2, 3])),
-    **{name: CASES[name].kernel for name in ("packed", "pair", "ladder")},
 }
 LUMPED = {
     "ones": lambda: hypercube.Ones(walk(jc.models.Hypercube(35))),
@@ -304,81 +312,39 @@ LUMPED = {
 }
 
 
-def keys_at(t):
-    return Keys(jnp.uint32(t), jnp.arange(128, dtype=jnp.uint32))
-
-
-def compiled(function):
-    """As the engine has it, with the kernel's numbers as inputs. It is traced anew, for the device in use."""
-    return jax.jit(lambda *arguments: function(*arguments))
-
-
-@compiled
-def three_steps(kernel, block, first):
-    return jax.lax.fori_loop(first, first + 3, lambda t, old: kernel.step(old, kernel.draw(keys_at(t)), t), block)
-
-
-def midway(kernel):
-    return three_steps(kernel, compiled(type(kernel).start)(kernel, keys_at(99)), 0)
-
-
-def unpacked(kernel, block):
-    return jax.device_get(compiled(type(kernel).unpack)(kernel, block))
-
-
-def packed(kernel, chains):
-    return compiled(type(kernel).pack)(kernel, chains)
-
-
-def form(tree):
-    return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree)
+def trial_of(make):
+    return Trial(lambda: Prepared(make(), None, None), Engine(0))
 
 
 @pytest.mark.parametrize("name", WITH_STATES)
 def test_take_undoes_show_in_any_integer_dtype(name):
-    kernel = WITH_STATES[name]()
-    block = midway(kernel)
-    show, take = compiled(type(kernel).show), compiled(type(kernel).take)
-    states = np.asarray(show(kernel, block))
-    taken = take(kernel, states.astype(np.int16))
-    assert same(show(kernel, taken), states) and form(taken) == form(block)
+    trial = trial_of(WITH_STATES[name])
+    kernel, block = trial.kernel, trial.midway
+    states = np.asarray(applied("show", kernel, block))
+    taken = applied("take", kernel, states.astype(np.int16))
+    assert same(applied("show", kernel, taken), states) and shapes_of(taken) == shapes_of(block)
     if isinstance(kernel, Scheduled):
         np.testing.assert_allclose(kernel.inner.cost(taken), kernel.inner.cost(block), atol=1e-3)
 
 
 @pytest.mark.parametrize("name", WITH_STATES | LUMPED)
-def test_an_unpacked_block_goes_on_to_the_bit_and_suits_any_device(name, request):
-    make = (WITH_STATES | LUMPED)[name]
-    kernel = make()
-    block = midway(kernel)
-    chains = unpacked(kernel, block)
-    assert {len(leaf) for leaf in jax.tree.leaves(chains)} == {128}
-    again = packed(kernel, chains)
-    assert form(again) == form(block)
-    assert same(three_steps(kernel, again, 3), three_steps(kernel, block, 3))
-
-    request.getfixturevalue("as_on_gpu")
-    other = make()
-    moved = packed(other, chains)
-    assert form(moved) == form(jax.eval_shape(other.start, keys_at(0)))
-    returned = unpacked(other, moved)
-    assert form(returned) == form(chains) and same(returned, chains)
+def test_an_unpacked_block_goes_on_to_the_bit_and_suits_any_device(name):
+    trial_of((WITH_STATES | LUMPED)[name]).packing()
 
 
 @pytest.mark.parametrize("name", ["spins in bits", "whole couplings", "real couplings", "picture", "sampled tour"])
 def test_the_best_states_and_their_costs_survive_unpacking(name):
-    kernel = WITH_STATES[name]()
-    mover = kernel.inner
-    earlier = midway(kernel)
-    block = three_steps(kernel, earlier, 3)
+    trial = trial_of(WITH_STATES[name])
+    mover, earlier = trial.kernel.inner, trial.midway
+    block = walked(trial.kernel, earlier, 3, 6)
 
-    @compiled
+    @jax.jit
     def best_of(mover, block, best):
         best = mover.better(block, best)
         return best, mover.show(best), mover.cost(best)
 
     best, *expected = best_of(mover, block, earlier)
-    restored = [packed(mover, unpacked(mover, one)) for one in (earlier, best)]
+    restored = [applied("pack", mover, jax.device_get(applied("unpack", mover, one))) for one in (earlier, best)]
     assert same(best_of(mover, *restored)[1:], expected)
 
 
@@ -410,16 +376,3 @@ def test_a_model_checks_a_batch_of_states(model, good, bad, rule):
 def test_checked_states_are_as_a_kernel_shows_them():
     assert tour().check_states(np.array([[5, 6, 0, 1, 2, 3, 4], range(7)])).tolist() == [[*range(7)]] * 2
     assert picture().check_states(np.ones((2, 5, 6))).shape == (2, 30)
-
-
-def test_a_one_per_cent_bias_is_rejected():
-    assert not has_its_law(finite(random_matrix(3), kernels.Sticky))
-    assert not keeps_its_stationary_law(finite(P, kernels.Leaky))
-
-
-def test_shared_noise_is_rejected():
-    assert not has_independent_chains(finite(P, kernels.Twins))
-
-
-def test_dependence_on_the_block_is_rejected(monkeypatch):
-    assert not ignores_how_work_is_split(finite(P, kernels.BlockBound), monkeypatch)

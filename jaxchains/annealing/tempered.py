@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.intervals import standard_error
 from jaxchains.plots import curves
+from jaxchains.results.exports import inference_data
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread, with_error
 from jaxchains.saved import saved_as
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_DIMENSION = re.compile(r"chain|draw|.*_dim_\d+")  # as ArviZ names them
 
 
 class _ByRung:
@@ -94,10 +93,7 @@ class Tempering(_ByRung, Result):
 
         A field whose name is taken, by another field or by a dimension such as `chain`, gains a trailing "_".
         """
-        import arviz
-
-        groups = {"posterior": _variables(self.samples), "sample_stats": {"cost": self.sample_energies}}
-        return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+        return inference_data(self.samples, {"cost": self.sample_energies})
 
     def summary(self) -> Summary:
         title = self._title(
@@ -119,22 +115,6 @@ class Tempering(_ByRung, Result):
             names, values = columns(getattr(self, field), 1)
             more |= {f"{field} {name}".strip(): column for name, column in zip(names, values.T, strict=True)}
         return super().to_frame().assign(**more)
-
-
-def _variables(samples: PyTree) -> dict[str, np.ndarray]:
-    """The arrays of a state, under names that differ from each other and from those of ArviZ's dimensions."""
-    fields = [
-        (jax.tree_util.keystr(path, simple=True, separator=".") or "state", leaf)
-        for path, leaf in jax.tree.leaves_with_path(samples)
-    ]
-    own_names = {name for name, _ in fields}
-    variables: dict[str, np.ndarray] = {}
-    for own_name, leaf in fields:
-        name = own_name
-        while _DIMENSION.fullmatch(name) or name in variables or (name != own_name and name in own_names):
-            name += "_"
-        variables[name] = leaf
-    return variables
 
 
 @saved_as("Disorder")

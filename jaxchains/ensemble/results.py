@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxchains.engine.pytrees import PyTree
+from jaxchains.ensemble import datasets
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves, grids
 from jaxchains.plots.axes import panels, shortened
@@ -19,6 +20,7 @@ from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 
 @saved_as("Simulation")
@@ -80,6 +82,17 @@ class Simulation(Result):
             return pd.concat(flat, axis=1, sort=True)
         long = {name: frame.set_axis(frame.columns.map(str), axis=1).reset_index() for name, frame in frames.items()}
         return pd.concat(long, names=["observer", "row"])
+
+    def to_xarray(self) -> xr.Dataset | xr.DataTree:
+        """The arrays with named dimensions: a `Dataset`, or for several observers a `DataTree` with one for each."""
+        return datasets.gathered({name: datasets.dataset_of(one) for name, one in self.observations.items()}, self)
+
+    def to_arviz(self, observer: str | int | None = None) -> Any:
+        """The `Paths`, or else the `Final` states as one draw each, in ArviZ's form. `observer` picks among several.
+
+        A field whose name is taken, by another field or by a dimension such as `chain`, gains a trailing "_".
+        """
+        return datasets.draws_of(self.observations if observer is None else {str(observer): self[observer]})
 
     def plot(self, ax: Any = None) -> Any:
         """One panel for each observer. With several, `ax` and the value returned are lists of axes."""
@@ -161,6 +174,13 @@ class Sweep(Result):
         varying = self._varying()
         keys = list(zip(*varying.values(), strict=True))
         return pd.concat([run.to_frame() for run in self.runs], keys=keys, names=list(varying))
+
+    def to_xarray(self) -> xr.Dataset | xr.DataTree:
+        """As for one run, with a dimension for the parameter that varies, or two for a grid, or else one named `run`."""
+        if not isinstance(self.runs[0], Simulation):
+            raise TypeError("Only a sweep of simulations has to_xarray(). Use to_frame().to_xarray().")
+        runs = {name: [run[name] for run in self.runs] for name in self.runs[0].observations}
+        return datasets.gathered({name: datasets.swept(own, self._varying()) for name, own in runs.items()}, self)
 
     def plot(self, ax: Any = None) -> Any:
         """The end of each run against the first parameter that varies, or as a heat map over a grid of two."""

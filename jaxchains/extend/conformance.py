@@ -121,29 +121,31 @@ class Trial:
         return self.model.kernel
 
     def shapes(self) -> str:
-        foreign.examine(self.kernel)
+        axis = foreign.examine(self.kernel).chain_axis
+        _require(axis == self.kernel.chain_axis, f"Its chain_axis must be {axis}, where its blocks have the chains.")
         return "its methods return the right shapes"
 
     def taking(self) -> str:
-        states = _call("show", self.kernel, self.midway)
-        again = _call("show", self.kernel, _call("take", self.kernel, states))
+        states = applied("show", self.kernel, self.midway)
+        again = applied("show", self.kernel, applied("take", self.kernel, states))
         _require(_equal(states, again), "take does not undo show: show(take(states)) differs from states.")
         return "take undoes show"
 
     def packing(self) -> str:
-        chains = jax.device_get(_call("unpack", self.kernel, self.midway))
-        again = _call("pack", self.kernel, chains)
+        chains = jax.device_get(applied("unpack", self.kernel, self.midway))
+        foreign.require_chains_first(chains, len(_keys(self.kernel, 0).low), "unpack")
+        again = applied("pack", self.kernel, chains)
         later = [walked(self.kernel, block, 3, 6) for block in (self.midway, again)]
         _require(
-            _equal(*later),
+            shapes_of(again) == shapes_of(self.midway) and _equal(*later),
             "pack does not undo unpack to the bit, so a checkpoint would change the run. Unless they are overridden "
             "they are take and show: define them to keep whatever else decides a chain's future.",
         )
         with hardware.as_if_on("gpu"):
             other = self._on_gpu.kernel
-            moved = _call("pack", other, chains)
+            moved = applied("pack", other, chains)
             fits = shapes_of(moved) == shapes_of(jax.eval_shape(other.start, _keys(other, 0)))
-            survives = fits and _equal(_call("unpack", other, moved), chains)
+            survives = fits and _equal(applied("unpack", other, moved), chains)
         _require(survives, "What unpack gives does not come back from pack and unpack in the form for a GPU.")
         return "pack undoes unpack to the bit, on any device"
 
@@ -152,7 +154,7 @@ class Trial:
             return None
 
         def look(block: PyTree) -> PyTree:
-            return jax.device_get((_call("finished", self.kernel, block), _call("show", self.kernel, block)))
+            return jax.device_get((applied("finished", self.kernel, block), applied("show", self.kernel, block)))
 
         block = self._start
         done, states = look(block)
@@ -245,7 +247,7 @@ class Trial:
 
     @cached_property
     def _start(self) -> PyTree:
-        return _call("start", self.kernel, _keys(self.kernel, 0))
+        return applied("start", self.kernel, _keys(self.kernel, 0))
 
     @cached_property
     def _on_gpu(self) -> Self:
@@ -296,7 +298,7 @@ def _keys(kernel: Kernel, t: ArrayLike) -> Keys:
 
 
 @partial(jax.jit, static_argnums=0)
-def _call(method: str, kernel: Kernel, argument: PyTree) -> PyTree:
+def applied(method: str, kernel: Kernel, argument: PyTree) -> PyTree:
     """As the engine has it, with the kernel's numbers as inputs."""
     return getattr(kernel, method)(argument)
 

@@ -16,7 +16,9 @@ def of_transitions(before: np.ndarray, after: np.ndarray, matrix: np.ndarray) ->
     # A pool that is still rare joins the least of the other cells.
     is_rare = (expected * pooled).sum(axis=1) < _FEWEST
     pooled[is_rare, np.where(pooled, np.inf, expected).argmin(axis=1)[is_rare]] = True
-    counts, expected = (np.column_stack([cells * ~pooled, (cells * pooled).sum(axis=1)]) for cells in (counts, expected))
+    counts, expected = (
+        np.column_stack([cells * ~pooled, (cells * pooled).sum(axis=1)]) for cells in (counts, expected)
+    )
     used = expected > 0
     return _tail(counts[used], expected[used], used.sum() - used.any(axis=1).sum())
 
