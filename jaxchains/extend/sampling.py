@@ -10,7 +10,7 @@ from jax import lax
 from jaxchains.backend import options
 from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.program import computed
-from jaxchains.engine.pytrees import Array, PerChain, PyTree, Scalar, pytree, static
+from jaxchains.engine.pytrees import PerChain, PyTree, Scalar, pytree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Engine, Run, RunState
 from jaxchains.ensemble.observers.states import FirstChains
