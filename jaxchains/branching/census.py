@@ -14,7 +14,7 @@ from jaxchains.branching.breeder import describe_size
 from jaxchains.branching.fate import Extinction
 from jaxchains.branching.process import Branching
 from jaxchains.branching.records import Counts, ending_bits, largest_total
-from jaxchains.branching.sums import LARGEST, MOST_ROWS
+from jaxchains.branching.sums import LARGEST, Room
 from jaxchains.branching.teams import Layout, Process, TeamKernel
 from jaxchains.driver.sweeping import Together
 from jaxchains.driver.verb import Verb
@@ -54,6 +54,10 @@ class Census(NamedTuple):
     def families(self) -> int:
         return self.records[0].total
 
+    def after(self, records: tuple[Counts, ...]) -> "Census":
+        """With those of one more batch."""
+        return Census(tuple(map(Counts.plus, self.records, records)), self.batches + 1)
+
 
 @pytree
 class _Tables(Reducer):
@@ -81,11 +85,10 @@ class Request:
         return Layout.of(self.families, self.is_sweep)
 
     @property
-    def rows(self) -> int:
-        """For each digit of a number of parents. More save draws, and a sweep must build them for every value."""
-        if not self.is_sweep:
-            return MOST_ROWS
-        return min(MOST_ROWS, max(4, 1 << (math.isqrt(self.families) // 12).bit_length()))
+    def room(self) -> Room:
+        """A sweep builds tables for every value, so they grow with the families that use them."""
+        rows = max(4, 1 << (math.isqrt(self.families) // 4).bit_length())
+        return Room(rows, max(4 * rows, 64)) if self.is_sweep and rows <= 128 else Room()
 
     def teams(self, families: int) -> int:
         """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
@@ -107,7 +110,7 @@ class Counting(Verb[Census, Extinction]):
         batch = self._advanced(state.batch or self._new_batch(state), state.batches)
         if any(ended.total < batch.teams * batch.families for ended in batch.ended):
             return state._replace(batch=batch)
-        return Census(tuple(map(Counts.plus, state.records, batch.ended)), state.batches + 1)
+        return state.after(batch.ended)
 
     def finished(self, state: Census) -> bool:
         return state.families == self.request.families
@@ -156,7 +159,7 @@ class Counting(Verb[Census, Extinction]):
     def _processes(self) -> Process:
         request = self.request
         return Process.stacked(
-            [request.processes[number] for number in self.numbers], request.generations, request.rows
+            [request.processes[number] for number in self.numbers], request.generations, request.room
         )
 
     def _require_no_fault(self, records: list[Counts]) -> None:

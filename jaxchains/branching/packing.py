@@ -12,7 +12,7 @@ from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import FEW_LAWS, MOST_LEVELS, Breeder, Law
 from jaxchains.branching.offspring import Offspring
 from jaxchains.branching.schedule import Schedule
-from jaxchains.branching.sums import FEW, LARGEST, MOST_ROWS, Sums, sums_of
+from jaxchains.branching.sums import LARGEST, Room, Sums, sums_of
 from jaxchains.engine.program import Device
 from jaxchains.engine.samplers.expansion import Cumulants
 from jaxchains.finite import alias, threads
@@ -20,25 +20,25 @@ from jaxchains.finite.sampling import AliasTable, sparse_table
 
 _MOST_LAWS = 1000
 _MOST_VALUES = 2**25  # in the rows of all the laws
-_ROWS_AT_ONCE = 64  # which stay in the cache
+_SLOTS_AT_ONCE = 2**15  # which stay in the cache
 
-Key = tuple[Offspring, int, int]  # the arguments of `sums_of`
+Key = tuple[Offspring, int, Room]  # the arguments of `sums_of`
 
 
 class Needs(NamedTuple):
-    """Tables for at most so many `parents`, with at most so many `rows` for each digit of their number."""
+    """Tables for at most so many `parents`."""
 
     schedule: Schedule
     parents: int = LARGEST
-    rows: int = MOST_ROWS
+    room: Room = Room()
 
     def keys(self) -> dict[Offspring, Key]:
         laws = dict.fromkeys(self.schedule.laws)
         if len(laws) > _MOST_LAWS:
             raise ValueError(f"At most {_MOST_LAWS:,} different offspring laws can be simulated, not {len(laws):,}.")
         # Many laws get fewer rows each, and so take more draws.
-        rows = min(self.rows, max(4, 4096 >> len(laws).bit_length()))
-        return {law: (law, self.parents, rows) for law in laws}
+        room = self.room._replace(rows=min(self.room.rows, max(4, 4096 >> len(laws).bit_length())))
+        return {law: (law, self.parents, room) for law in laws}
 
 
 def breeder_for(needs: tuple[Needs, ...]) -> Breeder:
@@ -83,9 +83,9 @@ def _all_sums(keys: list[Key]) -> list[Sums]:
 
 def _table_of_few(sums: list[Sums]) -> AliasTable:
     rows = np.concatenate([own.few for own in sums])
-    parts = threads.each(alias.slots, np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)), rows.size)
+    parts = threads.each(alias.slots, np.array_split(rows, -(-rows.size // _SLOTS_AT_ONCE)), rows.size)
     high, low = (padded(np.concatenate(words), 2**17) for words in zip(*parts, strict=True))
-    return AliasTable(high, low, None, None, FEW)
+    return AliasTable(high, low, None, None, rows.shape[1])
 
 
 def _table_of_many(sums: list[Sums]) -> tuple[AliasTable, np.ndarray]:

@@ -59,7 +59,8 @@ class Schedule:
         """log P(extinct by generation g), for g = 0..last."""
         logs = np.array([-np.inf])
         for law, length in self._within_floats(last):
-            logs = np.append(law.orbit(-np.inf, length + 1), law.iterated(logs[1:], length))
+            later = law.iterated(logs[1:], length) if len(logs) > 1 else []
+            logs = np.append(law.orbit(-np.inf, length + 1), later)
         return logs
 
     @cached_property

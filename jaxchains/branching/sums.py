@@ -3,6 +3,7 @@
 Numbers of children are counted in steps from the likeliest one: children = mode + step x Y.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,12 +14,17 @@ from jaxchains.branching.offspring import NEGLIGIBLE, Offspring
 from jaxchains.engine.samplers.expansion import Cumulants
 
 LARGEST = 10**18  # a size; the sum of a few still fits in 64 bits
-FEW = 512  # numbers of children in the table of the lowest digit
-MOST_ROWS = 256  # for each digit
 _ALL_VALUES = 2**22
 # Errors of the normal expansion: the one at which tables stop, and the most that will do once they are full.
 _AIM, _TOLERATED = 1e-8, 1e-5
 _PEAK = 256
+
+
+class Room(NamedTuple):
+    """How large the tables may be. Larger ones save draws, and take longer to build."""
+
+    rows: int = 256  # for each digit
+    few: int = 512  # numbers of children in the rows of the lowest digit
 
 
 class Row(NamedTuple):
@@ -31,9 +37,9 @@ class Row(NamedTuple):
         return Row(self.least + other.least, _convolved(self.law, other.law)).trimmed()
 
     def trimmed(self) -> "Row":
-        first, dropped = (int(law.cumsum().searchsorted(NEGLIGIBLE)) for law in (self.law, self.law[::-1]))
-        law = self.law[first : len(self.law) - dropped]
-        return Row(self.least + first, law / law.sum())
+        first = 0 if self.law[0] >= NEGLIGIBLE else _negligible(self.law)
+        law = self.law[first : len(self.law) - _negligible(self.law[::-1])]
+        return Row(self.least + first, law / np.add.reduce(law))
 
 
 _NOBODY = Row(0, np.ones(1))
@@ -56,11 +62,8 @@ class Sums(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def sums_of(offspring: Offspring, parents: int, rows: int) -> Sums:
-    """For up to so many parents, with at most `rows` for each digit.
-
-    The rows stop sooner where the normal expansion can take over, or at a limit on memory.
-    """
+def sums_of(offspring: Offspring, parents: int, room: Room) -> Sums:
+    """For up to so many parents. The rows stop sooner where the normal expansion takes over, or at a limit on memory."""
     mode = int(offspring.counts[offspring.probabilities.argmax()])
     step = int(np.gcd.reduce(offspring.counts - mode)) or 1
     values = (offspring.counts - mode) // step
@@ -68,17 +71,17 @@ def sums_of(offspring: Offspring, parents: int, rows: int) -> Sums:
         raise ValueError(f"These offspring spread over {width:,} values, and {MOST_VALUES:,} can be simulated.")
     cumulants = Cumulants.of(values.astype(float), offspring.probabilities)
     one = Row(int(values[0]), np.bincount(values - values[0], offspring.probabilities)).trimmed()
-    few, unit = _few(one, mode, step, min(rows, 1 << parents.bit_length()))
+    few, unit = _few(one, mode, step, min(room.rows, 1 << parents.bit_length()), room.few)
     levels: list[list[Row]] = []
     shifts = [len(few).bit_length() - 1]
     while True:  # one more binary digit at a time; `unit` is the row of `covered` parents
         covered = 1 << shifts[-1]
-        error = cumulants.error(covered, *unit)
+        error = cumulants.error(covered, *unit) if covered <= parents else math.inf
         overflows = 2 * covered * int(offspring.counts[-1]) > LARGEST
         full = overflows or sum(map(_values, levels)) + 2 * len(unit.law) > _ALL_VALUES
         if covered > parents or error < _AIM or full:
             return Sums(few, levels, shifts, mode, step, cumulants, error < (_TOLERATED if full else _AIM))
-        if not levels or len(levels[-1]) >= rows or _values(levels[-1]) >= 128 * rows:
+        if not levels or len(levels[-1]) >= room.rows or _values(levels[-1]) >= 128 * room.rows:
             levels.append([_NOBODY])
             shifts.append(shifts[-1])
         level = levels[-1]
@@ -88,17 +91,23 @@ def sums_of(offspring: Offspring, parents: int, rows: int) -> Sums:
         shifts[-1] += 1
 
 
-def _few(one: Row, mode: int, step: int, most: int) -> tuple[np.ndarray, Row]:
+def _few(one: Row, mode: int, step: int, most: int, width: int) -> tuple[np.ndarray, Row]:
     """The laws for 0, 1, 2, ... parents, as many as fit and a power of two; and the next row."""
-    table, rows = np.zeros((most, FEW)), [_NOBODY]
+    table = np.zeros((most, width))
+    rows = [_NOBODY]
     for parents in range(most):
         least, law = rows[-1]
-        if parents * mode + step * (least + len(law) - 1) >= FEW:
+        if parents * mode + step * (least + len(law) - 1) >= width:
             break
         table[parents, parents * mode + step * least :: step][: len(law)] = law
         rows.append(rows[-1].plus(one))
     count = 1 << (len(rows) - 1).bit_length() - 1
     return table[:count], rows[count]
+
+
+def _negligible(law: np.ndarray) -> int:
+    """How many of its first values are."""
+    return int(np.add.accumulate(law).searchsorted(NEGLIGIBLE))
 
 
 def _values(rows: list[Row]) -> int:

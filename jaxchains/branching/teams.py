@@ -18,8 +18,8 @@ from jaxchains.backend.traits import device_traits
 from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import Needs, breeder_for, by_generation, padded, rounded_up
 from jaxchains.branching.process import Branching
-from jaxchains.branching.records import Counts, ending_bits, largest_total
-from jaxchains.branching.sums import LARGEST
+from jaxchains.branching.records import Counts, largest_total
+from jaxchains.branching.sums import LARGEST, Room
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import Array, PerChain, Scalar, pytree, static
 from jaxchains.engine.random import Keys
@@ -89,12 +89,11 @@ class Process(NamedTuple):
         return Process(self.breeder.picked(number), self.escape[number], self.founders[number])
 
     @classmethod
-    def stacked(cls, processes: Sequence[Branching], generations: int, rows: int) -> Self:
-        """With at most so many `rows` in their tables for each digit of a number of parents."""
+    def stacked(cls, processes: Sequence[Branching], generations: int, room: Room) -> Self:
         founders = np.array([process.founders for process in processes], np.int64)
         if founders.max() > (most := largest_total(generations)):
             raise ValueError(f"For {generations:,} generations, there can be at most {most:.1e} founders.")
-        needs = [Needs(one.schedule, one.schedule.most_parents(one.founders, generations), rows) for one in processes]
+        needs = [Needs(one.schedule, one.schedule.most_parents(one.founders, generations), room) for one in processes]
         escape = by_generation([process.schedule.escape_sizes for process in processes])
         return cls(breeder_for(tuple(needs)), padded(escape, 1), padded(founders, 1))
 
