@@ -7,6 +7,7 @@ from jaxchains import models
 from jaxchains.annealing._anneal import anneal
 from jaxchains.annealing._temper import temper
 from jaxchains.annealing.annealed import Annealing
+from jaxchains.annealing.in_place import Write
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.tempered import Disorder, Tempering
 from jaxchains.branching._extinction import extinction
@@ -68,6 +69,7 @@ __all__ = [
     "Tempering",
     "Tour",
     "Uncertainty",
+    "Write",
     "__version__",
     "anneal",
     "extinction",

@@ -1,6 +1,6 @@
 """Parallel tempering as a kernel: a whole ladder is one chain, and replicas trade rungs and not states."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxchains.annealing import metropolis
 from jaxchains.annealing.mover import Searched
 from jaxchains.backend.hardware import stored
 from jaxchains.engine.kernel import Wrapper
-from jaxchains.engine.pytrees import PyTree, pytree
+from jaxchains.engine.pytrees import Array, PyTree, Scalar, pytree
 from jaxchains.engine.random import Keys
 
 _FRESH, _LEFT_HOT, _REACHED_COLD = range(3)
@@ -18,25 +18,25 @@ _FRESH, _LEFT_HOT, _REACHED_COLD = range(3)
 class Sums(NamedTuple):
     """Over the rounds of one stage, by rung or by neighbouring pair of rungs, for each ladder."""
 
-    anchor: Any  # a cost from which the costs in these sums are measured
-    gaps: Any  # between neighbouring betas
-    first: Any
-    second: Any
-    swaps: Any  # of the chance of accepting
+    anchor: Array  # a cost from which the costs in these sums are measured
+    gaps: Array  # between neighbouring betas
+    first: Array
+    second: Array
+    swaps: Array  # of the chance of accepting
     # Both measure from the colder rung's anchor. The hotter one's may be so large that float32 would lose the rest.
-    forward: Any  # log of the sum of exp(-gap x cost / 2) at the hotter rung
-    backward: Any  # and of exp(gap x cost / 2) at the colder
-    allowed: Any  # draws from the reference that had a finite cost; all rounds if no rung is at beta 0
-    trips: Any
+    forward: Array  # log of the sum of exp(-gap x cost / 2) at the hotter rung
+    backward: Array  # and of exp(gap x cost / 2) at the colder
+    allowed: Array  # draws from the reference that had a finite cost; all rounds if no rung is at beta 0
+    trips: Array
 
 
 class Ladders(NamedTuple):
     """Arrays have the rungs or replicas on axis 0, and the ladders on axis 1."""
 
     replicas: PyTree  # the mover's block, of replicas x ladders chains
-    rung: Any  # of each replica
-    holder: Any  # the replica on each rung
-    heading: Any  # how far that replica is on its round trip
+    rung: Array  # of each replica
+    holder: Array  # the replica on each rung
+    heading: Array  # how far that replica is on its round trip
     sums: Sums
 
 
@@ -44,7 +44,7 @@ class Rungs(NamedTuple):
     """How ladders are shown: with the ladders on axis 0, and the rungs on axis 1."""
 
     states: PyTree
-    costs: Any
+    costs: Array
     sums: Sums
 
 
@@ -52,8 +52,8 @@ class Rungs(NamedTuple):
 class Ladder(Wrapper):
     """A round is a sweep of every replica, then swaps of the even or the odd pairs in turn (Okabe and others, 2001)."""
 
-    betas: Any
-    since: Any  # the time at which the sums start again
+    betas: Array
+    since: Scalar  # the time at which the sums start again
 
     @property
     def least_block(self) -> int:
@@ -77,7 +77,24 @@ class Ladder(Wrapper):
         return by_replica.at[block.holder, jnp.arange(block.holder.shape[1])].get(mode="promise_in_bounds")
 
     def start(self, keys: Keys) -> Ladders:
-        replicas = self.inner.start(self._of_replicas(keys))
+        return self._fresh(self.inner.start(self._of_replicas(keys)))
+
+    def take(self, states: PyTree) -> Ladders:
+        """Every rung of a ladder begins in its state."""
+        return self._fresh(
+            self.inner.take(jax.tree.map(lambda leaf: jnp.concatenate([leaf] * len(self.betas)), states))
+        )
+
+    def unpack(self, block: Ladders) -> Ladders:
+        by_replica = block._replace(replicas=jax.tree.map(self._by_replica, self.inner.unpack(block.replicas)))
+        return jax.tree.map(_transposed, by_replica)
+
+    def pack(self, chains: Ladders) -> Ladders:
+        block = jax.tree.map(_transposed, chains)
+        replicas = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), block.replicas)
+        return block._replace(replicas=self.inner.pack(replicas))
+
+    def _fresh(self, replicas: PyTree) -> Ladders:
         zero = jnp.zeros_like(self._by_replica(self.inner.cost(replicas)))
         rung = jax.lax.broadcasted_iota(jnp.int32, zero.shape, 0)
         sums = Sums(zero, zero[1:], zero, zero, zero[1:], zero[1:], zero[1:], zero[0], zero[0])
@@ -99,7 +116,7 @@ class Ladder(Wrapper):
         rises, falls = jnp.pad(swapped, ((0, 1), (0, 0))), jnp.pad(swapped, ((1, 0), (0, 0)))
         shift = rises.astype(jnp.int32) - falls
 
-        def traded(by_rung: jax.Array) -> jax.Array:
+        def traded(by_rung: Array) -> jax.Array:
             return jnp.where(rises, jnp.roll(by_rung, -1, 0), jnp.where(falls, jnp.roll(by_rung, 1, 0), by_rung))
 
         heading = traded(block.heading)
@@ -125,7 +142,7 @@ class Ladder(Wrapper):
         rung = block.rung + jnp.take_along_axis(shift, block.rung, 0, mode="promise_in_bounds")
         return Ladders(replicas, rung, traded(block.holder), heading, sums)
 
-    def show(self, block: Ladders) -> Any:
+    def show(self, block: Ladders) -> PyTree:
         by_replica = self.inner.show(block.replicas), self.inner.cost(block.replicas)
         states, costs = jax.tree.map(lambda leaf: self._by_rung(block, leaf).swapaxes(0, 1), by_replica)
         return Rungs(states, costs, jax.tree.map(jnp.transpose, block.sums))
@@ -139,15 +156,19 @@ class Ladder(Wrapper):
         return self.inner.describe_fault(block.replicas, replica * block.rung.shape[1] + slot)
 
 
+def _transposed(array: jax.Array) -> jax.Array:
+    """With the rungs and the ladders exchanged, if it has both."""
+    return array.swapaxes(0, 1) if array.ndim > 1 else array
+
+
 @pytree
 class SearchingLadder(Ladder):
     """A ladder of remembering replicas, shown as its coldest rung and the best that any replica has seen."""
 
-    def show(self, block: Ladders) -> Any:
+    def show(self, block: Ladders) -> PyTree:
         rungs = super().show(block)
-        seen: Searched = rungs.states
+        seen = rungs.states
         winner = jnp.arange(len(seen.cost)), seen.best_cost.argmin(axis=1)
-        best = jax.tree.map(lambda leaf: leaf[winner], (seen.best_cost, seen.best_state))
-        return Searched(
-            jax.tree.map(lambda leaf: leaf[:, -1], seen.state), seen.cost[:, -1], seen.accepted.mean(axis=1), *best
-        ), rungs.sums.swaps
+        best_cost, best_state = jax.tree.map(lambda leaf: leaf[winner], (seen.best_cost, seen.best_state))
+        state, cost = jax.tree.map(lambda leaf: leaf[:, -1], (seen.state, seen.cost))
+        return Searched(state, cost, seen.accepted.mean(axis=1), best_cost, best_state), rungs.sums.swaps

@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxchains.annealing.ladder import Sums
 from jaxchains.intervals import standard_error
+from jaxchains.saved import saved_as
 
 
+@saved_as("ladder totals")
 class Totals(NamedTuple):
     """Over some rounds, in float64, with the ladders on axis 0."""
 
@@ -22,11 +24,12 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, sums: Sums, rounds: int) -> "Totals":
-        anchor, gaps, first, second, swaps, forward, backward, *rest = (np.asarray(array, float) for array in sums)
+        anchor, gaps, first, second, swaps, forward, backward, allowed, trips = (np.asarray(one, float) for one in sums)
         shift = gaps * anchor[:, 1:] / 2
-        rest = [swaps, forward - shift, backward + shift, *rest]
         with np.errstate(invalid="ignore"):
-            return cls(rounds, anchor + first / rounds, np.maximum(second - first**2 / rounds, 0), *rest)
+            mean = anchor + first / rounds
+            squares = np.maximum(second - first**2 / rounds, 0)
+        return cls(rounds, mean, squares, swaps, forward - shift, backward + shift, allowed, trips)
 
     def joined(self, other: "Totals") -> "Totals":
         rounds = self.rounds + other.rounds

@@ -20,7 +20,7 @@ from jaxchains.engine.run import Outcome, Run
 
 def stacked(trees: Sequence[PyTree]) -> PyTree | None:
     """One tree for them all, in which the numbers that differ are `PerChain`. None if their shapes differ."""
-    flat = [jax.tree.flatten(tree) for tree in trees]
+    flat: list[tuple[list[PyTree], PyTree]] = [jax.tree.flatten(tree) for tree in trees]
     if any(structure != flat[0][1] for _, structure in flat):
         return None
     leaves = []
@@ -57,7 +57,11 @@ def split(run: Run, outcome: Outcome) -> list[Outcome]:
     digests = [digest for wave in outcome.digests for digest in wave]
     return [
         Outcome(
-            run.reducer.chains, outcome.steps, outcome.times, tree.unflatten([leaf[:, group] for leaf in leaves]), [own]
+            run.reducer.chains,
+            outcome.steps,
+            outcome.times,
+            jax.tree.unflatten(tree, [leaf[:, group] for leaf in leaves]),
+            [own],
         )
         for group, own in enumerate(digests)
     ]
@@ -78,11 +82,13 @@ def _of_group(tree: PyTree, group: int) -> PyTree:
 
 
 def _each_group(function: Callable[..., PyTree], tree: PyTree, *arguments: PyTree) -> PyTree:
-    """`function(tree, *arguments)` for each group, with its own numbers in the tree and its own part of the arguments."""
+    """`function(tree, *arguments)` for each group, with its own numbers in the tree and its part of the arguments."""
     nodes, structure = jax.tree.flatten(tree, is_leaf=is_per_chain)
 
     def of_one(own: dict[int, PyTree], *arguments: PyTree) -> PyTree:
-        return function(structure.unflatten([own.get(place, node) for place, node in enumerate(nodes)]), *arguments)
+        return function(
+            jax.tree.unflatten(structure, [own.get(place, node) for place, node in enumerate(nodes)]), *arguments
+        )
 
     return jax.vmap(of_one)({place: node.values for place, node in enumerate(nodes) if is_per_chain(node)}, *arguments)
 
@@ -231,7 +237,10 @@ class ByGroup(Reducer):
         reducer = self._any
         leaves, tree = jax.tree.flatten(kept[0])
         groups = range(len(kept[1]))
-        return [reducer.digest(tree.unflatten([leaf[group, : self.chains] for leaf in leaves])) for group in groups]
+        return [
+            reducer.digest(jax.tree.unflatten(tree, [leaf[group, : self.chains] for leaf in leaves]))
+            for group in groups
+        ]
 
     def digest_bytes(self, chains: int) -> int:
         return chains * self._any.digest_bytes(self.chains)

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxchains.backend import hardware, options
 from jaxchains.backend.hardware import usual_rules
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine import processes, workers
 from jaxchains.engine.chunk import Chunk, begin, run_chunk
 from jaxchains.engine.kernel import Kernel
@@ -145,8 +146,8 @@ def compiled(kernel: Kernel, reducer: Reducer, block: int, every_step: bool, dev
     """The program for these shapes, compiled on first use for each of so many devices."""
     kernel, reducer = for_chains((kernel, reducer), np.zeros(block, np.int32))
     leaves, tree = jax.tree.flatten((kernel, reducer))
-    every_step = every_step or hardware.on_cpu()  # where one program serves any times
-    settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), hardware.on_cpu()
+    every_step = every_step or device_traits().cheap_branches  # where one program serves any times
+    settings = hardware.setting("enable_x64"), hardware.setting("default_matmul_precision"), device_traits()
     key = tree, tuple(map(jax.typeof, leaves)), block, every_step, hardware.devices(), settings
     with _lock:
         program = _programs.pop(key, None) or usual_rules()(Program)(kernel, reducer, block, every_step)

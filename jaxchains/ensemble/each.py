@@ -49,7 +49,7 @@ class Each:
 
     @property
     def stream(self) -> int:
-        """Starts that differ pick the random numbers. Else a run that is continued with its own seed would repeat them."""
+        """Starts that differ pick the random numbers. Else a run continued with its own seed would repeat them."""
         leaves = jax.tree.leaves(self.definition[0])
         if all((leaf == leaf[0]).all() for leaf in leaves):
             return 0

@@ -54,8 +54,8 @@ class Experiments:
         def prepared(model: object) -> Prepared:
             if not isinstance(model, Model):
                 raise TypeError(
-                    f"simulate takes a FiniteChain or a Chain, or a model such as Branching, not {type(model).__name__}. "
-                    "Wrap a matrix or step in one."
+                    "simulate takes a FiniteChain or a Chain, or a model such as Branching, "
+                    f"not {type(model).__name__}. Wrap a matrix or step in one."
                 )
             starts.refuse_a_start_for_each(model, start, chains)
             model = model.for_steps(steps) if isinstance(model, Unending) else model
@@ -144,7 +144,7 @@ def _look_alike(one: Prepared, other: Prepared) -> bool:
 
 def _named(observe: Observers) -> dict[str, Observer]:
     """The observers by name. One in a list is named for its class, with a number if that is taken."""
-    named = dict(observe) if isinstance(observe, Mapping) else {}
+    named: dict[str, PyTree] = dict(observe) if isinstance(observe, Mapping) else {}
     if not isinstance(observe, Mapping):
         for position, observer in enumerate(observe if isinstance(observe, list | tuple) else [observe]):
             name = type(observer).__name__.lower()

@@ -80,14 +80,15 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
             proposal_acceptance_criteria: "Metropolis" or "Gibbs".
             seconds: Stretch the schedule to end in this time, compilation included. `num_sweeps` is then a limit.
         """
-        began, began_ns = journal.clock(), time.perf_counter_ns()
+        began = reads.clock()
+        began_ns = time.perf_counter_ns()
         self.remove_unknown_kwargs(**unknown)
         if not isinstance(bqm, dimod.BinaryQuadraticModel):
             raise TypeError(f"sample takes a dimod BinaryQuadraticModel, not {type(bqm).__name__}.")
         if interrupt_function and not callable(interrupt_function):
             raise TypeError(f"interrupt_function must be a function of no arguments, not {interrupt_function!r}.")
         heat_bath = _is_gibbs(proposal_acceptance_criteria)
-        deadline = None if seconds is None else pacing.deadline(began, checks.real("seconds", seconds, 1e-9))
+        deadline = None if seconds is None else began + pacing.deadline_for(checks.real("seconds", seconds, 1e-9))
         if seed is None:
             seed = processes.agreed(np.random.randint(2**31))
         seed = schedules.integer("seed", seed, 0, 2**31 - 1)

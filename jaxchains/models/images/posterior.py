@@ -4,41 +4,21 @@ import math
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxchains import checks, intervals
+from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.problem import Setup, Temperatures
+from jaxchains.driver.call import calling
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import pytree, static
-from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.run import Run
 from jaxchains.models.images import pixels
+from jaxchains.models.images._probabilities import Squeeze, Whites
 from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration
 from jaxchains.models.spins.ising import Ising
 from jaxchains.results.archive import fields_of
-
-_CHECKS = [round(2 ** (power / 2)) for power in range(8, 23)]  # sweeps, from 16 to 2,048
-_SETTLED = 1e-3  # the share of pixels at which chains from black and from white may still differ
-
-
-@pytree
-class _Whites(Reducer):
-    """For each pixel, the number of chains in which it is white."""
-
-    pixels: int = static()
-
-    def row(self, memory: None, states: jax.Array, slots: Slots, t: jax.Array) -> jax.Array:
-        return ((states > 0) & slots.live[:, None]).sum(axis=0, dtype=np.int32)
-
-    def empty(self, rows: int, chains: range) -> Arrays:
-        return [np.zeros((rows, self.pixels), np.int64)]
-
-    def add(self, totals: Arrays, rows: np.ndarray) -> None:
-        totals[0] += rows
 
 
 class NoisyImage(Ising):
@@ -92,6 +72,10 @@ class NoisyImage(Ising):
         smoothness, field = as_arrays(sign * np.array([self.smoothness, self._field]), "smoothness")
         return PictureKernel(seen, given, smoothness, field, board, rough)
 
+    @property
+    def definition(self) -> tuple[object, ...]:
+        return self.noisy, np.float32(self.flip), np.float32(self.smoothness)
+
     def probabilities(
         self,
         *,
@@ -110,46 +94,17 @@ class NoisyImage(Ising):
         lighter. So many `chains` start from each, and by default run until the two kinds nearly agree.
         `seed`, `progress`, `workers`, `block` and `checkpoint` are as for `simulate`.
         """
-        chains, seed = checks.whole("chains", chains, 1), checks.seed_or_fresh(seed)
-        confidence = checks.fraction("confidence", confidence)
-        last = _CHECKS[-1] if sweeps is None else checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)
-        # The risk is shared among the times at which the run might choose to stop.
-        risk = (1 - confidence) / (1 if sweeps else len(_CHECKS))
-        beta = as_arrays(np.ones(1), "beta")
-        kernels = [Scheduled(self._kernel(np.full(len(self), colour)), beta, np.int32(0)) for colour in (-1, 1)]
-        # One seed gives both kinds the same noise, under which they meet.
-        runs = [
-            Run(kernel, _Whites(len(self)), chains=chains, seed=seed, resident=True, every_step=False, workers=workers)
-            for kernel in kernels
-        ]
-        settings = {"model": repr(self), "chains": chains, "sweeps": sweeps, **environment()}
-        latest: tuple[int, np.ndarray] | None = None  # a sweep, and the whites of the dark and of the light chains
-
-        def result(complete: bool) -> Any:
-            if latest is None:
-                return None
-            end, (dark, light) = latest
-            lower, upper = intervals.binomial_bounds(latest[1], chains, risk)
-            return PixelProbabilities(
-                probability=(dark + light) / (2 * chains),
-                lower=lower[0],
-                upper=upper[1],
-                confidence=confidence,
-                unsettled=float(np.mean(light - dark)) / chains,
-                sweeps=end,
-                noisy=self.noisy,
-                seed=seed,
-                settings=settings,
-                complete=complete,
-            )
-
-        with keeping(lambda: result(False)), Progress(sweeps and 2 * chains * sweeps, progress) as report:
-            for end in [*(end for end in _CHECKS if end < last), last]:
-                counts = [run.advance(np.array([end]), end, report).totals[0][0] for run in runs]
-                latest = end, np.reshape(counts, (2, *self.noisy.shape))
-                if not sweeps and np.mean(counts[1] - counts[0]) <= _SETTLED * chains:
-                    break
-            return result(True)
+        with calling("probabilities", locals()) as call:
+            chains = checks.whole("chains", chains, 1)
+            confidence = checks.fraction("confidence", confidence)
+            sweeps = None if sweeps is None else checks.whole("sweeps", sweeps, 1, checks.MAX_STEPS)
+            movers = [self._kernel(np.full(len(self), colour)) for colour in (-1, 1)]
+            kernels = [Scheduled.over(mover, np.ones(1), np.int32(0), 1) for mover in movers]
+            # One stream gives both kinds the same noise, under which they meet.
+            runs = [Run(call.engine, kernel, Whites(len(self)), chains=chains, resident=True) for kernel in kernels]
+            settings = {"model": repr(self), "chains": chains, "sweeps": sweeps, **call.settings}
+            steps = 2 * chains * sweeps if sweeps else None
+            return call.drive(Squeeze(runs, sweeps, confidence, self.noisy, settings), steps=steps)
 
     def _restoration(self, result: Annealing, _: Any) -> Restoration:
         return Restoration(**fields_of(result), image=result.state.reshape(self.noisy.shape) > 0, noisy=self.noisy)
