@@ -25,6 +25,7 @@ from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
 from jaxchains.saved import saved_as
 
 _MOST_TEAMS = 16  # for one process
+_ENOUGH_TEAMS = 32  # for all of them
 _MOST_PER_LANE = 256  # families in a batch
 # Of the processes that share blocks: the bytes of their teams' tables, and the probabilities of their laws.
 _SHARED_BYTES = 2**27
@@ -82,18 +83,19 @@ class Request:
 
     @property
     def layout(self) -> Layout:
-        return Layout.of(self.families, self.is_sweep)
+        return Layout.of(self.families, self.generations, self.is_sweep)
 
     @property
     def room(self) -> Room:
         """A sweep builds tables for every value, so they grow with the families that use them."""
-        rows = max(4, 1 << (math.isqrt(self.families) // 4).bit_length())
-        return Room(rows, max(4 * rows, 64)) if self.is_sweep and rows <= 128 else Room()
+        rows = max(8, 1 << (math.isqrt(self.families) // 4).bit_length())
+        return Room(rows, max(4 * rows, 128), tight=True) if self.is_sweep and rows <= 128 else Room()
 
     def teams(self, families: int) -> int:
         """A power of two. More teams feed more cores, but each costs a little, so they grow slowly with the work."""
         worthwhile = min(math.isqrt(families * self.generations) // 2048, families // 2048)
-        return min(_MOST_TEAMS, 1 << worthwhile.bit_length()) if device_traits().core_per_block else 1
+        wanted = min(worthwhile, _ENOUGH_TEAMS // len(self.processes))
+        return min(_MOST_TEAMS, 1 << wanted.bit_length()) if device_traits().core_per_block else 1
 
 
 @dataclass(frozen=True)

@@ -92,23 +92,37 @@ class Offspring:
             logs[small] = np.log(np.exp(exponents[small]) @ probabilities[:kept])
         return logs.reshape(x.shape)
 
+    def _log_pgf_at(self, x: float) -> float:
+        """The same for one number, without the cost of handling arrays."""
+        counts, probabilities = self._terms
+        if x * counts[-1] < -_UNDERFLOW:
+            return float(self.log_pgf(x))
+        exponents = x * counts
+        deficit = np.expm1(exponents).dot(probabilities)
+        return float(np.log1p(deficit) if deficit > -0.5 else np.log(np.exp(exponents).dot(probabilities)))
+
     def orbit(self, x: float, length: int) -> np.ndarray:
         """x, log_pgf(x), log_pgf(log_pgf(x)) and so on: `length` values."""
-        values, counts, probabilities = [x], self.counts.astype(float), self.probabilities
+        counts, probabilities = self.counts.astype(float), self.probabilities
         near_zero = -0.05 / max(float(self._terms[0][-1]), 1)
+        values = [x]
         with np.errstate(divide="ignore"):
-            while len(values) < length and values[-2:] != [x, x]:
-                # `log_pgf` on a scalar. A long curve spends its time near 0, where a short series will do.
+            for _ in range(length - 1):
+                # A long curve spends its time near 0, where a short series will do.
                 if x > near_zero:
                     deficit = 0.0
                     for coefficient in self._taylor:
                         deficit = (deficit + coefficient) * x
                 else:
-                    exponents = max(x, -1e4) * counts
-                    deficit = np.expm1(exponents) @ probabilities
-                x = math.log1p(deficit) if deficit > -0.5 else float(np.log(np.exp(exponents) @ probabilities))
+                    exponents = counts * (x if x > -1e4 else -1e4)
+                    deficit = float(np.expm1(exponents).dot(probabilities))
+                x = math.log1p(deficit) if deficit > -0.5 else float(np.log(np.exp(exponents).dot(probabilities)))
+                if x == values[-1]:
+                    break
                 values.append(x)
-        return np.append(values, np.full(length - len(values), x))
+        orbit = np.full(length, x)
+        orbit[: len(values)] = values
+        return orbit
 
     @cached_property
     def _taylor(self) -> list[float]:
@@ -141,7 +155,7 @@ class Offspring:
         def gap(y: float) -> float:
             """A convex function, which is 0 at y = 0 and at minus the log of the root."""
             if self.excess > 0.25:
-                return float(self.log_pgf(-y)) + y
+                return self._log_pgf_at(-y) + y
             # E exp(-y (X - 1)) - 1, with the linear term taken out so that nothing cancels near criticality.
             return float(_expm1_less_linear(y * (1 - self.counts)) @ self.probabilities) - self.excess * y
 

@@ -113,7 +113,7 @@ def _placed(sums: list[Sums]) -> Law:
     firsts = 1 + lengths.cumsum().reshape(lengths.shape) - lengths
     return Law(
         few_first=(few.cumsum() - few).astype(np.uint32),
-        few_mask=few - 1,
+        few_mask=np.array([(1 << own.shifts[0]) - 1 for own in sums]),
         # A level that only other laws have is row 0, of no parents.
         level_firsts=np.where(lengths > 0, firsts, 0).astype(np.uint32),
         level_shifts=shifts,
@@ -137,10 +137,9 @@ def _side_by_side(rows: Sequence[np.ndarray], least: int) -> np.ndarray:
 
 
 def padded(values: np.ndarray, least: int) -> np.ndarray:
-    """Axis 0 lengthened with copies of its last entry."""
-    longer = np.empty((rounded_up(len(values), least), *values.shape[1:]), values.dtype)
+    """Axis 0 lengthened with zeros, which are never read."""
+    longer = np.zeros((rounded_up(len(values), least), *values.shape[1:]), values.dtype)
     longer[: len(values)] = values
-    longer[len(values) :] = values[-1]
     return longer
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MOST_GENERATIONS = 10**6
 LAST_CHANGE = 10_000
 LONGEST_LAW = 20_000
+_LOG_GRID = np.append(-np.inf, np.log(np.linspace(0, 1, 201)[1:]))
 
 
 class Branching:
@@ -150,9 +151,8 @@ class Branching:
 
     def fixed_point(self) -> families.FixedPoint:
         """The last offspring law's generating function on a grid, and its least fixed point."""
-        law, grid = self.schedule.laws[-1], np.linspace(0, 1, 201)
-        with np.errstate(divide="ignore"):
-            values = np.exp(law.log_pgf(np.log(grid)))
+        law = self.schedule.laws[-1]
+        values = np.exp(law.log_pgf(_LOG_GRID))
         return families.FixedPoint(values, math.exp(law.log_extinction), self.schedule.starts[-1])
 
     def plot(self, ax: Axes | None = None) -> Axes:

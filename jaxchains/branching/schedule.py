@@ -16,7 +16,7 @@ from jaxchains.branching.sums import LARGEST
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
 _LOG_RANGE = math.log(1e280)
-_TILTS = 2.0 ** -np.arange(12)
+_TILTS = 1.5 ** -np.arange(20)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 Numbers of children are counted in steps from the likeliest one: children = mode + step x Y.
 """
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ LARGEST = 10**18  # a size; the sum of a few still fits in 64 bits
 _ALL_VALUES = 2**22
 # Errors of the normal expansion: the one at which tables stop, and the most that will do once they are full.
 _AIM, _TOLERATED = 1e-8, 1e-5
+_MOST_SKEW = 0.05  # of a sum whose error is worth working out
 _PEAK = 256
 
 
@@ -25,6 +25,7 @@ class Room(NamedTuple):
 
     rows: int = 256  # for each digit
     few: int = 512  # numbers of children in the rows of the lowest digit
+    tight: bool = False  # whether that digit does without the rows that no family reaches
 
 
 class Row(NamedTuple):
@@ -71,17 +72,19 @@ def sums_of(offspring: Offspring, parents: int, room: Room) -> Sums:
         raise ValueError(f"These offspring spread over {width:,} values, and {MOST_VALUES:,} can be simulated.")
     cumulants = Cumulants.of(values.astype(float), offspring.probabilities)
     one = Row(int(values[0]), np.bincount(values - values[0], offspring.probabilities)).trimmed()
-    few, unit = _few(one, mode, step, min(room.rows, 1 << parents.bit_length()), room.few)
+    few, unit = _few(one, mode, step, parents, room)
     levels: list[list[Row]] = []
-    shifts = [len(few).bit_length() - 1]
+    shifts = [(len(few) - 1).bit_length()]
     while True:  # one more binary digit at a time; `unit` is the row of `covered` parents
         covered = 1 << shifts[-1]
-        error = cumulants.error(covered, *unit) if covered <= parents else math.inf
         overflows = 2 * covered * int(offspring.counts[-1]) > LARGEST
         full = overflows or sum(map(_values, levels)) + 2 * len(unit.law) > _ALL_VALUES
-        if covered > parents or error < _AIM or full:
-            return Sums(few, levels, shifts, mode, step, cumulants, error < (_TOLERATED if full else _AIM))
-        if not levels or len(levels[-1]) >= room.rows or _values(levels[-1]) >= 128 * room.rows:
+        skewed = cumulants.third**2 > _MOST_SKEW**2 * covered * cumulants.variance**3
+        in_question = covered <= parents and (full or not skewed)
+        normal = in_question and cumulants.error(covered, *unit) < (_TOLERATED if full else _AIM)
+        if covered > parents or normal or full:
+            return Sums(few, levels, shifts, mode, step, cumulants, normal)
+        if not levels or len(levels[-1]) >= room.rows or _values(levels[-1]) >= room.rows * room.few // 4:
             levels.append([_NOBODY])
             shifts.append(shifts[-1])
         level = levels[-1]
@@ -91,17 +94,21 @@ def sums_of(offspring: Offspring, parents: int, room: Room) -> Sums:
         shifts[-1] += 1
 
 
-def _few(one: Row, mode: int, step: int, most: int, width: int) -> tuple[np.ndarray, Row]:
-    """The laws for 0, 1, 2, ... parents, as many as fit and a power of two; and the next row."""
-    table = np.zeros((most, width))
+def _few(one: Row, mode: int, step: int, parents: int, room: Room) -> tuple[np.ndarray, Row]:
+    """The laws for 0, 1, 2, ... parents: all those needed, or else a power of two of them. And the next row."""
+    needed = parents + 1 if room.tight else 1 << parents.bit_length()
+    table = np.zeros((min(needed, room.rows), room.few))
     rows = [_NOBODY]
-    for parents in range(most):
+    for number, children in enumerate(table):
         least, law = rows[-1]
-        if parents * mode + step * (least + len(law) - 1) >= width:
+        first = number * mode + step * least
+        if first + step * (len(law) - 1) >= room.few:
             break
-        table[parents, parents * mode + step * least :: step][: len(law)] = law
+        children[first : first + step * len(law) : step] = law
         rows.append(rows[-1].plus(one))
-    count = 1 << (len(rows) - 1).bit_length() - 1
+    count = len(rows) - 1
+    if count < needed:
+        count = 1 << count.bit_length() - 1
     return table[:count], rows[count]
 
 

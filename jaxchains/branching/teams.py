@@ -40,15 +40,16 @@ class Layout(NamedTuple):
     steps: int  # after which the host reads the table, and it is cleared
 
     @classmethod
-    def of(cls, families: int, in_sweep: bool) -> "Layout":
+    def of(cls, families: int, generations: int, in_sweep: bool) -> "Layout":
         """For this device. The many teams of a sweep are no larger than their families need."""
-        room = rounded_up(families, 16)
+        capacity = rounded_up(families, 16)
         if not device_traits().core_per_block:
-            return ON_GPU._replace(lanes=min(room, ON_GPU.lanes))
-        if not in_sweep or room > 2**14:
+            return ON_GPU._replace(lanes=min(capacity, ON_GPU.lanes))
+        if not in_sweep or capacity > 2**14:
             return ON_CPU
-        lanes = min(room, 256)
-        return ON_CPU._replace(lanes=lanes, counted=room // 4, listed=max(room // lanes // 2, 2))
+        # All the lanes work until the last family has ended, which may take all the generations.
+        lanes = ON_CPU.lanes if capacity >= 64 * max(generations, 256) else min(capacity, 256)
+        return ON_CPU._replace(lanes=lanes, counted=capacity // 4, listed=max(capacity // lanes // 2, 2))
 
     @property
     def table_size(self) -> int:
