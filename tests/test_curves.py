@@ -14,7 +14,7 @@ from jaxchains.engine.run import Run
 from jaxchains.mixing import together
 from jaxchains.mixing.bounding import Bounding
 from jaxchains.mixing.together import BoundingTogether
-from tests.support import CPU_ONLY, compilations, random_matrix, refused, same
+from tests.support import CPU_ONLY, compilations, random_matrix, refused
 from tests.test_mixing import flip, holds
 from tests.test_unlisted import CUBE, SAMPLED, TRUTH, ZEROS, all_drawn, redraw
 
@@ -29,12 +29,12 @@ SHRINKING = jc.Chain(
 curve_of = partial(jc.tv_curve, chains=600, seed=2)
 SUM = {"statistic": jnp.sum}
 CALLS = {
-    "matrix": partial(curve_of, flip(0.005)),
+    "matrix": partial(curve_of, flip(0.002)),
     "deck": partial(curve_of, jc.models.Riffle(6)),
     "magnet": partial(curve_of, jc.Ising.lattice((6, 6)).at(0.2), steps=4),
     "learned witness": partial(curve_of, SAMPLED, steps=3),
     "extremes": partial(curve_of, replace(CUBE, extremes=(ZEROS, ZEROS + 1)), start="worst", steps=4, **SUM),
-    "stopping": partial(curve_of, replace(CUBE, stopping=(all_drawn, 0)), max_steps=8, **SUM),
+    "stopping": partial(curve_of, replace(CUBE, stopping=(all_drawn, 0)), steps=3, **SUM),
     "lagged": partial(curve_of, CUBE, steps=6, **SUM),
     "sweep": partial(curve_of, FLIPS),
     "sweep, partly shared": partial(curve_of, MAGNET.at(1), sweep={"beta": [0.1, 0.2]}, steps=3),
@@ -183,12 +183,8 @@ def test_params_reach_a_landscape():
 def test_what_a_sweep_shows(path):
     curves = curve_of(flip, sweep={"p": [0.2, 0.01]}, chains=10**5)
     low, high = curves.mixing_time()
-    assert (
-        len(curves) == 2
-        and low[0] == high[0] == 2
-        and low[1] <= 35 <= high[1]
-        and same(curves.params["p"], [0.2, 0.01])
-    )
+    assert len(curves) == 2 and low[0] == high[0] == 2 and low[1] <= 35 <= high[1]
+    assert curves.params["p"].tolist() == [0.2, 0.01]
     assert "mixing time" in repr(curves) and curves.to_frame().index.names == ["p", "step"]
     assert curves.plot().get_legend().get_texts()[1].get_text() == "p = 0.01"
     curves.save(path)

@@ -22,7 +22,7 @@ from jaxchains.ensemble.variants import Variants
 from jaxchains.mixing.bounding import Bounding, first_stream
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.curves import Curves
-from jaxchains.mixing.detection import structure_of
+from jaxchains.mixing.detection import Listings, structure_of
 from jaxchains.mixing.method import Request
 from jaxchains.mixing.selection import methods_for
 from jaxchains.mixing.structure import LEARN, Structure
@@ -100,13 +100,14 @@ def tv_curve(  # type: ignore[misc]
         settings: dict[str, object] = {"chains": chains, **call.settings}
         if common_random_numbers:
             settings["common_random_numbers"] = True
+        listings: Listings = {}
 
         @cache
         def bounding(number: int) -> Bounding:
             model = variants.models[number]
             own_params = variants.params_of(number, params)
             refuse_a_start_for_each(model, start, chains)
-            structure = structure_of(model, start, start_law, starts, own_params, eps)
+            structure = structure_of(model, start, start_law, starts, own_params, eps, listings)
             witness = _witness(statistic, structure)
             most = _step_limit(max_steps, structure, chains)
             limit = most if chosen is None else int(chosen[-1])

@@ -27,8 +27,8 @@ from jaxchains.mixing.witness import GivenWitness, Witness
 from jaxchains.saved import saved_as
 
 _LEAST_TESTED_STEPS = 16
-# A stream's bits, from the top: 1 says if it is a test's, 12 + 6 say which value of a sweep, with 3 between them for
-# the number of the test, and 10 count the runs.
+# A stream's 32 bits, from the top: whether it is a test's (1), the number of a sweep's value (12), the number of the
+# test (3), the rest of the value's number (6), and the number of the run (10).
 _OF_TESTS = 2**31
 _PER_TEST = 2**16
 

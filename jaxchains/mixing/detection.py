@@ -13,7 +13,7 @@ from jaxchains.annealing.problem import AtBeta
 from jaxchains.engine.inspection import reads_time
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
-from jaxchains.engine.tracing import KEY, trace, with_params
+from jaxchains.engine.tracing import KEY, Traced, trace, with_params
 from jaxchains.ensemble.chain import Chain
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.ensemble.stepping import ChainKernel, check_same_shape
@@ -28,10 +28,12 @@ _CHEAP = 2 * 10**9  # multiplications that an exact curve may always take
 MONOTONE = "monotone coupling"
 
 Prepare = Callable[[PyTree], Prepared]  # the chain from a start, with its params
+# By the id of a problem: a state's position among all its states, and their costs. A sweep over beta finds them once.
+Listings = dict[int, tuple[Traced, np.ndarray]]
 
 
 def structure_of(
-    chain: object, start: PyTree, start_law: PyTree, starts: PyTree, params: PyTree, eps: float
+    chain: object, start: PyTree, start_law: PyTree, starts: PyTree, params: PyTree, eps: float, listings: Listings
 ) -> Structure:
     if not isinstance(chain, Model):
         raise TypeError(
@@ -56,7 +58,7 @@ def structure_of(
         return model if params is None else replace(model, kernel=with_params(model.kernel, model.params))
 
     if isinstance(chain, AtBeta):
-        return _of_problem(chain, prepare, start, starts)
+        return _of_problem(chain, prepare, start, starts, listings)
     if isinstance(chain, Chain):
         return _of_chain(chain, prepare, start, starts)
     return _of_model(chain, prepare, start, starts)
@@ -128,7 +130,7 @@ def _of_model(chain: Model, prepare: Prepare, start: PyTree, starts: PyTree) -> 
     return replace(structure, stationary=lambda: stationary, waits=waits, lagged=None)
 
 
-def _of_problem(chain: AtBeta, prepare: Prepare, start: PyTree, starts: PyTree) -> Structure:
+def _of_problem(chain: AtBeta, prepare: Prepare, start: PyTree, starts: PyTree, listings: Listings) -> Structure:
     problem = chain.problem
     extremes = problem.extremes() if isinstance(problem, Ordered) else None
     if start is None and starts is None and isinstance(problem, Ordered):
@@ -140,10 +142,12 @@ def _of_problem(chain: AtBeta, prepare: Prepare, start: PyTree, starts: PyTree) 
     structure = _of_any(prepare, start, starts, extremes)
     if isinstance(problem, Landscape | Ordered):
         structure = replace(structure, should_move=[True] * len(jax.tree.leaves(structure.model.state)))
-    if listing := problem.enumerated():
+    if id(problem) not in listings and (listing := problem.enumerated()):
         position_of, costs = listing
+        listings[id(problem)] = trace(position_of, "position", {"state": structure.model.state}, None), costs
+    if id(problem) in listings:
+        position, costs = listings[id(problem)]
         weights = np.exp(-chain.beta * (costs - costs.min()))
-        position = trace(position_of, "position", {"state": structure.model.state}, None)
         statistics = [
             Statistic("histogram", kernel, weights / weights.sum(), structure.second_start is None, position)
             for kernel in filter(None, (structure.model.kernel, structure.second_start))

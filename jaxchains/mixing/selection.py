@@ -1,4 +1,4 @@
-"""Which methods a chain gets."""
+"""Which methods bound a chain's distance."""
 
 from dataclasses import replace
 

@@ -77,7 +77,7 @@ class BoundingTogether(Together[CurveState, Curve]):
         self, state: TogetherState, update: Callable[[OneSample, OneSampleState, Outcome], OneSampleState]
     ) -> tuple[CurveState, ...]:
         run = self._run(state)
-        outcomes = dict(zip(state.members, groups.split(run, run.outcome(state.run)), strict=True))
+        outcomes = dict(zip(state.members, groups.split(run.outcome(state.run)), strict=True))
         curves = list(state.curves)
         for value in state.running:
             own = update(*self._current(state.curves, value), outcomes[value])
