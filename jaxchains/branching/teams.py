@@ -19,7 +19,7 @@ from jaxchains.branching.breeder import SITES, Breeder, at_generation
 from jaxchains.branching.packing import Needs, breeder_for, by_generation, padded, rounded_up
 from jaxchains.branching.process import Branching
 from jaxchains.branching.records import Counts, largest_total
-from jaxchains.branching.sums import LARGEST
+from jaxchains.branching.sums import LARGEST, Room
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import Array, PerChain, Scalar, pytree, static
 from jaxchains.engine.random import Keys
@@ -40,15 +40,16 @@ class Layout(NamedTuple):
     steps: int  # after which the host reads the table, and it is cleared
 
     @classmethod
-    def of(cls, families: int, in_sweep: bool) -> "Layout":
+    def of(cls, families: int, generations: int, in_sweep: bool) -> "Layout":
         """For this device. The many teams of a sweep are no larger than their families need."""
-        room = rounded_up(families, 16)
+        capacity = rounded_up(families, 16)
         if not device_traits().core_per_block:
-            return ON_GPU._replace(lanes=min(room, ON_GPU.lanes))
-        if not in_sweep or room > 2**14:
+            return ON_GPU._replace(lanes=min(capacity, ON_GPU.lanes))
+        if not in_sweep or capacity > 2**14:
             return ON_CPU
-        lanes = min(room, 256)
-        return ON_CPU._replace(lanes=lanes, counted=room // 4, listed=max(room // lanes // 2, 2))
+        # All the lanes work until the last family has ended, which may take all the generations.
+        lanes = ON_CPU.lanes if capacity >= 64 * max(generations, 256) else min(capacity, 256)
+        return ON_CPU._replace(lanes=lanes, counted=capacity // 4, listed=max(capacity // lanes // 2, 2))
 
     @property
     def table_size(self) -> int:
@@ -89,12 +90,11 @@ class Process(NamedTuple):
         return Process(self.breeder.picked(number), self.escape[number], self.founders[number])
 
     @classmethod
-    def stacked(cls, processes: Sequence[Branching], generations: int, rows: int) -> Self:
-        """With at most so many `rows` in their tables for each digit of a number of parents."""
+    def stacked(cls, processes: Sequence[Branching], generations: int, room: Room) -> Self:
         founders = np.array([process.founders for process in processes], np.int64)
         if founders.max() > (most := largest_total(generations)):
             raise ValueError(f"For {generations:,} generations, there can be at most {most:.1e} founders.")
-        needs = [Needs(one.schedule, one.schedule.most_parents(one.founders, generations), rows) for one in processes]
+        needs = [Needs(one.schedule, one.schedule.most_parents(one.founders, generations), room) for one in processes]
         escape = by_generation([process.schedule.escape_sizes for process in processes])
         return cls(breeder_for(tuple(needs)), padded(escape, 1), padded(founders, 1))
 
