@@ -191,6 +191,12 @@ def test_what_a_sweep_shows(path):
     assert jc.load(path).to_dict() == curves.to_dict()
 
 
+def test_a_grid_is_a_heat_map():
+    grid = {"p": [0.1, 0.1, 0.3, 0.3], "q": [0.1, 0.2, 0.1, 0.2]}
+    ax = curve_of(lambda p, q: jc.FiniteChain([[1 - p, p], [q, 1 - q]]), sweep=grid).plot()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("p", "q") and ax.collections[0].get_array().shape == (2, 2)
+
+
 def test_a_false_claim_names_its_value_and_keeps_those_before():
     chain = replace(SHRINKING, step=lambda key, x, params: params * jax.random.normal(key))
     with pytest.raises(ValueError, match="value 1 of the sweep"):

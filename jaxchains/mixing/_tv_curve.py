@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from jaxchains import checks
 from jaxchains.driver.call import calling
 from jaxchains.driver.sweeping import Sweeping
+from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import functions_in
 from jaxchains.ensemble._simulate import Values
@@ -23,7 +24,7 @@ from jaxchains.mixing.bounding import Bounding, first_stream
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.curves import Curves
 from jaxchains.mixing.detection import Listings, structure_of
-from jaxchains.mixing.method import Request
+from jaxchains.mixing.method import CurveOptions
 from jaxchains.mixing.selection import methods_for
 from jaxchains.mixing.structure import LEARN, Structure
 from jaxchains.mixing.together import BoundingTogether
@@ -36,13 +37,13 @@ UserStatistic = Callable[..., PyTree] | ArrayLike | Mapping[Any, float] | str
 
 
 @overload
-def tv_curve(chain: Model, *, sweep: None = None, **options: Any) -> Curve: ...
+def tv_curve(chain: Model | Kernel, *, sweep: None = None, **options: Any) -> Curve: ...
 @overload
-def tv_curve(chain: Model | Callable[..., Model], *, sweep: Values, **options: Any) -> Curves: ...
+def tv_curve(chain: Model | Kernel | Callable[..., Model | Kernel], *, sweep: Values, **options: Any) -> Curves: ...
 @overload
-def tv_curve(chain: Sequence[Model], **options: Any) -> Curves: ...
+def tv_curve(chain: Sequence[Model | Kernel], **options: Any) -> Curves: ...
 def tv_curve(  # type: ignore[misc]
-    chain: Model | Sequence[Model] | Callable[..., Model],
+    chain: Model | Kernel | Sequence[Model | Kernel] | Callable[..., Model | Kernel],
     *,
     chains: int = 100_000,
     steps: int | None = None,
@@ -112,14 +113,14 @@ def tv_curve(  # type: ignore[misc]
             most = _step_limit(max_steps, structure, chains)
             limit = most if chosen is None else int(chosen[-1])
             risk = (1 - confidence) / len(variants)
-            request = Request(call.engine, chains, chosen, limit, eps, structure.homogeneous, risk)
+            options = CurveOptions(call.engine, chains, chosen, limit, eps, structure.homogeneous, risk)
             own = {"model": repr(model), "start": structure.start, **settings}
             own["max_steps" if chosen is None else "steps"] = limit
             if own_params is not None:
                 own["params"] = structure.model.params
-            methods = methods_for(request, structure, witness)
+            methods = methods_for(options, structure, witness)
             stream = first_stream(0 if common_random_numbers else number)
-            return Bounding(request, structure, witness, methods, stream, confidence, own)
+            return Bounding(options, structure, witness, methods, stream, confidence, own)
 
         def gather(curves: list[Curve], complete: bool) -> Curves:
             shared = {name: value for name, value in curves[0].settings.items() if name != "params"}
@@ -133,7 +134,7 @@ def tv_curve(  # type: ignore[misc]
         distinct = range(len(variants) if variants.models[0] is not chain else 1)
         subjects = (subject for number in distinct for subject in bounding(number).subjects())
         is_one_run = chosen is not None and len(first.methods) == len(first.structure.statistics) == 1
-        work = len(variants) * chains * first.request.limit if is_one_run else None
+        work = len(variants) * chains * first.options.limit if is_one_run else None
         if not variants.is_sweep:
             return call.drive(first, subjects, work)
         together = BoundingTogether.of(bounding, len(variants))

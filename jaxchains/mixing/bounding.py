@@ -20,7 +20,7 @@ from jaxchains.mixing.bounds import BestBounds, best_of
 from jaxchains.mixing.claims import Margins, Trial
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.lagged import LaggedPairs
-from jaxchains.mixing.method import Method, Request
+from jaxchains.mixing.method import CurveOptions, Method
 from jaxchains.mixing.structure import Structure
 from jaxchains.mixing.two_sample import TwoSampleState
 from jaxchains.mixing.witness import GivenWitness, Witness
@@ -51,7 +51,7 @@ class CurveState(NamedTuple):
 
 @dataclass(frozen=True)
 class Bounding(Verb[CurveState, Curve]):
-    request: Request
+    options: CurveOptions
     structure: Structure
     witness: Witness | None
     methods: list[Method]
@@ -102,13 +102,13 @@ class Bounding(Verb[CurveState, Curve]):
             own = method.init(stream, limit, patience=steps)
         else:
             runs = method.main_runs(state.methods[number])
-            times = range(steps + 1) if self.request.times is None else self.request.times
+            times = range(steps + 1) if self.options.times is None else self.options.times
             own = method.begin_main(state.methods[number], stream, times)
         return self.updated(state._replace(turn=turn, runs=state.runs + runs), own)
 
     def _worthwhile(self, state: CurveState) -> tuple[int, int]:
         """The steps that the methods have asked for, and the most that another may explore."""
-        steps, limit = 0, self.request.limit
+        steps, limit = 0, self.options.limit
         for own in state.methods:
             steps = max(steps, own.outlook.steps)
             if own.outlook.settled:
@@ -118,44 +118,44 @@ class Bounding(Verb[CurveState, Curve]):
     @property
     def _screenings(self) -> int:
         """The quick tests, which refuse what is plainly false, and might keep a pilot run going to the limit."""
-        return len(self.structure.claims) if self.request.is_open_ended else 0
+        return len(self.structure.claims) if self.options.is_open_ended else 0
 
     def _is_test_due(self, state: CurveState) -> bool:
-        knows_length = not self.request.is_open_ended or state.turn >= len(self.methods)
+        knows_length = not self.options.is_open_ended or state.turn >= len(self.methods)
         due = self._screenings + (len(self.structure.claims) if knows_length else 0)
-        return self.request.limit > 0 and len(state.verdicts) < due
+        return self.options.limit > 0 and len(state.verdicts) < due
 
     def _next_test(self, state: CurveState) -> bool:
-        request, claims, number = self.request, self.structure.claims, len(state.verdicts)
+        options, claims, number = self.options, self.structure.claims, len(state.verdicts)
         streams = itertools.count(_OF_TESTS + number * _PER_TEST + self.stream)
         witness = self.witness if isinstance(self.witness, GivenWitness) else None
-        trial = Trial(request, self.structure.model.state, request.limit, streams, witness, number < self._screenings)
-        if request.is_open_ended:
+        trial = Trial(options, self.structure.model.state, options.limit, streams, witness, number < self._screenings)
+        if options.is_open_ended:
             steps = 0 if trial.quick else self._worthwhile(state)[0]
-            trial = replace(trial, steps=min(max(steps, _LEAST_TESTED_STEPS), request.limit))
+            trial = replace(trial, steps=min(max(steps, _LEAST_TESTED_STEPS), options.limit))
         return claims[number % len(claims)].test(trial)
 
     def result(self, state: CurveState) -> Curve:
-        request, structure, eps = self.request, self.structure, self.request.eps
+        options, structure, eps = self.options, self.structure, self.options.eps
         begun = list(zip(self.methods, state.methods, strict=False))
         found = [bounds for method, own in begun for bounds in method.bounds(own)]
-        chains = min((bounds.chains for bounds in found), default=request.chains)
-        allowed = range(request.limit + 1) if request.times is None else request.times
+        chains = min((bounds.chains for bounds in found), default=options.chains)
+        allowed = range(options.limit + 1) if options.times is None else options.times
         last = int(max((bounds.times[-1] for bounds in found), default=allowed[0]))
         times = stages.up_to(allowed, last)
         best = _uncrossed(best_of(found, times, structure.homogeneous), times, structure, chains)
 
         pilots = [own.pilot for own in state.methods if isinstance(own, TwoSampleState)]
-        freeze = caveats.freeze_of(structure, pilots[0].movement if pilots else None, request.chains)
+        freeze = caveats.freeze_of(structure, pilots[0].movement if pilots else None, options.chains)
         notes = [*structure.notes, *dict.fromkeys(bounds.note for bounds in found if bounds.note)]
         warning = None
         complete = self.finished(state)
         if complete and best.upper.min() > eps:
             warning = caveats.warning(freeze, structure, best, eps)
             outlooks = [own.outlook for method, own in begun if not isinstance(method, LaggedPairs)]
-            notes += caveats.advice(structure, outlooks, request, last)
+            notes += caveats.advice(structure, outlooks, options, last)
             if warning is None and any(pilot.cut_short for pilot in pilots):
-                notes.append(caveats.cut_short(request, last))
+                notes.append(caveats.cut_short(options, last))
             if freeze.whole and structure.stationary is None:
                 # The later chains look the same only because they are stuck.
                 best = best._replace(estimate=best.upper)
@@ -163,7 +163,7 @@ class Bounding(Verb[CurveState, Curve]):
         lagged = next((method.estimate(own) for method, own in begun if isinstance(method, LaggedPairs)), None)
         if lagged:
             lagged = caveats.vetted(lagged, freeze, best, times, eps)
-            notes.append(lagged.note(eps, request.limit_name))
+            notes.append(lagged.note(eps, options.limit_name))
         return Curve(
             times=times,
             **best._asdict(),
@@ -179,7 +179,7 @@ class Bounding(Verb[CurveState, Curve]):
             tested=list(itertools.compress(structure.vouched, state.verdicts[self._screenings :])),
             warning=warning,
             notes=notes,
-            seed=request.engine.seed,
+            seed=options.engine.seed,
             settings=self.settings,
             complete=complete,
         )

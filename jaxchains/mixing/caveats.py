@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxchains.mixing.bounds import BestBounds
 from jaxchains.mixing.lagged import LaggedEstimate, least_moving
-from jaxchains.mixing.method import Outlook, Request
+from jaxchains.mixing.method import CurveOptions, Outlook
 from jaxchains.mixing.movement import Movement
 from jaxchains.mixing.structure import Structure
 
@@ -44,21 +44,21 @@ def vetted(lagged: LaggedEstimate, freeze: Freeze, best: BestBounds, times: np.n
     return lagged
 
 
-def advice(structure: Structure, outlooks: list[Outlook], request: Request, last: int) -> list[str]:
+def advice(structure: Structure, outlooks: list[Outlook], options: CurveOptions, last: int) -> list[str]:
     """Why the mixing time has no upper bound, and what would give one."""
     if not structure.homogeneous or any(outlook.hopeless for outlook in outlooks):
         return []
     if not structure.waits and not any(one.sufficient for one in structure.statistics):
-        options = "stationary= (a sampler of its stationary law), extremes= or stopping="
+        remedies = "stationary= (a sampler of its stationary law), extremes= or stopping="
         if structure.second_start:
-            options = "extremes="
-        return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {options}."]
+            remedies = "extremes="
+        return [f"Nothing gives an upper bound, so it is 1. Written as a Chain, it can get one from {remedies}."]
     reasons = [outlook.advice for outlook in outlooks if outlook.advice]
-    return reasons or [f"Not settled by step {last:,}. Raise {request.limit_name}."]
+    return reasons or [f"Not settled by step {last:,}. Raise {options.limit_name}."]
 
 
-def cut_short(request: Request, last: int) -> str:
+def cut_short(options: CurveOptions, last: int) -> str:
     return (
         f"Each step is compared with step {last:,}, by which the law was not seen to settle, so the lower bound and "
-        f"the estimate may fall too soon. Raise {request.limit_name}."
+        f"the estimate may fall too soon. Raise {options.limit_name}."
     )

@@ -12,7 +12,7 @@ from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree, concatenated, rows_of
 from jaxchains.mixing import paired, probes
 from jaxchains.mixing.kernels import Either, Pair, Stopped
-from jaxchains.mixing.method import Request
+from jaxchains.mixing.method import CurveOptions
 from jaxchains.mixing.paired import Numbers
 from jaxchains.mixing.samples import Sampler, sample_size
 from jaxchains.mixing.witness import GivenWitness
@@ -29,7 +29,7 @@ _MOST_NUMBERS = 2**18  # in a sample of more than one batch
 class Trial:
     """The means of one test, which must cover `steps`."""
 
-    request: Request
+    options: CurveOptions
     state: PyTree
     steps: int
     streams: Iterator[int]
@@ -38,7 +38,7 @@ class Trial:
 
     @property
     def batch(self) -> int:
-        return min(_BATCH, sample_size(self.request.chains, self.state))
+        return min(_BATCH, sample_size(self.options.chains, self.state))
 
     @property
     def numbers(self) -> int:
@@ -51,17 +51,17 @@ class Trial:
         """
         if self.quick:
             return 1, self.steps
-        run = self.request.chains * self.steps
+        run = self.options.chains * self.steps
         free = min(16 * run, _FREE // kernel.footprint) // cost
         work = max(run // 4, min(run, _CHEAP // kernel.footprint)) // cost
-        chains = min(max(work, free) // self.steps, most, 3 * self.request.chains, _MOST_NUMBERS // self.numbers)
+        chains = min(max(work, free) // self.steps, most, 3 * self.options.chains, _MOST_NUMBERS // self.numbers)
         batches = max(1, round(chains / batch))
         # More steps may reach states, or show leaks, that the curve is too short for.
-        return batches, min(self.request.limit, max(self.steps, free // (batches * batch)))
+        return batches, min(self.options.limit, max(self.steps, free // (batches * batch)))
 
     def run(self, kernel: Kernel, shown: PyTree, batch: int, batches: int, times: list[int]) -> list[PyTree]:
         """At each time, what the kernel shows of all the batches, which has the structure of `shown`."""
-        samplers = [Sampler(self.request.engine, kernel, shown, batch, next(self.streams)) for _ in range(batches)]
+        samplers = [Sampler(self.options.engine, kernel, shown, batch, next(self.streams)) for _ in range(batches)]
         return concatenated([sampler.take(times) for sampler in samplers])
 
 
@@ -99,8 +99,8 @@ class Stationary(Claim):
     def test(self, trial: Trial) -> bool:
         # As the witness's pilot run has them, so that its program serves.
         kernel = Either(self.kernel, self.sampled, np.bool_(True))
-        batch = sample_size(trial.request.chains, trial.state)
-        batches, steps = trial.size(kernel, batch, max(2**16, trial.request.chains // 16), cost=1)
+        batch = sample_size(trial.options.chains, trial.state)
+        batches, steps = trial.size(kernel, batch, max(2**16, trial.options.chains // 16), cost=1)
         drawn, once, last = trial.run(kernel, trial.state, batch, batches, [0, 1, steps])
         # A periodic chain may have come back by the last step. A small sample shows that after the first.
         few = slice(_BATCH)
@@ -138,7 +138,7 @@ class Ordering(Claim):
     def test(self, trial: Trial) -> bool:
         bottom, top = self.extremes.inner, self.extremes.other
         # The extremes need time to meet after a pause.
-        trial = replace(trial, steps=min(2 * trial.steps, trial.request.limit))
+        trial = replace(trial, steps=min(2 * trial.steps, trial.options.limit))
         batches, steps = trial.size(bottom, trial.batch, most=2 * _BATCH, cost=3)
         kernel = probes.Sandwich(bottom, top, [top, *self.origins], np.uint32(max(1, steps.bit_length() - 1)))
         shown = trial.state, trial.state, trial.state, False
@@ -204,7 +204,7 @@ class Stopping(Claim):
 
     def test(self, trial: Trial) -> bool:
         # The chains need time to move on after they stop.
-        trial = replace(trial, steps=min(2 * trial.steps, trial.request.limit))
+        trial = replace(trial, steps=min(2 * trial.steps, trial.options.limit))
         kernel = probes.AtStopping(self.stopped)
         batches, steps = trial.size(kernel, trial.batch, most=2**15, cost=2)
         [(times, then, now)] = trial.run(kernel, (0, trial.state, trial.state), trial.batch, batches, [steps])

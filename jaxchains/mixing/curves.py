@@ -10,6 +10,7 @@ import numpy as np
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble.observers.base import columns
 from jaxchains.mixing.curve import Curve, bracket
+from jaxchains.plots import grids
 from jaxchains.plots.axes import label, panels, shortened, whole_ticks
 from jaxchains.plots.curves import MOST_LINES, band_key, shade
 from jaxchains.results.records import Result, plain
@@ -18,6 +19,7 @@ from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 
@@ -78,12 +80,14 @@ class Curves(Result):
         return pd.concat([curve.to_frame() for curve in self], keys=keys, names=list(varying))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The estimate and the bounds of up to eight of the curves."""
-        [ax] = panels(ax)
+        """The estimate and the bounds of up to eight of the curves; or over a grid of two parameters, a heat map."""
         first, varying = self[0], self._varying()
+        if grid := grids.grid_of(varying):
+            return grids.heat_map(ax, grid, self.mixing_time()[0], f"mixing time (eps {first.eps:g}), at least")
+        [ax] = panels(ax)
         shown = spread(len(self), MOST_LINES)
         names = (", ".join(f"{name} = {number(values[row])}" for name, values in varying.items()) for row in shown)
-        legend = []
+        legend: list[tuple[Artist, str]] = []
         for row, name in zip(shown, shortened(names, 32), strict=True):
             curve = self[row]
             steps = spread(len(curve.times), 4000)

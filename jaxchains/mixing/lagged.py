@@ -40,13 +40,13 @@ class LaggedPairs(WaitingMethod):
         lag = next(filter(_is_prime, itertools.count(max(16, patience // 2))))
         if 2 * lag > limit:
             lag = next(filter(_is_prime, range(limit // 2, 2, -1)), 1)
-        return WaitingState(stream, limit - lag, patience=lag, chains=min(self.request.chains, _MOST_PAIRS), lag=lag)
+        return WaitingState(stream, limit - lag, patience=lag, chains=min(self.options.chains, _MOST_PAIRS), lag=lag)
 
     def concluded(self, state: WaitingState, waits: Waits, is_stalled: bool) -> WaitingState:
         estimate = LaggedEstimate(waits, state.lag)
-        steps = 0 if estimate.unmet else math.ceil(1.5 * estimate.mixing_time(self.request.eps))
+        steps = 0 if estimate.unmet else math.ceil(1.5 * estimate.mixing_time(self.options.eps))
         advice = self.advice_if_stalled(state, state.limit) if is_stalled else None
-        return state._replace(run=RunState(), outlook=Outlook(min(steps, self.request.limit), advice=advice))
+        return state._replace(run=RunState(), outlook=Outlook(min(steps, self.options.limit), advice=advice))
 
     def estimate(self, state: WaitingState) -> "LaggedEstimate | None":
         if state.outlook is None or state.waits is None:

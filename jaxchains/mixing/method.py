@@ -11,7 +11,7 @@ from jaxchains.saved import saved_as
 
 
 @dataclass(frozen=True)
-class Request:
+class CurveOptions:
     """What was asked of one curve."""
 
     engine: Engine
@@ -61,7 +61,7 @@ class Method(ABC, Generic[State]):
     Each of its runs takes a stream of random numbers, counting up from the `stream` that it is given.
     """
 
-    request: Request
+    options: CurveOptions
 
     @property
     def exploring_runs(self) -> int:

@@ -43,15 +43,15 @@ class OneSample(Method[OneSampleState]):
         return 2 * len(self.statistic.law)
 
     def init(self, stream: int, limit: int, patience: int) -> OneSampleState:
-        return OneSampleState(stream, limit, patience, self.request.chains)
+        return OneSampleState(stream, limit, patience, self.options.chains)
 
     def run(self, state: OneSampleState) -> Run:
-        times = self.request.times
+        times = self.options.times
         return Run(
-            self.request.engine,
+            self.options.engine,
             self.statistic.kernel,
             histograms.HalvesTally(self.statistic.position, self.cells, ()),
-            chains=self.request.chains,
+            chains=self.options.chains,
             stream=state.stream,
             resident=times is None or len(times) * self.cells > stages.MOST_CELLS,
             every_step=times is None or isinstance(times, range),
@@ -59,10 +59,10 @@ class OneSample(Method[OneSampleState]):
 
     def stretch(self, state: OneSampleState) -> Stretch:
         """The first that it has not recorded."""
-        request = self.request
-        if request.times is None:
-            return stages.next_of_open_ended(state.last_time, state.limit, request.risk, self.cells)
-        return stages.next_of_fixed(state.last_time, request.times, request.risk, self.cells)
+        options = self.options
+        if options.times is None:
+            return stages.next_of_open_ended(state.last_time, state.limit, options.risk, self.cells)
+        return stages.next_of_fixed(state.last_time, options.times, options.risk, self.cells)
 
     def advance(self, state: OneSampleState) -> OneSampleState:
         run = self.run(state)
@@ -84,7 +84,7 @@ class OneSample(Method[OneSampleState]):
         state = self.recorded(state, outcome)
         if not stretch.ends_stage:
             return state
-        statistic, chains, eps = self.statistic, self.request.chains, self.request.eps
+        statistic, chains, eps = self.statistic, self.options.chains, self.options.eps
         settled = statistic.sufficient and bool(state.bounds.upper.min() <= eps)
         latest_law = outcome.totals[0][-1].reshape(2, -1).sum(axis=0) / chains
         hopeless = bool(statistic.floor(latest_law, chains) > eps)
@@ -94,7 +94,7 @@ class OneSample(Method[OneSampleState]):
         spent = (
             state.bounds.lower[-1] <= eps and stretch.end >= state.patience and (too_few or not statistic.sufficient)
         )
-        if self.request.is_open_ended and stretch.end < state.limit and not (settled or hopeless or spent):
+        if self.options.is_open_ended and stretch.end < state.limit and not (settled or hopeless or spent):
             return state
         advice = None
         if too_few and not settled:

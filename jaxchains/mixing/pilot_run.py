@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxchains.engine.pytrees import PyTree, rows_of
 from jaxchains.mixing import ranks, stages
-from jaxchains.mixing.method import Outlook, Request
+from jaxchains.mixing.method import CurveOptions, Outlook
 from jaxchains.mixing.movement import Movement
 from jaxchains.mixing.samples import Sampler, Samples
 from jaxchains.mixing.witness import Bases, Classifiers, Witness
@@ -39,7 +39,7 @@ class PilotState(NamedTuple):
 class PilotRun:
     """Sets `ours` against `theirs`, or if there are none against our own chains at a later time."""
 
-    request: Request
+    options: CurveOptions
     witness: Witness
     ours: Sampler
     theirs: Sampler | None
@@ -78,17 +78,17 @@ class PilotRun:
         return has_slowed or is_at_rest
 
     def _measure(self, state: PilotState) -> PilotState:
-        request, t = self.request, state.time
+        options, t = self.options, state.time
         fit, distance = self.witness.compare(state.fit, self.ours.at(state.ours, t), self._reference(state))
         state = state._replace(fit=fit, distances=state.distances | {t: distance})
-        has_mixed = t >= 8 and distance < max(request.eps / 5, 0.02)
-        if has_mixed and (request.homogeneous or request.is_open_ended):
+        has_mixed = t >= 8 and distance < max(options.eps / 5, 0.02)
+        if has_mixed and (options.homogeneous or options.is_open_ended):
             return self._concluded(state)
         return state._replace(period=1) if self._may_be_periodic(state) else self._moved_on(state)
 
     def _may_be_periodic(self, state: PilotState) -> bool:
         t = state.time
-        if not (self.theirs and self.request.is_open_ended and self.request.homogeneous):
+        if not (self.theirs and self.options.is_open_ended and self.options.homogeneous):
             return False
         is_due = _LATE <= t <= state.limit - _LONGEST_PERIOD and t.bit_count() == 1
         # A walk round an odd cycle looks periodic until it has gone round, but it is still getting closer.
@@ -119,7 +119,7 @@ class PilotRun:
         fit = self.witness.final(state.fit)
         some = [rows_of(self.ours.at(state.ours, t), slice(_FOR_EDGES)) for t in state.ours.by_time]
         values = np.concatenate([self.witness.values(fit, states) for states in some])
-        bins = 128 if self.request.chains > 2**14 else 32
+        bins = 128 if self.options.chains > 2**14 else 32
         return state._replace(
             ours=Samples({}),
             theirs=Samples({}),

@@ -89,7 +89,7 @@ class BoundingTogether(Together[CurveState, Curve]):
         if not state.running or len(state.members) > self._room(*self._current(state.curves, state.running[0])):
             return False
         idle = len(state.members) - len(state.running)
-        return idle <= len(state.running) or idle * self.verbs[0].request.chains * steps < _WORTH_COMPILING
+        return idle <= len(state.running) or idle * self.verbs[0].options.chains * steps < _WORTH_COMPILING
 
     def _regrouped(self, curves: tuple[CurveState, ...]) -> TogetherState:
         """With a new run, of the first values that can share one."""
@@ -99,7 +99,7 @@ class BoundingTogether(Together[CurveState, Curve]):
             if isinstance(method, OneSample) and method.is_busy(own):
                 run = method.run(own)
                 shapes, tree = jax.tree.flatten(shapes_of((run.kernel, run.reducer)))
-                key = curves[value].turn, own.last_time, own.limit, method.request.risk, tree, *shapes
+                key = curves[value].turn, own.last_time, own.limit, method.options.risk, tree, *shapes
                 alike.setdefault(key, []).append(value)
         for values in alike.values():
             method, own = self._current(curves, values[0])
@@ -111,7 +111,7 @@ class BoundingTogether(Together[CurveState, Curve]):
     def _room(self, method: OneSample, own: OneSampleState) -> int:
         """For how many values."""
         histograms = 8 * method.cells * len(method.stretch(own).times)
-        return _MOST_BYTES // (histograms + method.request.chains * method.statistic.kernel.footprint)
+        return _MOST_BYTES // (histograms + method.options.chains * method.statistic.kernel.footprint)
 
     def _current(self, curves: tuple[CurveState, ...], value: int) -> tuple[OneSample, OneSampleState]:
         method, own = self.verbs[value].current(curves[value])

@@ -91,21 +91,21 @@ class TwoSample(Method[TwoSampleState]):
         return TwoSampleState(stream, PilotState(limit, reference_time=0 if self.reference else None))
 
     def pilot_run(self, state: TwoSampleState) -> PilotRun:
-        chains = sample_size(self.request.chains, self.state)
-        ours = Sampler(self.request.engine, self.kernel, self.state, chains, state.stream)
+        chains = sample_size(self.options.chains, self.state)
+        ours = Sampler(self.options.engine, self.kernel, self.state, chains, state.stream)
         theirs = replace(ours, kernel=self.reference, stream=state.stream + 1) if self.reference else None
-        return PilotRun(self.request, self.witness, ours, theirs, self.against is Against.SECOND_START)
+        return PilotRun(self.options, self.witness, ours, theirs, self.against is Against.SECOND_START)
 
     def main_runs(self, state: TwoSampleState) -> int:
         return 1 if self.coupling else self.exploring_runs
 
     def begin_main(self, state: TwoSampleState, stream: int, times: Times) -> TwoSampleState:
         scored = checks.listed(times)
-        if self.request.homogeneous:
-            scored = stages.thinned(scored, state.pilot.distances, self.request.chains)
+        if self.options.homogeneous:
+            scored = stages.thinned(scored, state.pilot.distances, self.options.chains)
         tally = self._tally(state)
         checks.require_memory(
-            8 * Run(self.request.engine, self.kernel, tally, chains=self.request.chains).answer_bytes(len(scored)),
+            8 * Run(self.options.engine, self.kernel, tally, chains=self.options.chains).answer_bytes(len(scored)),
             f"Scoring {tally.shape[0]:,} statistics at {len(scored):,} times",
             "Choose fewer with times=, or let the statistic return fewer numbers.",
         )
@@ -138,7 +138,7 @@ class TwoSample(Method[TwoSampleState]):
         return 0.5 if self.against is Against.SECOND_START else 1.0
 
     def _has_ended(self, run: RunState) -> bool:
-        return run.ended is not None and run.ended.chains == self.request.chains
+        return run.ended is not None and run.ended.chains == self.options.chains
 
     def _tally(self, state: TwoSampleState) -> ranks.RankTally:
         fit, edges = state.pilot.fit, state.pilot.edges
@@ -148,7 +148,7 @@ class TwoSample(Method[TwoSampleState]):
 
     def planned_runs(self, state: TwoSampleState) -> list[MainRun]:
         tally, scored = self._tally(state), state.scored
-        ours = Run(self.request.engine, self.kernel, tally, chains=self.request.chains, stream=state.stream)
+        ours = Run(self.options.engine, self.kernel, tally, chains=self.options.chains, stream=state.stream)
         if self.coupling:
             tallies = [replace(tally, statistic=OfCopy(tally.statistic, copy)) for copy in (1, 0)]
             pairs = replace(ours, kernel=self.coupling.kernel, reducer=Several([FIRST_DONE, *tallies]), every_step=True)
@@ -168,20 +168,20 @@ class TwoSample(Method[TwoSampleState]):
             return self._guess(state.pilot)
         times = state.scored[: len(ours.times)]
         reference = theirs.totals[0][-1:] if against_later else theirs.totals[0][: len(times)]
-        risk = self.request.risk / len(state.scored)
+        risk = self.options.risk / len(state.scored)
         lower, estimate = ranks.contrast(_by_half(ours.totals[0][: len(times)]), _by_half(reference), risk)
         return [MethodBounds(self.name, ours.chains, times, share * lower, 1.0, share * estimate, against_later)]
 
     def _guess(self, pilot: PilotState) -> list[MethodBounds]:
         """No bounds, but the distances of the pilot run as an estimate."""
         seen = list(pilot.distances)
-        chosen = range(pilot.limit + 1) if self.request.times is None else self.request.times
+        chosen = range(pilot.limit + 1) if self.options.times is None else self.options.times
         times = stages.up_to(chosen, max(seen, default=-1))
         if not len(times):
             return []
         estimate = self._share * np.interp(times, seen, list(pilot.distances.values()))
         note = "The estimate comes from a small pilot run, which gives no bounds."
-        return [MethodBounds(self.name, self.request.chains, times, estimate=estimate, note=note)]
+        return [MethodBounds(self.name, self.options.chains, times, estimate=estimate, note=note)]
 
 
 def _by_half(counts: np.ndarray) -> np.ndarray:

@@ -104,7 +104,7 @@ class WaitingMethod(Method[WaitingState]):
 
     def exploring_run(self, state: WaitingState) -> Run:
         reducer = FirstDone(None, True, np.int32(state.lag))
-        engine, kernel = self.request.engine, self.kernel_of(state)
+        engine, kernel = self.options.engine, self.kernel_of(state)
         return Run(engine, kernel, reducer, chains=state.chains, stream=state.stream, resident=True)
 
     def advance(self, state: WaitingState) -> WaitingState:
@@ -147,20 +147,20 @@ class WaitingTime(WaitingMethod):
         return self.kernel
 
     def goal(self, state: WaitingState) -> float:
-        return state.chains * self.request.eps / 5
+        return state.chains * self.options.eps / 5
 
     def init(self, stream: int, limit: int, patience: int) -> WaitingState:
-        request, chains = self.request, self.request.chains
+        options, chains = self.options, self.options.chains
         if self.only_explores or chains > min(_FEW_CHAINS, _FEW_BYTES // self.kernel.footprint):
-            chains = min(chains, max(_PILOT_CHAINS, math.ceil(100 / request.eps)))
-        return WaitingState(stream, limit, patience if request.is_open_ended else limit, chains)
+            chains = min(chains, max(_PILOT_CHAINS, math.ceil(100 / options.eps)))
+        return WaitingState(stream, limit, patience if options.is_open_ended else limit, chains)
 
     def concluded(self, state: WaitingState, waits: Waits, is_stalled: bool) -> WaitingState:
-        request = self.request
+        options = self.options
         advice = self.advice_if_stalled(state, waits.steps) if is_stalled else None
-        best_bound = intervals.binomial_upper(0, request.chains, request.risk / (state.limit + 1))
-        if advice is None and best_bound > request.eps:
-            advice = f"{request.chains:,} chains are too few to show a distance below {request.eps:g}. Run more."
+        best_bound = intervals.binomial_upper(0, options.chains, options.risk / (state.limit + 1))
+        if advice is None and best_bound > options.eps:
+            advice = f"{options.chains:,} chains are too few to show a distance below {options.eps:g}. Run more."
         reached = waits.times[waits.left(waits.times) <= self.goal(state)]
         steps = state.patience if is_stalled else state.limit
         outlook = Outlook(int(reached[0]) if len(reached) else steps, advice=advice)
@@ -168,7 +168,7 @@ class WaitingTime(WaitingMethod):
 
     def reuses_chains(self, state: WaitingState) -> bool:
         """Whether the chains that explore go on as its main run."""
-        return state.chains == self.request.chains and not self.only_explores
+        return state.chains == self.options.chains and not self.only_explores
 
     def main_runs(self, state: WaitingState) -> int:
         return int(self._is_worth_running(state) and not self.reuses_chains(state))
@@ -186,7 +186,7 @@ class WaitingTime(WaitingMethod):
         """The one whose waits give the bounds."""
         if self.reuses_chains(state):
             return self.exploring_run(state)
-        return Run(self.request.engine, self.kernel, FIRST_DONE, chains=self.request.chains, stream=state.stream)
+        return Run(self.options.engine, self.kernel, FIRST_DONE, chains=self.options.chains, stream=state.stream)
 
     def main_end(self, state: WaitingState) -> int:
         return max(int(state.main_times[-1]), state.look if self.reuses_chains(state) else 0)
@@ -202,15 +202,15 @@ class WaitingTime(WaitingMethod):
         return state._replace(run=RunState(), waits=Waits.of(outcome), is_in_main=False)
 
     def bounds(self, state: WaitingState) -> list[MethodBounds]:
-        request, times = self.request, state.main_times
+        options, times = self.options, state.main_times
         if not len(times):
             if not self.reuses_chains(state):
                 return []
-            times = range(state.limit + 1) if request.times is None else request.times
+            times = range(state.limit + 1) if options.times is None else options.times
         waits = Waits.of(self.run(state).outcome(state.run)) if state.run.has_begun else state.waits
         if waits is None:
             return []
-        chose_times = request.is_open_ended and self.reuses_chains(state)
+        chose_times = options.is_open_ended and self.reuses_chains(state)
         return self.bounds_from(waits, times, state.limit if chose_times else None)
 
     def bounds_from(self, waits: Waits, times: Times, limit: int | None = None) -> list[MethodBounds]:
@@ -221,7 +221,7 @@ class WaitingTime(WaitingMethod):
         shares = np.full(len(seen), 1 / len(times)) if limit is None else stages.harmonic_shares(seen, limit)
         # Shares of the risk only fall, so a count gives its best bound when it is first seen.
         left, first, where = np.unique(waits.left(seen), return_index=True, return_inverse=True)
-        upper = intervals.binomial_upper(left, waits.chains, self.request.risk * shares[first])
+        upper = intervals.binomial_upper(left, waits.chains, self.options.risk * shares[first])
         return [MethodBounds(self.name, waits.chains, seen, upper=upper[where])]
 
     def _is_worth_running(self, state: WaitingState) -> bool:
