@@ -82,6 +82,10 @@ class BitKernel(SpinKernel):
         return 32
 
     @property
+    def chain_axis(self) -> int:
+        return 0
+
+    @property
     def footprint(self) -> int:
         return len(self.given) // 2
 
