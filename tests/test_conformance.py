@@ -327,6 +327,20 @@ def test_take_undoes_show_in_any_integer_dtype(name):
         np.testing.assert_allclose(kernel.inner.cost(taken), kernel.inner.cost(block), atol=1e-3)
 
 
+@pytest.mark.parametrize("name", WITH_STATES)
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_shapes_fit_and_the_chains_are_on_the_declared_axis(name, platform):
+    with hardware.as_if_on(platform):
+        trial_of(WITH_STATES[name]).shapes()
+
+
+def test_spins_in_bits_keep_their_paths_when_others_are_dropped():
+    chain = jc.Ising.lattice((8, 8)).at(0.3)
+    hitting = jc.Hitting(lambda spins: spins.sum() < 0, per_chain=True)
+    simulate = partial(jc.simulate, chain, chains=8192, steps=100, start=1, seed=0)
+    assert same(simulate(observe=hitting).first_hit, simulate(observe=[hitting, jc.Moments()]).first_hit)
+
+
 @pytest.mark.parametrize("name", WITH_STATES | LUMPED)
 def test_an_unpacked_block_goes_on_to_the_bit_and_suits_any_device(name):
     trial_of((WITH_STATES | LUMPED)[name]).packing()

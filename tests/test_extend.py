@@ -157,7 +157,7 @@ def test_a_kernel_has_a_curve():
 def test_a_kernel_and_an_observer_resume_to_the_bit_and_on_another_device(interrupt, tmp_path, monkeypatch):
     def call(name=None, p=0.5):
         path = name and tmp_path / name
-        return jc.simulate(Counter(p), chains=100, steps=200, observe=Area(), seed=0, checkpoint=path)
+        return jc.simulate(Counter(p), chains=100, times=[9, 3000], observe=Area(), seed=0, checkpoint=path)
 
     whole = call()
     for name in ("here", "there"):
@@ -378,7 +378,7 @@ def test_a_problem_needs_only_a_mover():
     assert abs(ladder.log_z - np.log(weights.sum())) < 4 * ladder.log_z_error < 0.05
     least = jc.anneal(problem, sweeps=50, start=jc.Each([3, 4]), seed=0)
     greatest = jc.anneal(problem, chains=4, sweeps=50, maximize=True, method="tempering", seed=0)
-    assert (least.best_state, least.best_cost, greatest.best_state, greatest.best_cost) == (1, 0, 3, 5)
+    assert (least.state, least.cost, greatest.state, greatest.cost) == (1, 0, 3, 5)
 
 
 def test_a_problem_may_alter_its_setup_and_must_have_a_mover():

@@ -26,7 +26,7 @@ def test_a_long_run_gives_the_exact_law_and_no_paths():
 
 
 def test_counts_pass_2_to_the_31():
-    tally = jc.Histogram().bind(jc.FiniteChain([[1]]).prepare(0)).observer
+    tally = jc.Histogram().bind(jc.FiniteChain([[1]]).prepare(0)).reducer
     totals = tally.empty(1, range(1))
     for _ in range(3):
         tally.add(totals, {"counts": np.array([[2**30, 0, 0]], np.int32)})

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-
 class _ByRung:
     """The views of a result with `betas`, `mean_energy` and `mean_energy_error`."""
 

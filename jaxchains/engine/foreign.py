@@ -177,9 +177,11 @@ def require_chains_first(tree: PyTree, chains: int, method: str, remedy: str = "
 
 def _with_arrays(kernel: Inner) -> Inner:
     name = type(kernel).__name__
-    if jax.tree.structure(kernel) == jax.tree.structure(0):
+    if any(leaf is kernel for leaf in jax.tree.leaves(kernel)):
         raise TypeError(f"{name} needs the decorator @pytree, of jaxchains.extend, with its fields as in a dataclass.")
-    return as_arrays(kernel, f"Apart from its fields that are `= static()`, {name}")
+    kernel = as_arrays(kernel, f"Apart from its fields that are `= static()`, {name}")
+    # A table must be JAX's outside a compiled program too, or a traced index could not look into it.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf) if leaf.ndim else leaf, kernel)
 
 
 def _typed(block: PyTree) -> PyTree:

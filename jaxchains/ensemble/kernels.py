@@ -17,7 +17,7 @@ from jaxchains.ensemble.stepping import chain_kernel
 
 Own = TypeVar("Own", bound=Foreign)
 
-_OWN_START = "the kernel's own"  # as a result records it
+_OWN_START = "its own start"  # as a result records it
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,7 +176,7 @@ class Sweep(Result):
         return pd.concat([run.to_frame() for run in self.runs], keys=keys, names=list(varying))
 
     def to_xarray(self) -> xr.Dataset | xr.DataTree:
-        """As for one run, with a dimension for the parameter that varies, or two for a grid, or else one named `run`."""
+        """As for one run, with a dimension for the parameter that varies, two for a grid, or else `run`."""
         if not isinstance(self.runs[0], Simulation):
             raise TypeError("Only a sweep of simulations has to_xarray(). Use to_frame().to_xarray().")
         runs = {name: [run[name] for run in self.runs] for name in self.runs[0].observations}

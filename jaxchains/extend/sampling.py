@@ -70,7 +70,8 @@ class Boiled(Wrapper):
     def start(self, keys: Keys) -> PyTree:
         if self.positions is None:
             return self.inner.start(keys)
-        states = jax.tree.map(lambda leaf: leaf[self.positions.values], self.states)
+        positions = self.positions.values
+        states = jax.tree.map(lambda leaf: leaf[positions], self.states)
         return lax.cond(self.placed, lambda: self.inner.take(states), lambda: self.inner.start(keys))
 
     def show(self, block: PyTree) -> jax.Array:

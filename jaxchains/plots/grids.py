@@ -46,7 +46,8 @@ def heat_map(ax: Axes | None, grid: Grid, values: np.ndarray, quantity: str) -> 
     cells[y.places, x.places] = values
     mesh = ax.pcolormesh(_lay_out(ax, "x", x.levels), _lay_out(ax, "y", y.levels), np.ma.masked_invalid(cells))
     ax.figure.colorbar(mesh, ax=ax).set_label(quantity, parse_math=False)
-    return label(ax, *shortened([x.name, y.name], 40))
+    x_name, y_name = shortened([x.name, y.name], 40)
+    return label(ax, x_name, y_name)
 
 
 def _lay_out(ax: Axes, which: str, levels: np.ndarray) -> np.ndarray:
