@@ -16,7 +16,7 @@ from jaxchains.branching.sums import LARGEST
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
 _LOG_RANGE = math.log(1e280)
-_TILTS = 2.0 ** -np.arange(12)
+_TILTS = 1.5 ** -np.arange(20)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Schedule:
         """log P(extinct by generation g), for g = 0..last."""
         logs = np.array([-np.inf])
         for law, length in self._within_floats(last):
-            logs = np.append(law.orbit(-np.inf, length + 1), law.iterated(logs[1:], length))
+            later = law.iterated(logs[1:], length) if len(logs) > 1 else []
+            logs = np.append(law.orbit(-np.inf, length + 1), later)
         return logs
 
     @cached_property
