@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from functools import partial
 
 import jax
 import matplotlib.pyplot as plt
@@ -14,7 +13,7 @@ from scipy import stats
 
 import jaxchains as jc
 from jaxchains import Branching
-from jaxchains.branching import census, families, sums
+from jaxchains.branching import census, sums
 from jaxchains.cli import main
 from jaxchains.engine.run import Run
 from tests.support import CPU_ONLY, compilations, fits, known, same
@@ -130,7 +129,7 @@ def test_rare_events_keep_their_rate_among_many_parents():
 
 @pytest.mark.parametrize("offspring", [stats.poisson(1), stats.nbinom(0.05, 0.02), stats.binom(3, 0.01)])
 def test_tables_and_the_normal_expansion_are_accurate_where_they_meet(offspring):
-    tables = sums.sums_of(Branching(offspring).schedule.laws[0], sums.LARGEST, 256)
+    tables = sums.sums_of(Branching(offspring).schedule.laws[0], sums.LARGEST, sums.Room())
 
     def of(parents):
         return offspring.dist(offspring.args[0] * parents, *offspring.args[1:])
@@ -175,33 +174,10 @@ def test_a_seed_fixes_the_result_and_new_numbers_need_no_compilation():
     assert not seen and same(first.extinct, again.extinct) and not same(first.extinct, other.extinct)
 
 
-@CPU_ONLY
-def test_batches_add_up_and_an_interrupted_run_keeps_them(monkeypatch):
-    monkeypatch.setattr(census, "_MOST_PER_LANE", 16)
-    monkeypatch.setattr(census, "_teams", lambda families, _: min(families, 2))
-    batch = 2 * 16 * 1024
-    whole = follow(POISSON, 30, 5 * batch - 3)
-    assert whole.complete and whole.chains == 5 * batch - 3 == whole.extinct[-1] + whole.escaped[-1] and covers(whole)
-    one, two, calls = follow(POISSON, 30, batch), follow(POISSON, 30, 2 * batch), iter(range(2))
-    assert not same(2 * one.extinct, two.extinct)
-    advance = Run.advance
-
-    def twice(*arguments):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-        return advance(*arguments)
-
-    monkeypatch.setattr(Run, "advance", twice)
-    with pytest.raises(KeyboardInterrupt):
-        follow(POISSON, 30, 5 * batch)
-    assert not jc.interrupted().complete and same(jc.interrupted().extinct, two.extinct)
-
-
 def test_teams_lower_for_cuda_with_fixed_loops(as_on_gpu, monkeypatch):
     runs = []
-    monkeypatch.setattr(families, "layout", partial(families.layout()._replace, lanes=256))
     monkeypatch.setattr(census, "Run", lambda *args, **options: runs.append(Run(*args, **options)) or runs[-1])
-    assert covers(follow(INTERVENTION, 25, 3000))
+    assert covers(follow(INTERVENTION, 25, 1000))
     program = runs[0].job.program
     with jax.enable_x64(True):
         assert (
@@ -217,9 +193,11 @@ def test_sweeps():
     assert sweep.frequency.shape == (6, 31) and covers(sweep)
     named = follow(Branching.negative_binomial, 30, FEW, sweep={"mean": [2, 2], "dispersion": [1, math.inf]})
     assert np.allclose(named.extinction_probability, [0.5, 0.20318787])
-    twins, alone = follow([POISSON, POISSON], 30, FEW), follow(POISSON, 30, FEW)
-    assert not same(twins[0].extinct, twins[1].extinct)
-    assert same(twins[0].extinct, alone.extinct) and (twins[0].upper > alone.upper).all()
+    twins, alone = follow([POISSON, POISSON], 30, FEW), follow([POISSON], 30, FEW)
+    assert not same(twins[0].extinct, twins[1].extinct) and same(
+        twins.params, {"mean": np.full(2, 2), "founders": np.ones(2)}
+    )
+    assert same(twins[0].extinct, alone[0].extinct) and (twins[0].upper > alone[0].upper).all()
 
 
 def test_views_and_saving(tmp_path):

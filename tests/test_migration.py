@@ -48,6 +48,11 @@ def alike_curves(found, expected):
     return same(found.times, expected.times) and (found.lower <= expected.upper).all() and found.lower[0] > 0.2
 
 
+def alike_fates(found, expected):
+    """The first value was in the file."""
+    return same(found[0].extinct, expected[0].extinct) and (abs(found.frequency - found.exact) < 0.15).all()
+
+
 def timed_search(found, expected):
     return found.cost == expected.cost and found.plan["attempts"][:2] == expected.plan["attempts"][:2]
 
@@ -56,6 +61,7 @@ def timed_search(found, expected):
 ALIKE = {
     "simulate-chain": alike_moments,
     "simulate-sweep": alike_moments,
+    "extinction": alike_fates,
     "tv_curve": alike_curves,
     "tv_curve-lagged": alike_curves,
     **dict.fromkeys(["anneal-landscape", "anneal-lattice", "anneal-graph", "anneal-large"], alike_search),
@@ -96,6 +102,14 @@ def test_a_finished_simulation_takes_more_chains(saved):
     call = partial(CALLS["simulate-matrix"], chains=900)
     extended, fresh = call(checkpoint=saved("simulate-matrix.finished")), call(seed=1)
     assert all(same(getattr(extended, name), getattr(fresh, name)) for name in ("counts", "paths", "hits", "final"))
+
+
+def test_a_finished_extinction_takes_more_chains_of_the_same_process(saved):
+    path = saved("extinction.finished")
+    old = jc.load(path)
+    refused(partial(jc.extinction, [jc.Branching([0.1, 0.9])] * 3, chains=200, generations=20), path, "not those of")
+    new = CALLS["extinction"](chains=201, checkpoint=path)
+    assert new.chains == 201 and np.isin(new.extinct - old.extinct, [0, 1]).all()
 
 
 def test_it_says_what_the_file_cannot_show(saved):

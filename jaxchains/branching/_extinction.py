@@ -58,7 +58,8 @@ def extinction(  # type: ignore[misc]
     confidence = checks.fraction("confidence", confidence)
     with calling("extinction", locals(), extensible=True) as call:
         variants = _variants(process, sweep)
-        processes, count = variants.models, len(variants)
+        processes = variants.models
+        count = len(processes)
         checks.require_memory(
             64 * count * generations, f"{count:,} curves of {generations:,} generations", "Run fewer."
         )
@@ -113,7 +114,8 @@ def _variants(process: object, sweep: Values | None) -> Variants:
 
 
 def _simulated(records: Counts, generations: int, risk: float) -> dict[str, Any]:
-    chains, bits = records.total, ending_bits(generations)
+    chains = records.total
+    bits = ending_bits(generations)
     totals = records.values >> bits
     endings = records.values & (1 << bits) - 1
     living = endings == 0

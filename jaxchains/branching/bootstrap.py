@@ -71,14 +71,17 @@ class Uncertainty(Result):
         return families.intervals(ax, Estimates(f"{100 * self.confidence:g}% bootstrap intervals", names, *columns))
 
 
-def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, resamples: Any, seed: Any) -> Uncertainty:
+def uncertainty_of(
+    law: Offspring, size: int, founders: int, confidence: float, resamples: int, seed: int | None
+) -> Uncertainty:
     """For `size` observed counts whose empirical law is `law`."""
-    tail, seed = (1 - checks.fraction("confidence", confidence)) / 2, checks.seed_or_fresh(seed)
+    tail = (1 - checks.fraction("confidence", confidence)) / 2
+    seed = checks.seed_or_fresh(seed)
     resamples = checks.whole("resamples", resamples, 100, 10**7)
     what = f"{resamples:,} resamples of {len(law.counts):,} distinct counts"
     checks.require_memory(24 * resamples * len(law.counts), what, "Take fewer resamples, or round the counts.")
-    tallies = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
-    shares = tallies / size
+    resampled = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
+    shares = resampled / size
 
     def g(counts: Any, y: float) -> Any:
         return np.expm1(-y * counts) / math.expm1(-y) if y else counts
@@ -100,7 +103,10 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
             return 1.0
         below, y = 1e-12, _SURE_SURVIVAL
         while below * (1 + 1e-5) < (middle := math.sqrt(below * y)):
-            below, y = (middle, y) if limit(middle, upper) > 1 else (below, middle)
+            if limit(middle, upper) > 1:
+                below = middle
+            else:
+                y = middle
         return 0.0 if y == _SURE_SURVIVAL else math.exp(-founders * y)
 
     low, high = limit(0, False), limit(0, True)
@@ -117,7 +123,7 @@ def uncertainty_of(law: Offspring, size: int, founders: int, confidence: Any, re
         mean_interval=(low, high),
         extinction_probability=math.exp(founders * law.log_extinction),
         extinction_interval=(extinction(high, True), max(extinction(low, False), unseen)),
-        supercritical_share=float(np.mean(tallies @ law.counts.astype(float) > size)),
+        supercritical_share=float(np.mean(resampled @ law.counts.astype(float) > size)),
         regime="supercritical" if low > 1 else "subcritical" if high < 1 else "undecided",
         seed=seed,
         settings={"resamples": resamples, "founders": founders},

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxchains.backend.hardware import fold, gather, repeat, stored
 from jaxchains.branching.sums import LARGEST
-from jaxchains.engine.pytrees import pytree, static
+from jaxchains.engine.pytrees import Array, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.samplers.expansion import Cumulants
 from jaxchains.finite.sampling import AliasTable
@@ -19,23 +19,25 @@ from jaxchains.finite.sampling import AliasTable
 # Any size above LARGEST is a fault. One from here on means that the number of parents had no table.
 UNTABLED = 4 * LARGEST
 MOST_LEVELS = 62
-SITES = 3 + 2 * MOST_LEVELS
+SITES = 3 + 2 * MOST_LEVELS  # for the draws of one generation
 FEW_LAWS = 4
+
+Site = jax.Array | int
 
 
 class Law(NamedTuple):
     """Where a law's rows are in the tables, and how it goes on beyond them. See `Sums`."""
 
-    few_first: Any
-    few_mask: Any
-    level_firsts: Any
-    level_shifts: Any
-    level_masks: Any
-    covered: Any
-    mode: Any
-    step: Any
+    few_first: Array
+    few_mask: Array
+    level_firsts: Array
+    level_shifts: Array
+    level_masks: Array
+    covered: Array
+    mode: Array
+    step: Array
     cumulants: Cumulants
-    normal: Any
+    normal: Array
 
 
 @pytree
@@ -48,16 +50,18 @@ class Breeder:
 
     few: AliasTable  # of the lowest digit, which is usually the only one
     many: AliasTable
-    least: Any  # the children that the first slot stands for, in each row of `many`
+    least: Array  # the children that the first slot stands for, in each row of `many`
     laws: Law  # each field has the laws on its last axis
-    law_at: Any  # as `at_generation` reads it
+    law_at: Array  # as `at_generation` reads it
     levels: int | None = static()  # None where loops take runtime bounds
 
     def picked(self, number: jax.Array | int) -> "Breeder":
         """That of one among several schedules, whose `laws` and `law_at` are on axis 0."""
         return replace(self, laws=jax.tree.map(lambda field: field[number], self.laws), law_at=self.law_at[number])
 
-    def children(self, parents: jax.Array, generation: Any, bits: jax.Array, keys: Keys, site: Any = 0) -> jax.Array:
+    def children(
+        self, parents: jax.Array, generation: jax.Array, bits: jax.Array, keys: Keys, site: Site = 0
+    ) -> jax.Array:
         """For parents in a `generation` that is shared or each chain's own.
 
         It takes 32 random `bits` for each chain, and may draw more at the SITES - 1 sites after `site`.
@@ -76,18 +80,20 @@ class Breeder:
         usual = fold(jnp.minimum, jnp.where(parents > self.laws.few_mask.min(), 0, slack)) > 0
         return lax.cond(usual, lambda: finish(None).astype(jnp.int64), in_general)
 
-    def _of_many(self, parents: jax.Array, own: Callable[[Any], jax.Array], keys: Keys, site: Any) -> jax.Array:
-        laws, inside = self.laws, parents < own(self.laws.covered)
+    def _of_many(self, parents: jax.Array, own: Callable[[Array], jax.Array], keys: Keys, site: Site) -> jax.Array:
+        laws = self.laws
+        inside = parents < own(laws.covered)
         tabled = stored(jnp.where(inside, parents, 0))
 
         def add_digit(level: jax.Array, children: jax.Array) -> jax.Array:
             digit = tabled >> own(laws.level_shifts[level]) & own(laws.level_masks[level])
-            row, first = stored(own(laws.level_firsts[level]) + digit.astype(jnp.uint32)), site + 1 + 2 * level
+            row = stored(own(laws.level_firsts[level]) + digit.astype(jnp.uint32))
+            first = site + 1 + 2 * level
             slot = self.many.pick_for_block(row, keys.bits(first), lambda: keys.bits(first + 1))
             return children + stored(gather(self.least, row)) + own(laws.step) * slot.astype(jnp.int64)
 
         def with_normal() -> jax.Array:
-            law = jax.tree.map(own, laws._replace(level_firsts=None, level_shifts=None, level_masks=None))
+            law = jax.tree.map(lambda field: own(field) if field.ndim == 1 else None, laws)
             return jnp.where(inside, exact, _beyond(law, parents, keys.words(site)))
 
         needed = (fold(jnp.maximum, tabled) >> laws.level_shifts.min(axis=1) > 0).sum(dtype=jnp.int32)
@@ -107,18 +113,18 @@ def _beyond(law: Law, parents: jax.Array, words: tuple[jax.Array, jax.Array]) ->
     return jnp.where(fits, jnp.where(law.normal, children, UNTABLED), 2 * LARGEST)
 
 
-def _of_law(law: jax.Array, values: jax.Array) -> jax.Array:
+def _of_law(law: Array, values: Array) -> jax.Array:
     """`values[law]`, for a law that is shared or each chain's own. Choosing among a few beats a gather."""
     if law.ndim and len(values) == FEW_LAWS:
         return reduce(lambda chosen, one: jnp.where(law == one, values[one], chosen), range(1, FEW_LAWS), values[0])
     return _looked_up(values, law)
 
 
-def _looked_up(values: jax.Array, index: jax.Array) -> jax.Array:
+def _looked_up(values: Array, index: Array) -> jax.Array:
     return stored(gather(values, stored(index))) if index.ndim else gather(values, index)
 
 
-def at_generation(values: jax.Array, generation: Any) -> jax.Array:
+def at_generation(values: Array, generation: Array) -> Array:
     """Of values for each generation, of which the last goes on for ever."""
     return values[0] if len(values) == 1 else _looked_up(values, jnp.minimum(generation, len(values) - 1))
 

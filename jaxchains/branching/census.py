@@ -25,7 +25,7 @@ from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
 from jaxchains.saved import saved_as
 
 _MOST_TEAMS = 16  # for one process
-_ENOUGH_TEAMS = 32  # for all of them
+_ENOUGH_TEAMS = 32  # for all of them, to keep the cores busy
 _MOST_PER_LANE = 256  # families in a batch
 # Of the processes that share blocks: the bytes of their teams' tables, and the probabilities of their laws.
 _SHARED_BYTES = 2**27
@@ -127,7 +127,8 @@ class Counting(Verb[Census, Extinction]):
         return Batch(layout, teams, min(wanted // teams, _MOST_PER_LANE * layout.lanes), self.init().records)
 
     def _advanced(self, batch: Batch, number: int) -> Batch:
-        engine, layout = self.request.engine, batch.layout
+        engine = self.request.engine
+        layout = batch.layout
         silent = replace(engine, report=lambda steps: None)  # a team's steps say nothing of its progress
         run = Run(silent, self._kernel(batch, number), _Tables(), chains=batch.teams * len(self.numbers), resident=True)
         now = batch.run.wave.time if batch.run.wave else 0
@@ -140,7 +141,8 @@ class Counting(Verb[Census, Extinction]):
 
     def _kernel(self, batch: Batch, number: int) -> TeamKernel:
         """Every batch has a stream of its own, and so has every process unless their random numbers are common."""
-        request, generations = self.request, self.request.generations
+        request = self.request
+        generations = request.generations
         process, team = np.divmod(np.arange(len(self.numbers) * batch.teams, dtype=np.uint32), batch.teams)
         streams = np.full(len(process), number * len(request.processes))
         if not request.common_random_numbers:
@@ -149,10 +151,10 @@ class Counting(Verb[Census, Extinction]):
         return TeamKernel(
             processes=self._processes,
             teams=PerChain(np.column_stack([process, high, low + team])),
-            families=np.int32(batch.families),
-            generations=np.int64(generations),
-            ending_bits=np.int64(ending_bits(generations)),
-            largest_total=np.int64(largest_total(generations)),
+            families=np.array(batch.families, np.int32),
+            generations=np.array(generations, np.int64),
+            ending_bits=np.array(ending_bits(generations), np.int64),
+            largest_total=np.array(largest_total(generations), np.int64),
             layout=batch.layout,
             common_random_numbers=request.common_random_numbers,
         )
@@ -210,7 +212,7 @@ class CountingTogether(Together[Census, Extinction]):
         most = _SHARED_BYTES // (8 * request.layout.table_size * request.teams(request.families))
         candidates = request.processes[first : first + most]
         sizes = np.cumsum([sum(max(len(law.counts), 128) for law in one.schedule.laws) for one in candidates])
-        return range(first, first + max(1, np.count_nonzero(sizes <= _SHARED_PROBABILITIES)))
+        return range(first, first + max(1, int((sizes <= _SHARED_PROBABILITIES).sum())))
 
     def _verb(self, numbers: range) -> Counting:
         if numbers not in self._verbs:

@@ -11,7 +11,7 @@ from jaxchains import intervals
 from jaxchains.branching.bootstrap import Uncertainty
 from jaxchains.branching.schedule import ESCAPE_RISK
 from jaxchains.ensemble.results import Sweep
-from jaxchains.plots import families
+from jaxchains.plots import families, grids
 from jaxchains.plots.curves import Estimates
 from jaxchains.results.records import Result
 from jaxchains.results.summary import Summary, counted, spread
@@ -107,15 +107,13 @@ class Extinction(Result):
     def summary(self) -> Summary:
         since = self.generating_function["since"]
         law = f"From generation {since:,} the offspring mean" if since else "The offspring mean"
+        regime = f"{self.regime}, as observed" if self.uncertainty else self.regime
         lines = [
-            f"{law} is {self.mean:.10g} ({self.regime}{', as observed' * bool(self.uncertainty)}). "
-            f"Exact extinction probability: {self.extinction_probability:.8g}.",
+            f"{law} is {self.mean:.10g} ({regime}). Exact extinction probability: {self.extinction_probability:.8g}.",
             f"Extinct by each generation, with {100 * self.confidence:g}% bounds on the simulation's error:",
         ]
         # Closer together early on, where the curve moves.
-        rows = np.unique([0, *np.geomspace(1, max(self.generations, 1), 10).round().astype(int)]).clip(
-            0, self.generations
-        )
+        rows = np.unique([0, *np.geomspace(1, self.generations, 10).round().astype(int)])
         table = {
             name: [f"{value:.6f}" for value in column[rows]] if column.dtype == float else column[rows]
             for name, column in self._columns().items()
@@ -172,10 +170,17 @@ class ExtinctionSweep(Sweep):
         return Summary(self._title(f"Extinction in {len(self):,} runs of {self.chains:,} families"), [line], table)
 
     def plot(self, ax: Any = None) -> Axes:
-        """Extinction by the last generation, and in the end, against the first parameter that varies."""
-        name, x = next(iter(self._varying().items()))
+        """Extinction by the last generation, and in the end, against the first parameter that varies.
+
+        Over a grid of two parameters, it is a heat map of the former.
+        """
+        varying = self._varying()
+        quantity = f"share extinct by generation {self.times[-1]:,}"
+        if grid := grids.grid_of(varying):
+            return grids.heat_map(ax, grid, self.frequency[:, -1], quantity)
+        name, x = next(iter(varying.items()))
         order = np.argsort(x, kind="stable")
-        curve = _estimates(self, f"share extinct by generation {self.times[-1]:,}", (order, -1))
+        curve = _estimates(self, quantity, (order, -1))
         return families.curve(ax, x[order], name, curve, self.exact[order, -1], self.extinction_probability[order])
 
 

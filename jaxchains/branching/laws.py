@@ -13,6 +13,7 @@ from jaxchains.finite.inputs import TOLERANCE
 
 MOST_CHILDREN = 10**15
 MOST_VALUES = 2**20
+_REACHES = [2**bits for bits in range(6, MOST_VALUES.bit_length())]  # numbers of values to try
 
 
 class Named(NamedTuple):
@@ -36,14 +37,16 @@ def named(given: Any) -> Named:
             f"such as poisson(2), not {given!r:.80}."
         )
     counts = _whole_counts(list(given.keys()), "Numbers of children") if by_count else np.arange(len(probabilities))
-    if (wrong := ~np.isfinite(probabilities) | (probabilities < 0)).any():
+    wrong = ~np.isfinite(probabilities) | (probabilities < 0)
+    if wrong.any():
         raise ValueError(
             f"The probability of {counts[wrong][0]} children is {probabilities[wrong][0]}. "
             "Probabilities must be finite and not negative."
         )
-    if abs((total := probabilities.sum(dtype=float)) - 1) > TOLERANCE:
+    total = probabilities.sum(dtype=float)
+    if abs(total - 1) > TOLERANCE:
         observed = total > 1 and not (probabilities % 1).any()
-        hint = " For observed numbers of children, use Branching.from_observations." * bool(observed)
+        hint = " For observed numbers of children, use Branching.from_observations." if observed else ""
         raise ValueError(f"The offspring probabilities sum to {total:.10g}, not 1.{hint}")
     distinct, where = np.unique(counts, return_inverse=True)
     law = Offspring.of(distinct, np.bincount(where, probabilities.astype(float)))
@@ -90,7 +93,8 @@ def _whole_counts(given: Any, what: str) -> np.ndarray:
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1 or values.dtype.kind not in "iuf" or not len(values):
         raise TypeError(f"{what} must be a list of one or more whole numbers, not {given!r:.80}.")
-    if (wrong := ~((values >= 0) & (values <= MOST_CHILDREN)) | (values != values.round())).any():
+    wrong = ~((values >= 0) & (values <= MOST_CHILDREN)) | (values != values.round())
+    if wrong.any():
         raise ValueError(
             f"{what} must be whole numbers from 0 to {MOST_CHILDREN:.0e}, not {listing(values[wrong][:7].tolist())}."
         )
@@ -133,7 +137,7 @@ def _tabulated(pmf: Callable[[np.ndarray], np.ndarray], low: int, high: float, m
     """A law's probabilities about its mean: down to where they underflow, and up to where they are negligible."""
     if MOST_CHILDREN < mean < math.inf:
         raise ValueError(f"The mean number of children can be at most {MOST_CHILDREN:.0e}, and is {mean:g}.")
-    for reach in [2**bits for bits in range(6, MOST_VALUES.bit_length())] if math.isfinite(mean) else ():
+    for reach in _REACHES if math.isfinite(mean) else ():
         first = max(low, int(mean) - reach // 2)
         counts = np.arange(first, int(min(high + 1, first + reach)))
         with np.errstate(all="ignore"):

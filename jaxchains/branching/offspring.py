@@ -27,7 +27,8 @@ class Offspring:
     @classmethod
     def of(cls, counts: np.ndarray, weights: np.ndarray, mean: float = math.nan) -> "Offspring":
         """The law with these weights. A `mean` known by formula replaces the summed one if they agree."""
-        counts, probabilities = counts[weights > 0].astype(np.int64), weights[weights > 0] / math.fsum(weights)
+        counts = counts[weights > 0].astype(np.int64)
+        probabilities = weights[weights > 0] / math.fsum(weights)
         counts.flags.writeable = probabilities.flags.writeable = False
         excess = math.fsum((counts - 1) * probabilities)
         if math.isclose(mean, 1 + excess, rel_tol=1e-13):
@@ -66,7 +67,8 @@ class Offspring:
 
     def coefficients(self, length: int) -> np.ndarray:
         """The probabilities of 0, 1, 2, ... children: the first `length`, or all if they are fewer."""
-        listed, inside = np.zeros(min(length, self.counts[-1] + 1)), self.counts < length
+        listed = np.zeros(min(length, self.counts[-1] + 1))
+        inside = self.counts < length
         listed[self.counts[inside]] = self.probabilities[inside]
         return listed
 
@@ -87,7 +89,8 @@ class Offspring:
             return np.concatenate(list(map(self.log_pgf, np.array_split(x.ravel(), 2)))).reshape(x.shape)
         exponents = x.reshape(-1, 1) * counts[:kept]
         deficit = np.expm1(exponents) @ probabilities[:kept] - probabilities[kept:].sum()
-        logs, small = np.log1p(np.maximum(deficit, -0.5)), deficit <= -0.5
+        logs = np.log1p(np.maximum(deficit, -0.5))
+        small = deficit <= -0.5
         with np.errstate(divide="ignore"):
             logs[small] = np.log(np.exp(exponents[small]) @ probabilities[:kept])
         return logs.reshape(x.shape)
@@ -161,7 +164,8 @@ class Offspring:
 
         # Secants from above the root fall to it, and never pass it.
         y = -float(self.log_pgf(-math.inf))
-        step, before, now = 1.0, gap(y + 1), gap(y)
+        step = 1.0
+        before, now = gap(y + 1), gap(y)
         while 0 < now < before:
             step *= now / (before - now)
             y -= step

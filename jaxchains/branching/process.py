@@ -67,7 +67,7 @@ class Branching:
         names = [f"{start}: {phase.name}" for start, phase in self._phases.items()]
         names = [*names[:2], "...", names[-1]] if len(names) > 4 else names
         offspring = f"{{{', '.join(names)}}}" if len(names) > 1 else self._phases[0].name
-        return f"Branching({offspring}{f', founders={self.founders}' * (self.founders > 1)})"
+        return f"Branching({offspring}, founders={self.founders})" if self.founders > 1 else f"Branching({offspring})"
 
     @property
     def mean(self) -> float:
@@ -104,7 +104,8 @@ class Branching:
 
     def generating_function(self, s: Any, generation: int = 1) -> Any:
         """E s^size in a generation, for s from 0 to 1. With one founder and one law f, that is an iterate of f."""
-        if (points := np.asarray(s)).dtype.kind not in "iufO":
+        points = np.asarray(s)
+        if points.dtype.kind not in "iufO":
             raise TypeError(f"s must be a real number or an array of them, not {s!r}.")
         points = points.astype(float)
         if not ((points >= 0) & (points <= 1)).all():
@@ -175,7 +176,7 @@ class Branching:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. A Branching starts from a number of founders.")
         founders = self.founders if start is None else checks.whole("start", start, 0, LARGEST)
-        kernel = SizeKernel(breeder_for((Needs(self.schedule),)), np.int64(founders))
+        kernel = SizeKernel(breeder_for((Needs(self.schedule),)), np.array(founders, np.int64))
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int64), founders, as_arrays(params, "params"))
 
     def _log_extinct_by(self, generation: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxchains.branching.sums import LARGEST
 ESCAPE_RISK = 1e-12
 NO_ESCAPE = 2 * LARGEST
 _LOG_RANGE = math.log(1e280)
-_TILTS = 1.5 ** -np.arange(20)
+_TILTS = 1.5 ** -np.arange(20)  # the values of y that `most_parents` tries
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Schedule:
         phases = list(self.backwards(end))
         if len(phases) > 1 and all(law.mean for law, _ in phases):
             logs = np.cumsum([0, *(length * math.log(law.mean) for law, length in phases[::-1])])
-            rise, fall = logs - np.minimum.accumulate(logs), logs - np.minimum.accumulate(logs[::-1])[::-1]
+            rise = logs - np.minimum.accumulate(logs)
+            fall = logs - np.minimum.accumulate(logs[::-1])[::-1]
             if np.minimum(rise, fall).max() > _LOG_RANGE:
                 raise ValueError(
                     f"By generation {end:,} the mean size grows more than 1e280-fold and then shrinks as much, "
@@ -59,7 +60,7 @@ class Schedule:
         """log P(extinct by generation g), for g = 0..last."""
         logs = np.array([-np.inf])
         for law, length in self._within_floats(last):
-            later = law.iterated(logs[1:], length) if len(logs) > 1 else []
+            later = law.iterated(logs[1:], length) if len(logs) > 1 else logs[1:]
             logs = np.append(law.orbit(-np.inf, length + 1), later)
         return logs
 
@@ -67,7 +68,8 @@ class Schedule:
     def log_extinction(self) -> np.ndarray:
         """log P(the line of one member of generation g ever dies out), for g up to the last change."""
         logs = [self.laws[-1].log_extinction]
-        for law, length in (self._within_floats if logs[0] else self.backwards)(self.starts[-1]):
+        last_change = self.starts[-1]
+        for law, length in self._within_floats(last_change) if logs[0] else self.backwards(last_change):
             logs += law.orbit(logs[-1], length + 1)[1:].tolist()
         return np.array(logs[::-1])
 
@@ -94,7 +96,8 @@ class Schedule:
 
     def size_law(self, generation: int, length: int) -> tuple[np.ndarray, float]:
         """The first probabilities of a generation's size, and the log of the very first."""
-        sizes, log_first = series.monomial(1, length), -math.inf
+        sizes = series.monomial(1, length)
+        log_first = -math.inf
         for law, repeats in self._within_floats(generation):
             logs = law.orbit(log_first, repeats + 1).tolist()
             for now, log_next in pairwise(logs):
@@ -107,7 +110,8 @@ class Schedule:
 
     def total_size_law(self, length: int) -> np.ndarray:
         # Under one law, P(total = n) = P(n parents have n - 1 children) / n, by the hitting time theorem.
-        one, children = self.laws[-1].coefficients(length), series.monomial(0, length)
+        one = self.laws[-1].coefficients(length)
+        children = series.monomial(0, length)
         total = np.zeros(length)
         for n in range(1, length):
             children = series.product(children, one)

@@ -1,21 +1,19 @@
 """The kernel that `simulate` runs, whose state is a generation's size."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from jaxchains.branching.breeder import Breeder, describe_size
 from jaxchains.branching.sums import LARGEST
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import pytree
+from jaxchains.engine.pytrees import Array, pytree
 from jaxchains.engine.random import Keys
 
 
 @pytree
 class SizeKernel(Kernel):
     breeder: Breeder
-    founders: Any
+    founders: Array
 
     @property
     def footprint(self) -> int:

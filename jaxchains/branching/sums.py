@@ -64,11 +64,12 @@ class Sums(NamedTuple):
 
 @lru_cache(maxsize=16)
 def sums_of(offspring: Offspring, parents: int, room: Room) -> Sums:
-    """For up to so many parents. The rows stop sooner where the normal expansion takes over, or at a limit on memory."""
+    """For up to so many parents. The rows stop sooner where the normal expansion takes over, or memory is full."""
     mode = int(offspring.counts[offspring.probabilities.argmax()])
     step = int(np.gcd.reduce(offspring.counts - mode)) or 1
     values = (offspring.counts - mode) // step
-    if (width := values[-1] - values[0] + 1) > MOST_VALUES:
+    width = values[-1] - values[0] + 1
+    if width > MOST_VALUES:
         raise ValueError(f"These offspring spread over {width:,} values, and {MOST_VALUES:,} can be simulated.")
     cumulants = Cumulants.of(values.astype(float), offspring.probabilities)
     one = Row(int(values[0]), np.bincount(values - values[0], offspring.probabilities)).trimmed()
@@ -125,7 +126,8 @@ def _convolved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if len(first) * len(second) <= 2**24 or min(len(first), len(second)) <= _PEAK:
         return np.convolve(first, second)
     # An FFT's rounding noise scales with the largest entries and would bury a long tail, so peaks go directly.
-    first, second, result = first.copy(), second.copy(), np.zeros(len(first) + len(second) - 1)
+    first, second = first.copy(), second.copy()
+    result = np.zeros(len(first) + len(second) - 1)
     for own, other in ((first, second), (second, first)):
         start = max(0, int(own.argmax()) - _PEAK // 2)
         part = np.convolve(own[start : start + _PEAK], other)

@@ -21,7 +21,7 @@ from jaxchains.branching.process import Branching
 from jaxchains.branching.records import Counts, largest_total
 from jaxchains.branching.sums import LARGEST, Room
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import Array, PerChain, Scalar, pytree, static
+from jaxchains.engine.pytrees import Array, PerChain, pytree, static
 from jaxchains.engine.random import Keys
 from jaxchains.saved import saved_as
 
@@ -103,10 +103,10 @@ class Process(NamedTuple):
 class TeamKernel(Kernel):
     processes: Process  # stacked
     teams: PerChain  # three words for each: its process, and its key
-    families: Scalar  # for each team
-    generations: Scalar
-    ending_bits: Scalar
-    largest_total: Scalar
+    families: Array  # for each team
+    generations: Array
+    ending_bits: Array
+    largest_total: Array
     layout: Layout = static()
     # Whether a family's random numbers are its own, whatever became of the others. Then none may change lanes.
     common_random_numbers: bool = static()
@@ -148,13 +148,14 @@ class TeamKernel(Kernel):
     def _step(self, team: Team, keys: Keys, t: jax.Array) -> Team:
         was_read = self.layout.steps == 1 or t % self.layout.steps == 0
         team = team._replace(listed=jnp.where(was_read, 0, team.listed), table=jnp.where(was_read, 0, team.table))
-        if self.layout.laps is None:
+        laps = self.layout.laps
+        if laps is None:
             return self._turn(0, self._shared_out(team, t), keys)
 
         def needed(loop: tuple[jax.Array, Team]) -> jax.Array:
             number, team = loop
             busy = (team.family.size > 0) | self._can_begin(team)
-            return (number < self.layout.laps) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
+            return (number < laps) & (fold(jnp.maximum, busy.astype(jnp.int32)) > 0)
 
         def lap(loop: tuple[jax.Array, Team]) -> tuple[jax.Array, Team]:
             number, team = loop
@@ -172,7 +173,7 @@ class TeamKernel(Kernel):
             return team
         return team._replace(waiting=self._spread(fold(jnp.add, team.waiting), time))
 
-    def _spread(self, families: Scalar, time: jax.Array | int) -> jax.Array:
+    def _spread(self, families: Array, time: jax.Array | int) -> jax.Array:
         """Evenly over the lanes. The odd ones move on with time, in case their lanes stay busy."""
         lanes = self.layout.lanes
         each, odd = jnp.divmod(families, lanes)

@@ -46,8 +46,10 @@ def _census(entries: list[Entry], verb: Counting) -> Census:
             census = Census((Counts(*records),), batches)
             entries = entries[place:]
             break
-    for run, later in Journal(entries, 1).runs()[:1]:
-        census = _with_batch(census, run, [entry for entry in later if entry.kind == "advance" and entry.value])
+    advances = [entry for entry in entries if entry.kind == "advance" and entry.value]
+    run = next((entry for entry in entries if entry.kind == "run"), None)
+    if run:
+        census = _with_batch(census, run, advances)
     _require_same_process(census, verb)
     return census
 
