@@ -3,6 +3,7 @@
 A group's chains get the keys that they would have in a run by themselves.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from jaxchains.engine import random
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.pytrees import PerChain, PyTree, is_per_chain, pytree, rows_of, static
+from jaxchains.engine.pytrees import PerChain, PyTree, as_slice, is_per_chain, pytree, rows_of, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.run import Outcome, Run
@@ -43,32 +44,29 @@ def grouped(run: Run, kernel: Kernel, reducer: Reducer, streams: np.ndarray) -> 
     origins = PerChain(random.origin(engine.seed, streams, 0).T)
     return replace(
         run,
-        engine=replace(engine, block=_groups_in_a_block(run), report=lambda steps: engine.report(steps * run.chains)),
+        engine=replace(
+            engine, block=max(1, _groups_in_a_block(run)), report=lambda steps: engine.report(steps * run.chains)
+        ),
         kernel=Groups(kernel, origins, run.chains, slots),
         reducer=ByGroup(reducer, run.chains, slots),
         chains=len(streams),
     )
 
 
-def split(run: Run, outcome: Outcome) -> list[Outcome]:
+def split(outcome: Outcome) -> list[Outcome]:
     """Of a `grouped` run: the outcome of each group that it has come to."""
-    assert isinstance(run.reducer, ByGroup)
     leaves, tree = jax.tree.flatten(outcome.totals)
-    digests = [digest for wave in outcome.digests for digest in wave]
-    return [
-        Outcome(
-            run.reducer.chains,
-            outcome.steps,
-            outcome.times,
-            jax.tree.unflatten(tree, [leaf[:, group] for leaf in leaves]),
-            [own],
-        )
-        for group, own in enumerate(digests)
-    ]
+    outcomes = []
+    for group, (chains, digest) in enumerate(itertools.chain(*outcome.digests)):
+        totals = jax.tree.unflatten(tree, [leaf[:, group] for leaf in leaves])
+        outcomes.append(Outcome(chains, outcome.steps, outcome.times, totals, [digest]))
+    return outcomes
 
 
 def _slots(run: Run) -> int:
-    return run.chains + -run.chains % run.kernel.lanes
+    """Whole words, in a number that `hardware.fold` can cut into eighths."""
+    grain = max(run.kernel.lanes, 8 if run.chains > 64 else 1)
+    return run.chains + -run.chains % grain
 
 
 def _groups_in_a_block(run: Run) -> int:
@@ -76,9 +74,10 @@ def _groups_in_a_block(run: Run) -> int:
 
 
 def _of_group(tree: PyTree, group: int) -> PyTree:
-    return jax.tree.map(
-        lambda node: rows_of(node.values, group) if is_per_chain(node) else node, tree, is_leaf=is_per_chain
-    )
+    def own(node: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[group], node.values) if is_per_chain(node) else node
+
+    return jax.tree.map(own, tree, is_leaf=is_per_chain)
 
 
 def _each_group(function: Callable[..., PyTree], tree: PyTree, *arguments: PyTree) -> PyTree:
@@ -100,7 +99,7 @@ class Groups(Kernel):
     inner: Kernel
     origins: PerChain
     chains: int = static()  # in a group
-    slots: int = static()  # with the padding that fills its last word
+    slots: int = static()  # with the padding
 
     chain_axis = 0
     least_block = 1
@@ -219,9 +218,10 @@ class ByGroup(Reducer):
             return None
         reducer = self._any
         own = reducer.empty(times * groups, range(self.chains))
-        faulty = reducer.add(own, _as_one(jax.tree.map(lambda leaf: leaf[:, live[0]], rows)))
+        chosen = as_slice(np.flatnonzero(live[0]))
+        faulty = reducer.add(own, _as_one(jax.tree.map(lambda leaf: leaf[:, chosen], rows)))
         for total, part in zip(jax.tree.leaves(totals), jax.tree.leaves(_by_group(own, groups)), strict=True):
-            total[:, numbers[0, live[0]]] = part
+            total[:, as_slice(numbers[0, chosen])] = part
         return None if faulty is None else faulty // groups
 
     def merge(self, totals: Arrays, others: Arrays) -> None:
@@ -236,11 +236,8 @@ class ByGroup(Reducer):
     def digest(self, kept: PyTree) -> Arrays:
         reducer = self._any
         leaves, tree = jax.tree.flatten(kept[0])
-        groups = range(len(kept[1]))
-        return [
-            reducer.digest(jax.tree.unflatten(tree, [leaf[group, : self.chains] for leaf in leaves]))
-            for group in groups
-        ]
+        groups = ([leaf[group, : self.chains] for leaf in leaves] for group in range(len(kept[1])))
+        return [[self.chains, reducer.digest(jax.tree.unflatten(tree, own))] for own in groups]
 
     def digest_bytes(self, chains: int) -> int:
         return chains * self._any.digest_bytes(self.chains)
