@@ -211,7 +211,8 @@ class CountingTogether(Together[Census, Extinction]):
         request = self.request
         most = _SHARED_BYTES // (8 * request.layout.table_size * request.teams(request.families))
         candidates = request.processes[first : first + most]
-        sizes = np.cumsum([sum(max(len(law.counts), 128) for law in one.schedule.laws) for one in candidates])
+        least = request.room.few  # as even a short law has rows so wide
+        sizes = np.cumsum([sum(max(len(law.counts), least) for law in one.schedule.laws) for one in candidates])
         return range(first, first + max(1, int((sizes <= _SHARED_PROBABILITIES).sum())))
 
     def _verb(self, numbers: range) -> Counting:

@@ -56,12 +56,12 @@ class Layout(NamedTuple):
         return self.counted + self.listed * self.lanes
 
     def read(self, tables: np.ndarray) -> Counts:
-        """The records in the tables of some teams."""
+        """The records in the tables of some teams. Only faults may be out of order."""
         counts = tables[:, : self.counted].sum(axis=0)
         small = (counts[1:] > 0).nonzero()[0] + 1
         lists = tables[:, self.counted :]
         large = np.sort(lists[lists != 0])
-        return Counts(small, counts[small]).plus(Counts.of_sorted(large, np.ones_like(large)))
+        return Counts.of_sorted(np.append(small, large), np.append(counts[small], np.ones_like(large)))
 
 
 ON_CPU = Layout(lanes=1024, counted=2**15, listed=32, laps=512, steps=1)
