@@ -216,7 +216,7 @@ def progress_on(stream, monkeypatch):
     clock = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
     bar = progress.Progress(shown=True)
-    with redirect_stderr(stream), bar.toward(3000, done=0):
+    with redirect_stderr(stream), bar.toward(3000):
         bar.show()
         for _ in range(300):
             clock[0] += 1

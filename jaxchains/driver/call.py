@@ -42,17 +42,18 @@ def calling(name: str, arguments: Arguments, extensible: bool = False) -> Iterat
 
 class Call:
     def __init__(self, name: str, arguments: Arguments, extensible: bool) -> None:
-        self._name, self._arguments = name, arguments
-        self._began = time.perf_counter()
+        began = time.perf_counter()
         seed, workers, block = (arguments[option] for option in ("seed", "workers", "block"))
         seed = None if seed is None else checks.seed_or_fresh(seed)
         workers = None if workers is None else checks.whole("workers", workers, 1, 1024)
         block = None if block is None else checks.whole("block", block, 1)
-        self._checkpoint = None
-        if arguments["checkpoint"] is not None:
-            self._checkpoint = Checkpoint(arguments["checkpoint"], name, {**arguments, "seed": seed}, extensible)
-            self._began -= self._checkpoint.seconds
-        self._progress = Progress(arguments["progress"])
+        path = arguments["checkpoint"]
+        self._arguments = arguments
+        self._checkpoint = None if path is None else Checkpoint(path, name, {**arguments, "seed": seed}, extensible)
+        self._progress = Progress(arguments["progress"], self._checkpoint.steps if self._checkpoint else 0)
+        self._earlier_seconds = self._checkpoint.seconds if self._checkpoint else 0.0
+        # A resumed call compiles again in its first round, which is no part of the work.
+        self._began = None if self._earlier_seconds else began
         self.seed = self.once("seed", lambda: processes.agreed(checks.seed_or_fresh(None))) if seed is None else seed
         self.engine = Engine(self.seed, workers, block, self._progress.add)
         # What a seed's result depends on, besides the call itself.
@@ -69,7 +70,8 @@ class Call:
 
     def clock(self) -> float:
         """The seconds that the work has taken, as all processes see them. Time spent stopped does not count."""
-        return processes.agreed(time.perf_counter() - self._began)
+        running = 0.0 if self._began is None else time.perf_counter() - self._began
+        return processes.agreed(self._earlier_seconds + running)
 
     def drive(
         self,
@@ -88,25 +90,31 @@ class Call:
         if checkpoint or processes.count() > 1:
             subjects = list(subjects)
             identity.require_same_in_all_processes({**arguments, "seed": self.seed}, subjects)
-        state = checkpoint.opened(verb, arguments, list(subjects), self.seed) if checkpoint else verb.init()
-        resumed_at = checkpoint.seconds if checkpoint else 0.0
+        state = opened = checkpoint.opened(verb, arguments, list(subjects), self.seed) if checkpoint else verb.init()
         try:
-            with self._progress.toward(steps, done=checkpoint.steps if checkpoint else 0):
+            with self._progress.toward(steps):
                 while not verb.finished(state):
-                    if resumed_at:
-                        self._began = time.perf_counter() - resumed_at
                     state = verb.advance(state)
-                    if resumed_at:  # the first round compiled again, which is no part of the work
-                        self._began = time.perf_counter() - resumed_at
-                        resumed_at = 0.0
+                    if self._began is None:
+                        self._began = time.perf_counter()
                     self._progress.show()
                     if checkpoint and checkpoint.is_due(state):
                         self._save(verb, state)
             result = verb.result(state)
             if checkpoint and not checkpoint.was_finished:
                 checkpoint.save(state, result, self.clock(), self._progress.done, finished=True)
-        except (KeyboardInterrupt, NotSaved, ValueError) as cause:
-            self._keep(verb, state, cause)
+        except KeyboardInterrupt as interrupt:
+            interruption.keep(partial(verb.result, state), interrupt)
+            if checkpoint and state is not opened and processes.count() == 1:
+                try:
+                    self._save(verb, state)
+                except NotSaved as error:
+                    interrupt.add_note(str(error))
+            raise
+        except (NotSaved, ValueError) as error:
+            # After a fault, only the values of a sweep that came before it are worth keeping.
+            if isinstance(error, NotSaved) or (isinstance(state, SweepState) and state.finished):
+                interruption.keep(partial(verb.result, state), error)
             raise
         assert result is not None
         return result
@@ -114,14 +122,3 @@ class Call:
     def _save(self, verb: Verb[State, Answer], state: State) -> None:
         assert self._checkpoint
         self._checkpoint.save_so_far(state, partial(verb.result, state), self.clock(), self._progress.done)
-
-    def _keep(self, verb: Verb[State, Answer], state: State, cause: BaseException) -> None:
-        """After a fault, only the values of a sweep that came before it are worth keeping."""
-        if isinstance(cause, ValueError) and not (isinstance(state, SweepState) and state.finished):
-            return
-        interruption.keep(partial(verb.result, state), cause)
-        if self._checkpoint and isinstance(cause, KeyboardInterrupt) and processes.count() == 1:
-            try:
-                self._save(verb, state)
-            except NotSaved as error:
-                cause.add_note(str(error))

@@ -15,17 +15,16 @@ _NOTEBOOKS = {"ipykernel", "marimo", "pyodide_kernel"}  # the packages whose str
 class Progress:
     """Counts chain steps."""
 
-    def __init__(self, shown: bool) -> None:
-        self.done = 0
+    def __init__(self, shown: bool, done: int = 0) -> None:
+        self.done = done
         self._total: int | None = None
         self._due: float | None = None if shown and sys.stderr else math.inf
         self._bar: Any = None
 
     @contextmanager
-    def toward(self, total: int | None, done: int) -> Iterator[None]:
+    def toward(self, total: int | None) -> Iterator[None]:
         """`total` is None when the run decides its own length."""
         self._total = total
-        self.done = done
         try:
             yield
         finally:
