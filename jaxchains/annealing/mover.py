@@ -69,7 +69,7 @@ class Scheduled(Wrapper):
         return cls(inner, as_arrays(np.pad(betas, (0, window - len(betas)), mode="edge"), "beta"), since)
 
     def step(self, block: PyTree, noise: PyTree, t: jax.Array) -> PyTree:
-        beta = jnp.asarray(self.betas)[jnp.minimum(jnp.subtract(t, self.since), len(self.betas) - 1)]
+        beta = jnp.asarray(self.betas)[jnp.minimum(t - jnp.asarray(self.since), len(self.betas) - 1)]
         if hasattr(self.inner, "cost"):  # a mover takes a beta for each chain
             beta = jnp.full_like(self.inner.cost(block), beta)
         return self.inner.sweep(block, noise, beta)

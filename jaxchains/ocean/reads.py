@@ -8,6 +8,8 @@ import numpy as np
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.annealing.pacing import Pacing
 from jaxchains.backend.traits import device_traits
+from jaxchains.driver import identity
+from jaxchains.driver.identity import Subject
 from jaxchains.engine import processes
 from jaxchains.engine.kernel import Started
 from jaxchains.engine.pytrees import PerChain, Scalar, pytree
@@ -39,6 +41,7 @@ def final_states(
         betas = np.where(betas > 1e38, np.inf, betas)  # any beta beyond float32 is as cold as infinity
         kernel = _Reads(Scheduled.over(sweeper, betas, np.int32(done), _STAGE), PerChain(starts), np.uint32(skipped))
         run = Run(Engine(seed), kernel, LastStates(None, sites), chains=chains, resident=True)
+        identity.require_same_in_all_processes({"seed": seed}, [Subject(kernel)])
         done += len(betas)
         state = run.finish(state, NO_TIMES, done)
     return run.outcome(state).digests[0][0] if done else starts
