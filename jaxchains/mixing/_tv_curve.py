@@ -75,8 +75,8 @@ def tv_curve(  # type: ignore[misc]
         chains: How many copies each method runs. The bounds narrow as 1 / sqrt(chains).
         steps: How long to run. No chain of any method goes further. With neither this nor `times`, the run goes
             on until the mixing time is settled, cannot be, or exceeds `max_steps`.
-        start: One start, as for `simulate`, or "worst".
-            A `Chain` has a start of its own; for others the default is the worst.
+        start: One start, as for `simulate`, or "worst". A `Chain` has a start of its own; for others the default is
+            the worst.
         start_law: For a `FiniteChain`, probabilities in state order or by label.
         starts: Two states far apart. The curve is then for the worst start, and they give its lower bound.
         statistic: A JAX function of one state, for a lower bound; or "learn", to train one. That is the
