@@ -157,7 +157,7 @@ def test_a_batch_in_hand_goes_on_in_its_layout_on_another_kind_of_device(
 
 def test_the_bar_counts_families_times_generations(monkeypatch):
     steps = []
-    monkeypatch.setattr(Progress, "__call__", lambda _, more: steps.append(more))
+    monkeypatch.setattr(Progress, "add", lambda _, more: steps.append(more))
     jc.extinction([POISSON, CROWDS], chains=1000, generations=7)
     assert sum(steps) == 2 * 1000 * 7
 
