@@ -14,6 +14,7 @@ import scipy.sparse
 import jaxchains as jc
 from benchmarks.harness import DATA, Row, medians, race, seconds
 from benchmarks.models import ar_bin, ar_step, plain_jax, queue_step, random_chain, same_law
+from benchmarks.survey.areas import simulation
 
 CHAINS, STEPS = 500_000, 100
 
@@ -160,4 +161,11 @@ def floors() -> Iterator[Row]:
         yield Row(f"Floor: {part}", "", f"{CHAINS * STEPS / warm / 1e6:,.0f} M/s", "", cold, warm)
 
 
-SUITES = [matrices, graph, users_steps, counts, samplers, floors]
+def sweeps() -> Iterator[Row]:
+    case = simulation.sweep(700, 150, 120)
+    return race(
+        case.work, case.ours, {"NumPy, all values in one array": (case.peer, "3x")}, case.agree, 700 * 150 * 120
+    )
+
+
+SUITES = [matrices, graph, users_steps, sweeps, counts, samplers, floors]

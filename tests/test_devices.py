@@ -43,8 +43,8 @@ def learned():
     rng = np.random.default_rng(0)
     ours, theirs = (rng.permuted(np.tile(np.arange(52), (4000, 1)), axis=1) for _ in range(2))
     ours[:, :6].sort(axis=1)
-    (learner := witness.Learner()).distance(ours, theirs)
-    return learner.statistic.weights.linear.tolist()
+    fit, _ = witness.LearnedWitness().compare(None, ours, theirs)
+    return fit.weights.linear.tolist()
 
 
 def with_chunks(call):

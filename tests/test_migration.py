@@ -12,7 +12,7 @@ import jaxchains as jc
 from tests.saved.calls import CALLS, GRAPH
 from tests.support import refused, same
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
+pytestmark = pytest.mark.filterwarnings("ignore:.*was written by jaxchains")
 
 
 @pytest.fixture(scope="module")

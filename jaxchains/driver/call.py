@@ -91,6 +91,8 @@ class Call:
             subjects = list(subjects)
             identity.require_same_in_all_processes({**arguments, "seed": self.seed}, subjects)
         state = opened = checkpoint.opened(verb, arguments, list(subjects), self.seed) if checkpoint else verb.init()
+        if checkpoint and checkpoint.was_finished and not verb.finished(state):
+            return checkpoint.result()  # by a release that had less to do
         try:
             with self._progress.toward(steps):
                 while not verb.finished(state):

@@ -112,10 +112,14 @@ class Checkpoint:
         else:
             header["probes"] = self._matched_functions(saved, subjects)
             state = self._part("state")
-        self._data = b""
-        if self._is_elsewhere and not self.was_finished:
-            warnings.warn(self._notice(saved), checks.Notice, stacklevel=4)
+        if not self.was_finished:
+            self._data = b""
+        if notice := self._notice(saved):
+            warnings.warn(notice, checks.Notice, stacklevel=4)
         return verb.extended(state) if self._is_extended else state
+
+    def result(self) -> Any:
+        return self._part("result")
 
     def is_due(self, state: object) -> bool:
         waited = time.perf_counter() - self._last_save
@@ -214,13 +218,16 @@ class Checkpoint:
             "Repeat that call to resume it, read its result with jaxchains.load, or choose another file."
         )
 
-    def _notice(self, saved: Header) -> str:
+    def _notice(self, saved: Header) -> str | None:
         place = "JAX {jax} on {device}".format_map(saved["settings"])
-        return (
-            f"{self._name} was written by jaxchains {saved['release']} with {place}. "
-            "The run goes on from there, right in law, but is no longer equal to the bit to one that never stopped."
-            f"{saved.get('caveat', '')}"
-        )
+        sentences = [f"{self._name} was written by jaxchains {saved['release']} with {place}."]
+        if self._is_elsewhere and not self.was_finished:
+            sentences.append(
+                "The run goes on, right in law, but is no longer equal to the bit to one that never stopped."
+            )
+        if "caveat" in saved:
+            sentences.append(saved["caveat"])
+        return " ".join(sentences) if len(sentences) > 1 else None
 
 
 def _has_more_chains(was: Header, now: Header) -> bool:

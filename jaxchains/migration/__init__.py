@@ -23,7 +23,7 @@ _MIGRATIONS: dict[str, Callable[[Journal, Any], PyTree]] = {
     "temper": annealing.of_temper,
 }
 _UNCHECKED = (
-    " That release ran your functions in 32 bits unless x64 was on, and its file cannot show whether they have "
+    "That release ran your functions in 32 bits unless x64 was on, and its file cannot show whether they have "
     "changed since. If they have, or if very large or small numbers matter, choose another file."
 )
 

@@ -27,7 +27,7 @@ from jaxchains.mixing.detection import Listings, structure_of
 from jaxchains.mixing.method import CurveOptions
 from jaxchains.mixing.selection import methods_for
 from jaxchains.mixing.structure import LEARN, Structure
-from jaxchains.mixing.together import BoundingTogether
+from jaxchains.mixing.together import BoundingTogether, can_share
 from jaxchains.mixing.witness import GivenWitness, LearnedWitness, Witness
 
 _MAX_STEPS = 100_000
@@ -137,7 +137,8 @@ def tv_curve(  # type: ignore[misc]
         work = len(variants) * chains * first.options.limit if is_one_run else None
         if not variants.is_sweep:
             return call.drive(first, subjects, work)
-        together = BoundingTogether.of(bounding, len(variants))
+        shares = call.once("to share blocks", lambda: can_share(first, len(variants)))
+        together = BoundingTogether(list(map(bounding, range(len(variants))))) if shares else None
         sweeping = Sweeping(len(variants), lambda number, _: bounding(number), gather, together, variants.describe)
         return call.drive(sweeping, subjects, work, variants.models)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,6 +19,12 @@ from jaxchains.saved import saved_as
 
 _MOST_BYTES = 2**27  # of chains and histograms in one run
 _WORTH_COMPILING = 2**27  # chain steps
+
+
+def can_share(verb: Bounding, count: int) -> bool:
+    """Whether so many curves like this one begin with runs that are small enough to share blocks."""
+    method, own = verb.current(verb.init())
+    return isinstance(method, OneSample) and groups.can_share(method.run(own), count)
 
 
 @saved_as("curves together")
@@ -38,14 +44,6 @@ class BoundingTogether(Together[CurveState, Curve]):
 
     verbs: list[Bounding]
     _runs: dict[Hashable, Run] = field(default_factory=dict)  # only spares work
-
-    @classmethod
-    def of(cls, verb_of: Callable[[int], Bounding], count: int) -> Self | None:
-        first = verb_of(0)
-        method, own = first.current(first.init())
-        if isinstance(method, OneSample) and groups.can_share(method.run(own), count):
-            return cls(list(map(verb_of, range(count))))
-        return None
 
     def init(self) -> TogetherState:
         return self._regrouped(tuple(verb.init() for verb in self.verbs))
