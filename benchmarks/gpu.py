@@ -17,8 +17,8 @@ from benchmarks.harness import DATA, HEADER, Row, medians, race, seconds
 from benchmarks.models import ar_bin, ar_step, glass, plain_jax, queue_step, random_chain, same_law
 
 KERNEL_TESTS = (
-    *("conformance", "random", "samplers", "precision", "faults", "engine", "observers"),
-    *("ising", "decks", "unlisted", "claims", "branching", "tours", "images", "temper"),
+    *("extend", "engine", "ensemble", "mixing", "branching"),
+    *("models", "annealing", "driver/test_checkpoints.py"),
 )
 CHAINS, STEPS = 2**24, 1000
 
@@ -68,7 +68,7 @@ def spins() -> Iterator[Row]:
 
 
 def kernel_tests() -> int:
-    files = [str(Path(__file__).parents[1] / "tests" / f"test_{name}.py") for name in KERNEL_TESTS]
+    files = [str(Path(__file__).parents[1] / "tests" / name) for name in KERNEL_TESTS]
     # Compiling takes most of their time, so many processes share the GPU.
     shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda,cpu"}
     return subprocess.run([sys.executable, "-m", "pytest", "-q", "--maxprocesses=16", *files], env=shared).returncode

@@ -13,8 +13,8 @@ import jaxchains as jc
 from jaxchains.finite.matrices import as_dense
 from jaxchains.models import GraphCost, InhomogeneousChain
 from tests import test_conformance as conformance
+from tests.finite.test_finite import cycle
 from tests.support import WEATHER, fits, random_matrix
-from tests.test_finite import cycle
 
 SEASONS = [random_matrix(3, seed) for seed in range(3)]
 # Two global minima of different degrees, and a local one at "e".

@@ -12,8 +12,8 @@ from jaxchains import Branching
 from jaxchains.backend import hardware
 from jaxchains.branching import census
 from jaxchains.driver.progress import Progress
+from tests.branching.test_branching import INTERVENTION, POISSON, covers
 from tests.support import CPU_ONLY, compilations, fits, refused, same
-from tests.test_branching import INTERVENTION, POISSON, covers
 
 poisson = partial(Branching.negative_binomial, dispersion=math.inf)
 # Their totals are too large to be counted, so the teams' lists fill, and a batch takes several advances.

@@ -18,8 +18,8 @@ import jaxchains as jc
 from jaxchains.cli import main
 from jaxchains.finite.matrices import as_dense
 from jaxchains.models import birth_death, random_walk
+from tests.finite.test_finite import cycle
 from tests.support import WEATHER, public, random_matrix
-from tests.test_finite import cycle
 
 SEEDS = st.integers(0, 10**6)
 SPLIT = [[0, 0.25, 0.75], [0, 1, 0], [0, 0, 1]]

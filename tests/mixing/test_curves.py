@@ -14,9 +14,9 @@ from jaxchains.engine.run import Run
 from jaxchains.mixing import together
 from jaxchains.mixing.bounding import Bounding
 from jaxchains.mixing.together import BoundingTogether
+from tests.mixing.test_mixing import flip, holds
+from tests.mixing.test_unlisted import CUBE, SAMPLED, TRUTH, ZEROS, all_drawn, redraw
 from tests.support import CPU_ONLY, compilations, random_matrix, refused
-from tests.test_mixing import flip, holds
-from tests.test_unlisted import CUBE, SAMPLED, TRUTH, ZEROS, all_drawn, redraw
 
 FLIPS = [flip(p) for p in (0.2, 0.002, 0.05, 0.01, 0.3)]
 MAGNET = jc.Ising.lattice((2, 3))

@@ -11,7 +11,7 @@ import pytest
 
 import jaxchains as jc
 from jaxchains.engine.run import Run
-from tests.test_claims import AR, curve_of, reflected, shrink
+from tests.mixing.test_claims import AR, curve_of, reflected, shrink
 
 
 def hmc(key, x):

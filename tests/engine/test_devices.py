@@ -81,7 +81,7 @@ def on_cpu():
 
 
 def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
-    process = scale.start("from tests.test_devices import *; on_several_devices()", devices=4)
+    process = scale.start("from tests.engine.test_devices import *; on_several_devices()", devices=4)
     expected = ruin()
     assert scale.answer(process) == [[expected, [3]], [expected, [0, 1]], [expected, [0, 1, 2, 3]]]
 
@@ -117,7 +117,9 @@ def in_one_of_two_processes(folder):
 
 def test_a_learned_witness_does_not_depend_on_the_number_of_cores():
     # XLA sizes its pool of threads by this variable, and compiles other code for a pool of one.
-    code = "import os; os.environ['NPROC'] = '{}'; from tests.test_devices import *; print(json.dumps(learned()))"
+    code = (
+        "import os; os.environ['NPROC'] = '{}'; from tests.engine.test_devices import *; print(json.dumps(learned()))"
+    )
     one, many = map(scale.answer, [scale.start(code.format(cores)) for cores in (1, 16)])
     assert one == many and np.any(one)
 
@@ -125,7 +127,9 @@ def test_a_learned_witness_does_not_depend_on_the_number_of_cores():
 def test_two_processes_share_a_run(tmp_path, on_cpu):
     if not shutil.which("unshare") or subprocess.run([*scale.ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace of its own, since the collectives cannot be bound to loopback")
-    first, second = scale.in_two_processes(f"from tests.test_devices import *; in_one_of_two_processes('{tmp_path}')")
+    first, second = scale.in_two_processes(
+        f"from tests.engine.test_devices import *; in_one_of_two_processes('{tmp_path}')"
+    )
     for report in (first, second):
         addresses = list(map(ipaddress.ip_address, report["addresses"]))
         assert report["interfaces"] == ["lo"] and addresses

@@ -29,7 +29,7 @@ from jaxchains.results import archive
 from tests import kernels
 from tests.support import CPU_ONLY, WEATHER, Killed, fits, refused, same
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 SLOW = jc.FiniteChain([[0.995, 0.005], [0.005, 0.995]])
 GLASS = jc.Ising.lattice((4, 4), np.random.default_rng(0).choice([-1, 1], (2, 4, 4)))

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*was written by jaxchains")
 
 @pytest.fixture(scope="module")
 def files():
-    return zipfile.ZipFile(Path(__file__).parent / "saved/format1.zip")
+    return zipfile.ZipFile(Path(__file__).parents[1] / "saved/format1.zip")
 
 
 @pytest.fixture

@@ -221,7 +221,7 @@ def test_a_result_can_be_pickled_for_other_processes(result):
 
 @pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
 def test_every_format_version_still_opens(version):
-    folder = Path(__file__).parent / "saved"
+    folder = Path(__file__).parents[1] / "saved"
     expected = json.loads((folder / f"version{version}.json").read_text())
     loaded = jc.load(folder / f"version{version}.npz")
     assert loaded.keys() == expected.keys()

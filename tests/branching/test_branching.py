@@ -16,8 +16,8 @@ from jaxchains import Branching
 from jaxchains.branching import census, sums
 from jaxchains.cli import main
 from jaxchains.engine.run import Run
+from tests.branching.test_branching_theory import KNOWN
 from tests.support import CPU_ONLY, compilations, fits, known, same
-from tests.test_branching_theory import KNOWN
 
 CHAINS, FEW = 10**6, 20_000
 POISSON = Branching(stats.poisson(2))
