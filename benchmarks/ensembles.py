@@ -163,9 +163,8 @@ def floors() -> Iterator[Row]:
 
 def sweeps() -> Iterator[Row]:
     case = simulation.sweep(700, 150, 120)
-    return race(
-        case.work, case.ours, {"NumPy, all values in one array": (case.peer, "3x")}, case.agree, 700 * 150 * 120
-    )
+    peers = {"NumPy, all values in one array": (case.peer, "3x")}
+    return race(case.work, case.ours, peers, case.agree, 700 * 150 * 120)
 
 
 SUITES = [matrices, graph, users_steps, sweeps, counts, samplers, floors]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxchains import checks
 from jaxchains.annealing import schedules, tuning
 from jaxchains.annealing.annealed import Annealing
-from jaxchains.annealing.annealer import Annealer
+from jaxchains.annealing.annealer import AnnealVerb
 from jaxchains.annealing.mover import Mover
 from jaxchains.annealing.pacing import Pacing, deadline_for
 from jaxchains.annealing.problem import Problem, Setup, Temperatures
@@ -116,9 +116,9 @@ def anneal(
         settings = {"model": repr(problem), "chains": chains, "sweeps": sweeps, "seconds": seconds, **call.settings}
         described = {"labels": problem.labels, "seed": seed, "settings": settings}
         sign = -1 if maximize else 1
-        annealer = Annealer(replace(search, starts=states), pacing, call.clock, sign, target, planned, described)
+        annealer = AnnealVerb(replace(search, starts=states), pacing, call.clock, sign, target, planned, described)
         steps = None if seconds or plan else chains * (sweeps or 0)
-        return call.drive(annealer, _subjects(setup, schedule, sweeps), steps)
+        return call.drive(annealer, problem, _subjects(setup, schedule, sweeps), steps)
 
 
 def _check_plan(plan: object, functions: list[str]) -> None:
@@ -160,5 +160,6 @@ def _heated(call: Call, search: Search, method: str, schedule: object, betas: Ar
 
 
 def _subjects(setup: Setup, schedule: object, sweeps: int | None) -> Iterator[Subject]:
-    some_sweeps = np.arange(4096) * (sweeps or 4096) >> 12
-    yield Subject(setup.mover, None, schedules.from_temperatures(schedule, some_sweeps) if callable(schedule) else None)
+    some_sweeps = np.linspace(0, sweeps or 4096, 4096, endpoint=False, dtype=int)
+    betas = schedules.from_temperatures(schedule, some_sweeps) if callable(schedule) else None
+    yield Subject(setup.mover, schedule=betas)

@@ -13,11 +13,11 @@ from jaxchains import checks
 from jaxchains.annealing import tuning
 from jaxchains.annealing.problem import Problem, Setup
 from jaxchains.annealing.tempered import Disorder, Tempering
-from jaxchains.annealing.temperer import Temperer, TemperState
+from jaxchains.annealing.temperer import TemperState, TemperVerb
 from jaxchains.annealing.warmup import Warmup
 from jaxchains.driver.call import calling
 from jaxchains.driver.identity import Subject
-from jaxchains.driver.sweeping import Sweeping
+from jaxchains.driver.sweeping import SweepVerb
 from jaxchains.engine.pytrees import PyTree, pytree, size_in_bytes
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers import Histogram, Moments
@@ -81,10 +81,10 @@ def temper(  # type: ignore[misc]
         kept = _rounds_to_keep(draws, sweeps, chains * (size_in_bytes(first.state) + 8), len(problems))
         settings = {"chains": chains, "sweeps": sweeps, **call.settings}
 
-        def temperer(number: int, earlier: Sequence[TemperState] = ()) -> Temperer:
+        def temperer(number: int, earlier: Sequence[TemperState] = ()) -> TemperVerb:
             setup = problems[number].setup("temper") if number else first
             tuned = warm // 2 if betas is None and not number else 0
-            return Temperer(
+            return TemperVerb(
                 engine=call.engine,
                 stream=number,
                 setup=setup,
@@ -104,8 +104,8 @@ def temper(  # type: ignore[misc]
         subjects = (Subject(one.setup.mover, LastStates(one.statistic, 0)) for one in each)
         steps = None if warmup is None else len(problems) * chains * (sweeps + warm)
         if isinstance(problem, Sequence):
-            return call.drive(Sweeping(len(problems), temperer, gather), subjects, steps)
-        return call.drive(temperer(0), subjects, steps)
+            return call.drive(SweepVerb(len(problems), temperer, gather), problems, subjects, steps)
+        return call.drive(temperer(0), problem, subjects, steps)
 
 
 def _rounds_to_keep(draws: int | None, sweeps: int, draw_bytes: int, problems: int) -> np.ndarray:

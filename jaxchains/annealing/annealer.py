@@ -28,7 +28,7 @@ class AnnealState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Annealer(Verb[AnnealState, Annealing]):
+class AnnealVerb(Verb[AnnealState, Annealing]):
     """Inside, every cost is one to be minimised; `sign` turns it back into the user's."""
 
     search: Search
@@ -40,7 +40,7 @@ class Annealer(Verb[AnnealState, Annealing]):
     described: dict[str, Any]  # the result's fields that do not depend on the run
 
     def init(self) -> AnnealState:
-        _ = self.search.run(self.search.init(), 1, np.zeros(1)).job  # compiled before any attempt reads the clock
+        self.search.run(self.search.init(), 1, np.zeros(1)).compile()  # before any attempt reads the clock
         return self._begun((), took=0.0)
 
     def advance(self, state: AnnealState) -> AnnealState:
@@ -71,6 +71,7 @@ class Annealer(Verb[AnnealState, Annealing]):
             raise ValueError("Every state that the chains met is forbidden. Give a start of finite cost.")
         last = made[-1][1]
         trace = concatenated(last.traces)
+        quantiles = trace.quantiles if sign == 1 else trace.quantiles[:, ::-1]
         attempts = [[length, [[int(sweeps), end] for sweeps, end in one.stages.tolist()]] for length, one in made]
         result = Annealing(
             state=jax.tree.map(lambda leaf: leaf[costs.argmin()].copy(), states),
@@ -81,7 +82,7 @@ class Annealer(Verb[AnnealState, Annealing]):
             sweeps=last.sweeps,
             times=trace.times,
             betas=trace.betas,
-            cost_quantiles=sign * (trace.quantiles[:, ::sign].astype(float) + setup.offset),
+            cost_quantiles=sign * (quantiles.astype(float) + setup.offset),
             best_by_time=sign * (trace.best.astype(float) + setup.offset),
             acceptance=trace.acceptance,
             target=self.target,

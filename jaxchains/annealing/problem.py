@@ -136,6 +136,10 @@ class AtBeta:
     def __repr__(self) -> str:
         return f"{self.problem!r} at beta {self.beta:g}"
 
+    @property
+    def definition(self) -> PyTree:
+        return self.problem, self.beta
+
     def retuned(self, prepared: Prepared) -> Prepared:
         """The same as `prepared`, which is of this problem, but at this beta."""
 

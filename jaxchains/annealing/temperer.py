@@ -39,7 +39,7 @@ class TemperState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Temperer(Verb[TemperState, Tempering]):
+class TemperVerb(Verb[TemperState, Tempering]):
     engine: Engine
     stream: int
     setup: Setup

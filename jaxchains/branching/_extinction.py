@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxchains import checks, intervals
-from jaxchains.branching.census import Counting, CountingTogether, Request
+from jaxchains.branching.census import ExtinctionTogether, ExtinctionVerb, Request
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import MOST_GENERATIONS, Branching
 from jaxchains.branching.records import Counts, ending_bits
 from jaxchains.branching.schedule import ESCAPE_RISK, NO_ESCAPE
 from jaxchains.driver.call import calling
-from jaxchains.driver.sweeping import Sweeping
+from jaxchains.driver.sweeping import SweepVerb
 from jaxchains.ensemble.variants import Variants
 
 Values = ArrayLike | Mapping[str, ArrayLike]
@@ -85,16 +85,16 @@ def extinction(  # type: ignore[misc]
                 params=values, runs=runs, confidence=confidence, seed=call.seed, settings=settings, complete=complete
             )
 
-        def counting(number: int, _: object = None) -> Counting:
-            return Counting(request, range(number, number + 1))
+        def counting(number: int, _: object = None) -> ExtinctionVerb:
+            return ExtinctionVerb(request, range(number, number + 1))
 
         common = bool(common_random_numbers)
         request = Request(call.engine, processes, chains, generations, variants.is_sweep, common, describe)
         work = count * chains * generations
         if not variants.is_sweep:
-            return call.drive(counting(0), steps=work)
-        sweeping = Sweeping(count, counting, gather, CountingTogether(request), variants.describe)
-        return call.drive(sweeping, steps=work, models=processes)
+            return call.drive(counting(0), process, steps=work)
+        sweeping = SweepVerb(count, counting, gather, ExtinctionTogether(request), variants.describe)
+        return call.drive(sweeping, processes, steps=work)
 
 
 def _variants(process: object, sweep: Values | None) -> Variants:

@@ -99,7 +99,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Counting(Verb[Census, Extinction]):
+class ExtinctionVerb(Verb[Census, Extinction]):
     """The processes that have these `numbers`. An advance goes from one reading of the teams' tables to the next."""
 
     request: Request
@@ -175,11 +175,11 @@ class Counting(Verb[Census, Extinction]):
 
 
 @dataclass(frozen=True)
-class CountingTogether(Together[Census, Extinction]):
+class ExtinctionTogether(Together[Census, Extinction]):
     """Its state has a census for each group of neighbouring values. A value gets the families that it would alone."""
 
     request: Request
-    _verbs: dict[range, Counting] = field(default_factory=dict)  # the latest, for its tables
+    _verbs: dict[range, ExtinctionVerb] = field(default_factory=dict)  # the latest, for its tables
 
     def init(self) -> tuple[Census, ...]:
         return ()
@@ -215,8 +215,8 @@ class CountingTogether(Together[Census, Extinction]):
         sizes = np.cumsum([sum(max(len(law.counts), least) for law in one.schedule.laws) for one in candidates])
         return range(first, first + max(1, int((sizes <= _SHARED_PROBABILITIES).sum())))
 
-    def _verb(self, numbers: range) -> Counting:
+    def _verb(self, numbers: range) -> ExtinctionVerb:
         if numbers not in self._verbs:
             self._verbs.clear()
-            self._verbs[numbers] = Counting(self.request, numbers)
+            self._verbs[numbers] = ExtinctionVerb(self.request, numbers)
         return self._verbs[numbers]

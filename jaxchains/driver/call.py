@@ -74,23 +74,17 @@ class Call:
         return processes.agreed(self._earlier_seconds + running)
 
     def drive(
-        self,
-        verb: Verb[State, Answer],
-        subjects: Iterable[Subject] = (),
-        steps: int | None = None,
-        models: list[Any] | None = None,
+        self, verb: Verb[State, Answer], models: object, subjects: Iterable[Subject] = (), steps: int | None = None
     ) -> Answer:
         """Advance until it is finished. `steps` is the length of the bar, if that is known.
 
-        The `subjects` hold the user's functions. They are read only if a checkpoint or other processes must match them.
-        So are the `models` of a sweep, which a function may have made.
+        The `models`, and the `subjects` that hold the user's functions, are what a checkpoint or other processes match.
         """
         checkpoint = self._checkpoint
-        arguments = {"models": models, **self._arguments} if models else self._arguments
-        if checkpoint or processes.count() > 1:
-            subjects = list(subjects)
-            identity.require_same_in_all_processes({**arguments, "seed": self.seed}, subjects)
-        state = opened = checkpoint.opened(verb, arguments, list(subjects), self.seed) if checkpoint else verb.init()
+        arguments = {**self._arguments, "seed": self.seed}
+        subjects = list(subjects) if checkpoint or processes.count() > 1 else []
+        identity.require_same_in_all_processes(arguments, models, subjects)
+        state = opened = checkpoint.opened(verb, arguments, models, subjects) if checkpoint else verb.init()
         if checkpoint and checkpoint.was_finished and not verb.finished(state):
             return checkpoint.result()  # by a release that had less to do
         try:
@@ -115,7 +109,7 @@ class Call:
             raise
         except (NotSaved, ValueError) as error:
             # After a fault, only the values of a sweep that came before it are worth keeping.
-            if isinstance(error, NotSaved) or (isinstance(state, SweepState) and state.finished):
+            if isinstance(error, NotSaved) or (isinstance(state, SweepState) and state.current):
                 interruption.keep(partial(verb.result, state), error)
             raise
         assert result is not None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import jax
@@ -26,6 +27,9 @@ VERSION = 3  # of the contents. `jaxchains.migration` reads the earlier ones
 _LEAST_SECONDS, _USUAL_SECONDS = 1.0, 60.0  # between saves
 _WORK_PER_SAVE = 100  # times as long as the save took
 _BYTES_PER_SECOND = 3e8  # a guess, which keeps the first save of a large state from coming too soon
+
+_PLACE = ("jax", "device", "block")  # the settings that may change, at the price of equality to the bit
+_PROBED = "Your functions could be compared only by what they do in a few steps. If they changed, start afresh."
 
 Header = dict[str, Any]  # all of a file but its state and its result
 
@@ -69,11 +73,14 @@ class Checkpoint:
             "seconds": 0.0,
             "steps": 0,
         }
-        self._saved = self._saved_header() if self._data else None
-        self.was_finished = self._is_extended = self._is_elsewhere = False
+        self._saved = None if self._data is None else self._saved_header()
+        self.was_finished = False
+        self._is_extended = False
+        self._is_elsewhere = False  # under another release or JAX, or on another kind of device
         if self._saved:
             self._take_up(self._saved, extensible)
-        self._last_save = self._pause = 0.0
+        self._last_save = 0.0
+        self._pause = 0.0
 
     @property
     def seconds(self) -> float:
@@ -94,28 +101,26 @@ class Checkpoint:
         return {name: header["settings"][name] for name in identity.environment()} | history
 
     def opened(
-        self, verb: Verb[State, Answer], arguments: Mapping[str, object], subjects: list[Subject], seed: int
+        self, verb: Verb[State, Answer], arguments: Mapping[str, object], models: object, subjects: list[Subject]
     ) -> State:
         """The state to go on from. Saving it at once shows a path that cannot be written before any work is lost."""
         header, saved = self._header, self._saved
-        header["settings"]["seed"] = seed
-        header["definitions"] = identity.of_definitions(arguments)
+        header["settings"]["seed"] = arguments["seed"]
+        header["definitions"] = identity.of_definitions(arguments, models)
         header["programs"] = identity.of_programs(subjects)
+        header["probes"] = saved["probes"] if saved and not self._is_elsewhere else identity.probes(subjects)
         if saved is None:
-            header["probes"] = identity.probes(subjects)
             state = verb.init()
             self.save(state, None, 0.0, 0)
             return state
         if saved["version"] < VERSION:
-            header["probes"] = identity.probes(subjects)
-            state = import_module("jaxchains.migration").state_of(saved, verb, subjects)
+            state, caveat = _migration().state_of(saved, verb, subjects)
         else:
-            header["probes"] = self._matched_functions(saved, subjects)
+            caveat = self._require_same_model(saved)
             state = self._part("state")
+        self._notify(saved, caveat)
         if not self.was_finished:
-            self._data = b""
-        if notice := self._notice(saved):
-            warnings.warn(notice, checks.Notice, stacklevel=4)
+            self._data = None
         return verb.extended(state) if self._is_extended else state
 
     def result(self) -> Any:
@@ -156,7 +161,7 @@ class Checkpoint:
         """Only the first process needs to see the file."""
         if not processes.agreed(self._path.exists()):
             return None
-        return processes.agreed_bytes(b"" if processes.index() else self._path.read_bytes()) or b"empty"
+        return processes.agreed_bytes(b"" if processes.index() else self._path.read_bytes())
 
     def _part(self, part: str) -> Any:
         try:
@@ -168,72 +173,75 @@ class Checkpoint:
         header = self._part("value")
         if header["version"] > VERSION:
             raise ValueError(f"{self._name} is a checkpoint of jaxchains {header['release']}. Upgrade to resume it.")
-        return header if header["version"] == VERSION else import_module("jaxchains.migration").header_of(header)
+        return header if header["version"] == VERSION else _migration().header_of(header)
 
     def _take_up(self, saved: Header, extensible: bool) -> None:
-        header, now = self._header, self._header["settings"]
-        was = now | saved["settings"]  # an option that the earlier release lacked is at its default
-        if was["the verb"] != now["the verb"]:
-            self._refuse({"the verb": was["the verb"]}, now)
+        header = self._header
+        now = header["settings"]
+        # An option that the earlier release lacked was off.
+        was = {name: None for name, value in now.items() if value} | saved["settings"]
+        self._require_equal({"the verb": was["the verb"]}, now)
         for name in ("choices", "extended_from", "resumed_from", "seconds", "steps"):
             header[name] = saved[name]
         if now["seed"] is None:
-            now["seed"] = header["choices"]["seed"] = was["seed"]
-        place = {name: was[name] for name in ("jax", "device")}
-        was |= {name: now[name] for name in place}
+            now["seed"] = was["seed"]
+            header["choices"]["seed"] = was["seed"]
+        place = {name: was.pop(name, None) for name in _PLACE}
         self._is_extended = extensible and _has_more_chains(was, now)
+        if self._is_extended:
+            header["extended_from"] = [*saved["extended_from"], was.pop("chains")]
+        self._require_equal(was, now)
         if self._is_extended and not saved["finished"]:
             raise ValueError(
-                f"{self._name} holds an unfinished run of {was['chains']:,} chains. Finish that before adding chains."
+                f"{self._name} holds an unfinished run of {saved['settings']['chains']:,} chains. "
+                "Finish that before adding chains."
             )
-        if self._is_extended:
-            header["extended_from"] = [*saved["extended_from"], was["chains"]]
-        else:
-            self._require_equal(was, now)
         self.was_finished = saved["finished"] and not self._is_extended
-        same_code = (saved["release"], saved["version"]) == (__version__, VERSION)
-        self._is_elsewhere = not (same_code and place.items() <= now.items())
-        if self._is_elsewhere:
+        there = saved["release"], saved["version"], place["jax"], place["device"]
+        self._is_elsewhere = there != (__version__, VERSION, now["jax"], now["device"])
+        if self._is_elsewhere or place["block"] != now["block"]:
             header["resumed_from"] = [*saved["resumed_from"], {"jaxchains": saved["release"], **place}]
 
-    def _matched_functions(self, saved: Header, subjects: list[Subject]) -> list[Any]:
-        """Refuse another model, and return the probes of this one."""
-        self._require_equal(saved["definitions"], self._header["definitions"])
+    def _require_same_model(self, saved: Header) -> str | None:
+        """Returns a caveat, if the comparison was not exact."""
+        header = self._header
+        self._require_equal(saved["definitions"], header["definitions"])
         if not self._is_elsewhere:
-            self._require_equal(saved["programs"], self._header["programs"])
-            return saved["probes"]
-        probes = identity.probes(subjects)
-        if not identity.behave_alike(saved["probes"], probes):
-            self._refuse({"what the model's functions do": identity.DIGEST}, {})
-        return probes
+            self._require_equal(saved["programs"], header["programs"])
+        if saved["programs"] == header["programs"] or not (saved["probes"] or header["probes"]):
+            return None
+        if not identity.behave_alike(saved["probes"], header["probes"]):
+            self._refuse(["there is a change in what the model's functions do"])
+        return _PROBED
 
     def _require_equal(self, was: Header, now: Header) -> None:
-        if any(old != now.get(name, old) for name, old in was.items()):
-            self._refuse(was, was | now)
+        differences = [_difference(name, old, now[name]) for name, old in was.items() if old != now.get(name, old)]
+        if differences:
+            self._refuse(differences)
 
-    def _refuse(self, was: Header, now: Header) -> NoReturn:
-        differences = [_difference(name, old, now.get(name)) for name, old in was.items() if old != now.get(name)]
+    def _refuse(self, differences: list[str]) -> NoReturn:
         raise ValueError(
             f"{self._name} is the checkpoint of another call: {'; '.join(differences)}. It was left as it is. "
             "Repeat that call to resume it, read its result with jaxchains.load, or choose another file."
         )
 
-    def _notice(self, saved: Header) -> str | None:
-        place = "JAX {jax} on {device}".format_map(saved["settings"])
-        sentences = [f"{self._name} was written by jaxchains {saved['release']} with {place}."]
-        if self._is_elsewhere and not self.was_finished:
-            sentences.append(
-                "The run goes on, right in law, but is no longer equal to the bit to one that never stopped."
-            )
-        if "caveat" in saved:
-            sentences.append(saved["caveat"])
-        return " ".join(sentences) if len(sentences) > 1 else None
+    def _notify(self, saved: Header, caveat: str | None) -> None:
+        sentences = [caveat] if caveat else []
+        if self._header["resumed_from"] != saved["resumed_from"] and not self.was_finished:
+            sentences.insert(0, "The run goes on, right in law, but is no longer equal to the bit to an unbroken one.")
+        if sentences:
+            place = "JAX {jax} on {device}".format_map(saved["settings"])
+            origin = f"{self._name} was written by jaxchains {saved['release']} with {place}."
+            warnings.warn(" ".join([origin, *sentences]), checks.Notice, stacklevel=5)
+
+
+def _migration() -> ModuleType:
+    """It knows every verb, and so cannot be imported from down here."""
+    return import_module("jaxchains.migration")
 
 
 def _has_more_chains(was: Header, now: Header) -> bool:
-    """And is otherwise the same call."""
-    counts = isinstance(was["chains"], int) and isinstance(now["chains"], int)
-    return counts and now["chains"] > was["chains"] and was | {"chains": now["chains"]} == now
+    return isinstance(now["chains"], int) and now["chains"] > was["chains"]
 
 
 def _bytes_of(state: object) -> int:

@@ -1,6 +1,9 @@
-"""How another process, now or later, can tell whether it is making the same call."""
+"""How another process, now or later, can tell whether it is making the same call.
 
-import dataclasses
+Its arguments are compared in any release and on any device. So are its functions: exactly, by their programs, where
+release, JAX and device are the same, and otherwise by probing what they do.
+"""
+
 import hashlib
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,7 +17,7 @@ import numpy as np
 from jaxchains.backend import hardware, options
 from jaxchains.backend.fingerprints import contents, fingerprint, is_key
 from jaxchains.backend.hardware import usual_rules
-from jaxchains.engine import precision, processes
+from jaxchains.engine import processes
 from jaxchains.engine.foreign import has_users_code
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import computed
@@ -26,7 +29,9 @@ from jaxchains.engine.tracing import Traced, functions_in
 DIGEST = "sha256:"
 NUMBERS = "the model's numbers (its tables, start, params or constants)"
 _FREE = ("checkpoint", "progress", "workers")  # no result depends on them
-_PROBED_CHAINS, _PROBED_STEPS, _PROBED_NUMBERS = 32, 3, 16
+_PROBED_CHAINS = 256
+_PROBED_NUMBERS = 8  # of each array
+_PROBED_TIMES = np.array([0, 1, 30, 1000, 10**6], np.int32)  # one step at each
 
 Description = None | int | float | str | list["Description"]
 
@@ -51,12 +56,13 @@ def of_arguments(arguments: Mapping[str, object]) -> dict[str, Description]:
     return {name: _described(value) for name, value in arguments.items() if name not in _FREE}
 
 
-def of_definitions(arguments: Mapping[str, object]) -> dict[str, Description]:
-    """Of the models and observers, apart from their functions. These are the same in any release and on any device."""
-    models = [_definition(model) for model in precision.listed(next(iter(arguments.values())))]
-    observers = [_definition(observer) for observer in precision.listed(arguments.get("observe"))]
-    models += [_definition(arguments.get(name)) for name in ("start", "params")]
-    return {NUMBERS: _of_text(repr(models)), "what is observed": _of_text(repr(observers))}
+def of_definitions(arguments: Mapping[str, object], models: object) -> dict[str, Description]:
+    """The numbers inside the arguments, and inside the `models` that a sweep made of them."""
+    others = [value for name, value in arguments.items() if name in ("start", "start_law", "params", "sweep")]
+    return {
+        NUMBERS: _of_text(repr(_definition([models, others]))),
+        "what is observed": _of_text(repr(_definition(arguments.get("observe")))),
+    }
 
 
 def of_programs(subjects: Sequence[Subject]) -> dict[str, Description]:
@@ -74,7 +80,9 @@ def of_programs(subjects: Sequence[Subject]) -> dict[str, Description]:
 def probes(subjects: Sequence[Subject]) -> list[np.ndarray]:
     """What the user's functions make of a few chains in a few steps. Elsewhere that differs only by rounding."""
     found = []
-    for kernel, reducer, _ in subjects:
+    for kernel, reducer, schedule in subjects:
+        if schedule is not None:
+            found.append(schedule[:, None])
         chains = np.arange(max(_PROBED_CHAINS, kernel.lanes), dtype=np.uint32)
         kernel, reducer = for_chains((kernel, reducer), chains)
         statistics = functions_in(reducer)
@@ -88,13 +96,13 @@ def behave_alike(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
     if list(map(np.shape, first)) != list(map(np.shape, second)):
         return False
     pairs = zip(first, second, strict=True)
-    return all(np.isclose(one, other, 1e-3, 1e-6, equal_nan=True).all(axis=1).mean() > 0.8 for one, other in pairs)
+    return all(np.isclose(one, other, 1e-3, 1e-6, equal_nan=True).all(axis=1).mean() > 0.97 for one, other in pairs)
 
 
-def require_same_in_all_processes(arguments: Mapping[str, object], subjects: Sequence[Subject]) -> None:
+def require_same_in_all_processes(arguments: Mapping[str, object], models: object, subjects: Sequence[Subject]) -> None:
     if processes.count() == 1:
         return
-    call = of_arguments(arguments), of_definitions(arguments), of_programs(subjects)
+    call = of_arguments(arguments), of_definitions(arguments, models), of_programs(subjects)
     if not processes.all_equal(_of_text(repr(call)).encode()):
         raise ValueError(
             "The processes of jax.distributed share each run, so all must make the same call, with the same model "
@@ -135,14 +143,17 @@ def _described(value: object) -> Description:
     return items if len(repr(items)) <= 80 else _of_text(repr(items))
 
 
-def _definition(model: object) -> Description:
-    """A model gives the numbers that define it as its `definition`. An observer is defined by its fields."""
-    problem = getattr(model, "problem", model)
-    if (definition := getattr(problem, "definition", None)) is not None:
-        return [repr(model), of_numbers(definition)]
-    if hasattr(model, "bind") and dataclasses.is_dataclass(model):
-        return _described(vars(model))
-    return repr(model) if hasattr(model, "prepare") and type(model).__module__.startswith("jaxchains") else None
+def _definition(value: object) -> Description:
+    """An object of ours or of the user's gives its own, if it has one. Functions are left to their programs."""
+    parts: list[Description] = []
+    for leaf in jax.tree.leaves(value, is_leaf=lambda node: hasattr(node, "definition")):
+        if hasattr(leaf, "definition"):
+            parts.append(_definition(leaf.definition))
+        elif isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind in "biufc":
+            parts.append(of_numbers(leaf))
+        else:
+            parts.append(_described(np.asarray(leaf) if hasattr(leaf, "to_numpy") else leaf))
+    return parts
 
 
 def _programs(kernel: Kernel, reducer: Reducer | None) -> tuple[str, str]:
@@ -177,13 +188,13 @@ def _probed(kernel: Kernel, statistics: list[Traced], chains: jax.Array) -> list
     def keys(t: jax.Array) -> Keys:
         return Keys.at(np.zeros(2, np.uint32), chains, t)
 
-    def step(t: jax.Array, block: PyTree) -> PyTree:
-        return kernel.step(block, kernel.draw(keys(t + 1)), t)
+    def step(block: PyTree, t: jax.Array) -> tuple[PyTree, None]:
+        return kernel.step(block, kernel.draw(keys(t + 1)), t), None
 
     block = kernel.start(keys(jnp.int32(0)))
     is_users = has_users_code(kernel)
     if is_users:  # a built-in kernel may move otherwise on another device
-        block = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_PROBED_STEPS), step, block)
+        block = jax.lax.scan(step, block, jnp.asarray(_PROBED_TIMES))[0]
     states = kernel.show(block)
     of_states = [statistic(states) for statistic in statistics if statistic.takes(states)]
     leaves = jax.tree.leaves([kernel.unpack(block) if is_users else None, of_states])

@@ -17,7 +17,7 @@ class Together(Verb[PyTree, list[Answer]], Generic[State, Answer]):
 
     @abstractmethod
     def split(self, state: PyTree) -> list[State]:
-        """For the first values, as far as they are finished: the states that their own verbs would have ended in."""
+        """For the first values, as many as it can tell apart: the states from which their own verbs can go on."""
 
     def is_stuck(self, state: PyTree) -> bool:
         """Whether the rest of the work cannot be shared. The values then go on one by one, from what `split` gives."""
@@ -27,12 +27,12 @@ class Together(Verb[PyTree, list[Answer]], Generic[State, Answer]):
 @saved_as("sweep")
 class SweepState(NamedTuple):
     states: tuple[PyTree, ...] = ()  # of the values that have begun one by one
-    finished: int = 0  # how many of them
+    current: int = 0  # the first of them that is not known to be finished
     shared: PyTree | None = None  # the state of `together`, while that does the work
 
 
 @dataclass(frozen=True)
-class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
+class SweepVerb(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
     """Runs the values `together` where it can, and otherwise one by one."""
 
     count: int
@@ -50,7 +50,7 @@ class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
     def advance(self, state: SweepState) -> SweepState:
         if state.shared is not None:
             return self._advance_together(state)
-        states, number = state.states, state.finished
+        states, number = state.states, state.current
         try:
             verb = self._verb(number, states)
             own = states[number] if number < len(states) else verb.init()
@@ -60,29 +60,34 @@ class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
             if self.describe:
                 fault.add_note(f"That is value {number:,} of the sweep: {self.describe(number)}.")
             raise
-        return SweepState((*states[:number], own, *states[number + 1 :]), number + verb.finished(own))
+        states = (*states[:number], own, *states[number + 1 :])
+        return SweepState(states, number + 1 if verb.finished(own) else number)
 
     def finished(self, state: SweepState) -> bool:
         if self.together and state.shared is not None:
             return self.together.finished(state.shared)
-        return state.finished == self.count
+        return state.current == self.count
 
     def result(self, state: SweepState) -> Gathered | None:
         if self.together and state.shared is not None:
             answers = self.together.result(state.shared) or []
         else:
             # An unfinished value is left out once there are finished ones, so that all the answers are alike.
-            found = (self._answer(number, state) for number in range(state.finished or len(state.states[:1])))
+            shown = min(max(state.current, 1), len(state.states))
+            found = (self._answer(number, state) for number in range(shown))
             answers = [answer for answer in found if answer is not None]
         return self.gather(answers, self.finished(state)) if answers else None
 
     def extended(self, state: SweepState) -> SweepState:
         return SweepState(state.states) if state.shared is None else self._one_by_one(state)
 
+    def taken_up(self, states: Sequence[State]) -> SweepState:
+        """The state in which the first values have these."""
+        unfinished = (number for number, own in enumerate(states) if not self._verb(number, states).finished(own))
+        return SweepState(tuple(states), next(unfinished, len(states)))
+
     def _advance_together(self, state: SweepState) -> SweepState:
-        if self.together is None:  # it was begun on another device
-            return SweepState()
-        if self.together.is_stuck(state.shared):
+        if self.together is None or self.together.is_stuck(state.shared):
             return self._one_by_one(state)
         try:
             return SweepState(shared=self.together.advance(state.shared))
@@ -91,7 +96,8 @@ class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
             return self._one_by_one(state)
 
     def _one_by_one(self, state: SweepState) -> SweepState:
-        return SweepState(tuple(self.together.split(state.shared)) if self.together else ())
+        # Models that had one shape on the device that began the work may have several on this one.
+        return self.taken_up(self.together.split(state.shared) if self.together else ())
 
     def _verb(self, number: int, states: Sequence[State]) -> Verb[State, Answer]:
         if number not in self._verbs:
@@ -103,6 +109,6 @@ class Sweeping(Verb[SweepState, Gathered], Generic[State, Answer, Gathered]):
         if number in self._answers:
             return self._answers[number]
         answer = self._verb(number, state.states).result(state.states[number])
-        if number < state.finished:
+        if number < state.current:
             self._answers[number] = answer
         return answer

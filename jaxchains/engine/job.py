@@ -6,7 +6,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from jaxchains.engine import memory
+from jaxchains.engine import memory, processes
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program, compiled, on_device
 from jaxchains.engine.pytrees import PyTree, for_chains, is_per_chain
@@ -18,6 +18,7 @@ class Job:
     kernel: Kernel
     reducer: Reducer
     program: Program
+    full_block: int  # the size of its blocks until few chains are left
     inputs: list[list[PyTree]]  # their numbers, for each device. Those that are `PerChain` stay on the host
     workers: int
     drops: bool  # whether chains can finish early
@@ -31,7 +32,7 @@ class Job:
         memory.require_room(program, blocks, workers, resident)
         inputs = [on_device(device, _numbers(kernel, reducer)) for device in program.devices[:blocks]]
         drops = reducer.can_be_satisfied or (kernel.can_finish and reducer.timeless)
-        return cls(kernel, reducer, program, inputs, workers, drops)
+        return cls(kernel, reducer, program, block, inputs, workers, drops)
 
     def retuned(self, kernel: Kernel) -> Self:
         """With a kernel that has other numbers of the same shapes. Only those that changed go to the devices."""
@@ -44,11 +45,13 @@ class Job:
         ]
         return replace(self, kernel=kernel, inputs=inputs)
 
-    def resized(self, block: int) -> Program:
-        """The program for blocks of another size."""
-        if block == self.program.shape.block:
-            return self.program
-        return compiled(self.kernel, self.reducer, block, self.program.every_step, devices=len(self.inputs))
+    def resized(self, block: int, chains: int) -> Self:
+        """For so many chains in blocks of another size, which may reach more devices."""
+        blocks = -(-chains // (block * processes.count()))
+        program = compiled(self.kernel, self.reducer, block, self.program.every_step, devices=max(blocks, 1))
+        numbers = _numbers(self.kernel, self.reducer)
+        more = [on_device(device, numbers) for device in program.devices[len(self.inputs) : blocks]]
+        return replace(self, program=program, inputs=self.inputs + more)
 
     @property
     def has_numbers_per_chain(self) -> bool:

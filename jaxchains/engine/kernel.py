@@ -26,7 +26,7 @@ class Kernel(ABC):
     @property
     def definition(self) -> PyTree:
         """The numbers by which a checkpoint knows it, in any release and on any device."""
-        return self
+        return jax.tree.leaves(self)
 
     @property
     def lanes(self) -> int:

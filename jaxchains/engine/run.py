@@ -81,7 +81,10 @@ class Run:
     every_step: bool = False  # whether most steps are observed, which a GPU has its own program for
 
     def advance(self, state: RunState, times: Times, until: int) -> RunState:
-        """One round on the way to time `until`, observing at the sorted `times`."""
+        """One round on the way to time `until`, observing at the sorted `times`.
+
+        `state` stays valid, but shares its totals with the new one: go on from only one of the two.
+        """
         wave = self._wave(state) or self._new_wave(state.ended.chains if state.ended else 0, times, until)
         if wave.until != until:
             wave = replace(wave, times=times, until=until, totals=self.reducer.empty(len(times), wave.chains))
@@ -112,10 +115,14 @@ class Run:
         return _outcome_of(wave)
 
     def pick(self, state: RunState, chains: np.ndarray) -> RunState:
-        """A resident run in which chain i goes on from where `chains[i]` is, with its own random numbers."""
+        """A resident run's chain i goes on from where `chains[i]` is, with its own keys and `PerChain` numbers."""
         assert self.resident and state.wave is not None
         snapshot = Snapshot.of(state.wave) if isinstance(state.wave, Wave) else state.wave
         return RunState(wave=snapshot.picked(chains))
+
+    def compile(self) -> Job:
+        """Now, and not in its first round."""
+        return self.job
 
     def answer_bytes(self, rows: int) -> int:
         """The memory that its totals and digests need at their peak."""
@@ -156,10 +163,9 @@ class Run:
     def _new_wave(self, first: int, times: Times, until: int) -> Wave:
         end = first - first % self._wave_size + self._wave_size
         chains = range(first, min(end, self.chains))
-        program = self.job.program
-        unstarted = blocks.unstarted(program, len(chains), first % self.kernel.lanes)
+        unstarted = blocks.unstarted(self.job.program, len(chains), first % self.kernel.lanes)
         totals = self.reducer.empty(len(times), chains)
-        return Wave(self.job, program, chains, self._origin(chains), unstarted, times, until, totals)
+        return Wave(self.job, chains, self._origin(chains), unstarted, times, until, totals)
 
     def _origin(self, chains: range) -> np.ndarray:
         return random.origin(self.engine.seed, self.stream, chains.start)

@@ -1,5 +1,6 @@
 """A wave on the host, in a form that depends on neither its kernel's layout, nor its blocks, nor the device."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import jax
@@ -53,7 +54,7 @@ class Snapshot(NamedTuple):
             numbers=numbers,
             states=states,
             memory=memory,
-            full_block=wave.job.program.shape.block,
+            full_block=wave.job.full_block,
             block=wave.program.shape.block,
         )
 
@@ -68,17 +69,20 @@ class Snapshot(NamedTuple):
     @usual_rules()
     def restored(self, job: Job, origin: np.ndarray) -> Wave:
         """Where blocks have the same size as before, each gets the same chains, and the wave goes on to the bit."""
-        program = job.resized(self.block) if self.full_block == job.program.shape.block else job.program
+        block = self.block if self.full_block == job.full_block else job.full_block
+        seats = self._seats(block, job.kernel.lanes)
+        job = job.resized(block, block * len(seats))
+        program = job.program
         totals = job.reducer.empty(len(self.times), self.chains)
         for total, done in zip(jax.tree.leaves(totals), jax.tree.leaves(self.totals), strict=False):
             total[: len(done)] = done
         filled = []
-        for number, (slots, rows) in enumerate(self._seats(program.shape.block, job.kernel.lanes)):
+        for number, (slots, rows) in enumerate(seats):
             kernel = for_chains(job.kernel, self.chains.start + slots.number.astype(np.int64))
             carry = self._carry(kernel, rows, *program.output.carry)
             filled.append(Block(0, *program.place((slots, carry), number)))
-        progress = self.times, self.until, totals, self.time, self.frozen, self.dropped
-        return Wave(job, program, self.chains, origin, filled, *progress).refreshed()
+        wave = Wave(job, self.chains, origin, filled, self.times, self.until, totals)
+        return replace(wave, time=self.time, frozen=self.frozen, dropped=self.dropped).refreshed()
 
     def _seats(self, block: int, lanes: int) -> list[tuple[Slots, np.ndarray]]:
         """For each block: its slots, and which of the saved chains each has. Chains keep their places in a word."""

@@ -33,7 +33,6 @@ class Wave:
     """Between two rounds, when all its chains are at one `time`. It is on its way to `until`, observed at `times`."""
 
     job: Job
-    program: Program  # the job's, until few chains are left
     chains: range
     origin: np.ndarray  # of their keys
     blocks: list[Block]
@@ -43,6 +42,10 @@ class Wave:
     time: int = UNSTARTED
     frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
     dropped: tuple[Dropped, ...] = ()
+
+    @property
+    def program(self) -> Program:
+        return self.job.program
 
     @property
     def nbytes(self) -> int:
@@ -179,10 +182,10 @@ class Wave:
             for chunk in self._chunks(leaving, [self.time], rows=1):
                 if reducer.add(frozen, rows_of(chunk.rows, slice(1))) is not None:
                     return self  # they stay, and raise their fault if a later time is observed
-        program = self.job.resized(size)
+        job = self.job if size == program.shape.block else self.job.resized(size, left)
         dropped = (*self.dropped, *(block.kept_of_live() for block in leaving))
-        repacked = blocks.repack(program, kernel, known, running)
-        return replace(self, program=program, blocks=repacked, frozen=frozen, dropped=dropped)
+        repacked = blocks.repack(job.program, kernel, known, running)
+        return replace(self, job=job, blocks=repacked, frozen=frozen, dropped=dropped)
 
     def _check_rounding(self) -> None:
         if not (self.job.kernel.rounds_coarsely and self.time):

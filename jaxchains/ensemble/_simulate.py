@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from jaxchains import checks
 from jaxchains.checks import Times
 from jaxchains.driver.call import calling
-from jaxchains.driver.sweeping import Sweeping, Together
-from jaxchains.driver.verb import Verb
+from jaxchains.driver.sweeping import SweepVerb, Together
+from jaxchains.driver.verb import Answer, Verb
 from jaxchains.engine import groups
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
@@ -91,7 +91,7 @@ def simulate(  # type: ignore[misc]
         if common_random_numbers:
             settings["common_random_numbers"] = True
 
-        def describe(number: int, outcome: Outcome) -> Simulation:
+        def simulation(number: int, outcome: Outcome) -> Simulation:
             return Simulation(
                 chains=outcome.chains,
                 steps=outcome.steps,
@@ -102,11 +102,11 @@ def simulate(  # type: ignore[misc]
                 complete=(outcome.chains, outcome.steps) == (chains, steps),
             )
 
-        def simulating(number: int, _: Sequence[RunState] = ()) -> Simulating:
+        def simulating(number: int, _: Sequence[RunState] = ()) -> SimulateVerb:
             kernel, reducer = experiments[number]
             stream = int(streams[number])
             run = Run(call.engine, kernel, reducer, chains=chains, stream=stream, every_step=len(observed) > steps)
-            return Simulating(run, observed, steps, number, describe)
+            return SimulateVerb(run, observed, steps, simulation, number)
 
         def gather(runs: list[Simulation], complete: bool) -> Sweep:
             described = {**experiments.settings(0), **settings}
@@ -123,23 +123,21 @@ def simulate(  # type: ignore[misc]
         subjects = experiments.subjects()
         work = len(variants) * chains * steps
         if not variants.is_sweep:
-            return call.drive(alone, subjects, work)
+            return call.drive(alone, chain, subjects, work)
         together = None
         shares = call.once("to share blocks", lambda: groups.can_share(alone.run, len(variants)))
         if shares and (stack := experiments.stacked()):
-            together = SimulatingTogether(groups.grouped(alone.run, *stack, streams), observed, steps, describe)
-        return call.drive(Sweeping(len(variants), simulating, gather, together, variants.describe), subjects, work)
+            together = SimulateTogether(groups.grouped(alone.run, *stack, streams), observed, steps, simulation)
+        sweeping = SweepVerb(len(variants), simulating, gather, together, variants.describe)
+        return call.drive(sweeping, variants.models, subjects, work)
 
 
 @dataclass(frozen=True)
-class Simulating(Verb[RunState, Simulation]):
-    """One run, which may be the value of a sweep with this `number`."""
-
+class _OneRun(Verb[RunState, Answer]):
     run: Run
     times: Times
     steps: int
-    number: int
-    describe: Callable[[int, Outcome], Simulation]
+    simulation: Callable[[int, Outcome], Simulation]  # of the sweep's value with that number
 
     def init(self) -> RunState:
         return RunState()
@@ -149,43 +147,31 @@ class Simulating(Verb[RunState, Simulation]):
 
     def finished(self, state: RunState) -> bool:
         return self.run.reached(state, self.steps)
+
+    def _concluded(self, state: RunState) -> Outcome | None:
+        """With estimates in place of its totals. None until the first observed time."""
+        if not state.has_begun:
+            return None
+        outcome = self.run.outcome(state)
+        if len(self.times) and not len(outcome.times):
+            return None
+        return outcome._replace(totals=self.run.reducer.conclude(outcome.totals, outcome.chains))
+
+
+@dataclass(frozen=True)
+class SimulateVerb(_OneRun[Simulation]):
+    number: int
 
     def result(self, state: RunState) -> Simulation | None:
-        outcome = _concluded(self.run, state, self.times)
-        return self.describe(self.number, outcome) if outcome else None
+        outcome = self._concluded(state)
+        return self.simulation(self.number, outcome) if outcome else None
 
 
-@dataclass(frozen=True)
-class SimulatingTogether(Together[RunState, Simulation]):
-    run: Run
-    times: Times
-    steps: int
-    describe: Callable[[int, Outcome], Simulation]
-
-    def init(self) -> RunState:
-        return RunState()
-
-    def advance(self, state: RunState) -> RunState:
-        return self.run.advance(state, self.times, self.steps)
-
-    def finished(self, state: RunState) -> bool:
-        return self.run.reached(state, self.steps)
-
-    def result(self, state: RunState) -> list[Simulation] | None:
-        outcome = _concluded(self.run, state, self.times)
-        if outcome is None:
-            return None
-        return [self.describe(number, own) for number, own in enumerate(groups.split(outcome))]
+class SimulateTogether(_OneRun[list[Simulation]], Together[RunState, Simulation]):
+    def result(self, state: RunState) -> list[Simulation]:
+        outcome = self._concluded(state)
+        outcomes = groups.split(outcome) if outcome else []
+        return [self.simulation(number, own) for number, own in enumerate(outcomes)]
 
     def split(self, state: RunState) -> list[RunState]:
-        return [RunState(own) for own in groups.split(state.ended)] if state.ended else []
-
-
-def _concluded(run: Run, state: RunState, times: Times) -> Outcome | None:
-    """With estimates in place of its totals. None until the first observed time."""
-    if not state.has_begun:
-        return None
-    outcome = run.outcome(state)
-    if len(times) and not len(outcome.times):
-        return None
-    return outcome._replace(totals=run.reducer.conclude(outcome.totals, outcome.chains))
+        return list(map(RunState, groups.split(state.ended))) if state.ended else []

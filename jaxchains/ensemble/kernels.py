@@ -27,6 +27,10 @@ class KernelModel:
     def __repr__(self) -> str:
         return type(self.kernel.inner).__name__
 
+    @property
+    def definition(self) -> PyTree:
+        return self.kernel.inner
+
     def prepare(self, start: PyTree = None, start_law: PyTree = None, params: PyTree = None) -> Prepared:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. Give a kernel a function start(key) instead.")

@@ -160,7 +160,7 @@ class FiniteChain(Theory):
 
     @property
     def definition(self) -> tuple[object, ...]:
-        return matrices.definition_of(self._matrix)
+        return *matrices.definition_of(self._matrix), repr(self.labels)
 
     def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
         """The kernel that runs this chain from that start."""

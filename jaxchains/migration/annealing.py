@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxchains.annealing.annealer import Annealer, AnnealState
+from jaxchains.annealing.annealer import AnnealState, AnnealVerb
 from jaxchains.annealing.ladder import Sums
 from jaxchains.annealing.ladder_totals import Totals
 from jaxchains.annealing.measurements import Measurements
 from jaxchains.annealing.pacing import Stage
 from jaxchains.annealing.search import Film, SearchState, Trace
-from jaxchains.annealing.temperer import Temperer, TemperState
-from jaxchains.driver.sweeping import Sweeping, SweepState
+from jaxchains.annealing.temperer import TemperState, TemperVerb
+from jaxchains.driver.sweeping import SweepState, SweepVerb
+from jaxchains.engine.run import Outcome
 from jaxchains.migration.journal import Entry, Journal
 
 
@@ -44,12 +45,12 @@ def choices_of(journal: Journal) -> dict[str, object]:
     run, entries = journal.runs()[0]
     choices = {"chains": run.identity["the number of chains"]}
     if not run.identity["stream"] and entries and entries[0].value:
-        _, _, _, [[costs, *_], *_], _ = entries[0].value
-        choices["the probe"] = costs.astype(float)
+        observed = Outcome(*entries[0].value).totals[0]
+        choices["the probe"] = observed[0].astype(float)  # the costs
     return choices
 
 
-def of_anneal(journal: Journal, verb: Annealer) -> AnnealState:
+def of_anneal(journal: Journal, verb: AnnealVerb) -> AnnealState:
     """Each attempt had a run, after that of any probe, and one loop."""
     attempts = [(run, entries) for run, entries in journal.runs() if run.identity["stream"]]
     state = verb.init()
@@ -81,7 +82,7 @@ def _search(stages: Any, traces: Any, films: Any, sweeps: Any, latest: Any, rung
 
 
 def _in_latest_stage(
-    journal: Journal, verb: Annealer, state: AnnealState, run: Entry, advance: Entry | None, is_over: bool
+    journal: Journal, verb: AnnealVerb, state: AnnealState, run: Entry, advance: Entry | None, is_over: bool
 ) -> AnnealState:
     search = state.search
     is_over = is_over or journal.finished
@@ -101,13 +102,13 @@ def _in_latest_stage(
     return state._replace(search=search._replace(run=running), stage=stage)
 
 
-def of_temper(journal: Journal, verb: Temperer | Sweeping) -> TemperState | SweepState:
+def of_temper(journal: Journal, verb: TemperVerb | SweepVerb) -> TemperState | SweepState:
     """Each problem had a stream, with a new run whenever its ladders were resized."""
     states: list[TemperState] = []
     for run, entries in journal.runs():
         number = run.identity["stream"]
-        own = verb if isinstance(verb, Temperer) else verb.verb_of(number, states[:number])
-        assert isinstance(own, Temperer)
+        own = verb if isinstance(verb, TemperVerb) else verb.verb_of(number, states[:number])
+        assert isinstance(own, TemperVerb)
         state = states.pop() if number < len(states) else own.init()
         if not number and not state.warmup.rounds:
             journal.require_same_model(run, own.run(state).kernel)
@@ -117,12 +118,10 @@ def of_temper(journal: Journal, verb: Temperer | Sweeping) -> TemperState | Swee
         if len(state.warmup.betas) == rungs and not own.finished(state):
             state = state._replace(run=journal.run_state(run, own.run(state), *own.stage(state)))
         states.append(state)
-    if isinstance(verb, Temperer):
-        return states[0]
-    return SweepState(tuple(states), len(states) - (not own.finished(state)))
+    return states[0] if isinstance(verb, TemperVerb) else SweepState(tuple(states))
 
 
-def _after_loop(verb: Temperer, state: TemperState, loop: _Loop) -> TemperState:
+def _after_loop(verb: TemperVerb, state: TemperState, loop: _Loop) -> TemperState:
     """A loop was one stretch of the warm-up, or one half of the measured rounds."""
     if loop.handed and state.warmup.length:
         _, [totals] = loop.handed

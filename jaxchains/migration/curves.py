@@ -13,7 +13,7 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.run import NO_TIMES, Outcome, Run, RunState
 from jaxchains.migration.journal import Entry, Journal
 from jaxchains.mixing import stages
-from jaxchains.mixing.bounding import Bounding, CurveState
+from jaxchains.mixing.bounding import CurveState, CurveVerb
 from jaxchains.mixing.histograms import Bounds
 from jaxchains.mixing.method import Method
 from jaxchains.mixing.one_sample import OneSample, OneSampleState
@@ -23,7 +23,7 @@ from jaxchains.mixing.two_sample import TwoSample, TwoSampleState
 from jaxchains.mixing.waiting import WaitingMethod, WaitingState, WaitingTime
 
 
-def of_tv_curve(journal: Journal, verb: Bounding) -> CurveState:
+def of_tv_curve(journal: Journal, verb: CurveVerb) -> CurveState:
     state = verb.init()
     turn = None
     while state.turn != turn:

@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 
 from jaxchains import intervals
-from jaxchains.branching.census import Batch, Census, Counting
+from jaxchains.branching.census import Batch, Census, ExtinctionVerb
 from jaxchains.branching.records import Counts
 from jaxchains.branching.teams import ON_CPU, ON_GPU
-from jaxchains.driver.sweeping import Sweeping, SweepState
+from jaxchains.driver.sweeping import SweepState, SweepVerb
 from jaxchains.engine.run import NO_TIMES, RunState
 from jaxchains.engine.snapshot import Snapshot
 from jaxchains.migration.journal import Entry, Journal
@@ -19,26 +19,24 @@ from jaxchains.migration.journal import Entry, Journal
 _FALSE_ALARM = 1e-12
 
 
-def of_extinction(journal: Journal, verb: Counting | Sweeping) -> Census | SweepState:
+def of_extinction(journal: Journal, verb: ExtinctionVerb | SweepVerb) -> Census | SweepState:
     loops: list[list[Entry]] = []
     for entry in journal.entries:
         if entry.kind == "loop":
             loops.append([])
         else:
             loops[-1].append(entry)
-    if isinstance(verb, Counting):
+    if isinstance(verb, ExtinctionVerb):
         return _census(loops[0], verb)
-    states, finished = [], 0
+    states = []
     for number, loop in enumerate(loops):
         own = verb.verb_of(number, ())
-        assert isinstance(own, Counting)
+        assert isinstance(own, ExtinctionVerb)
         states.append(_census(loop, own))
-        if finished == number and own.finished(states[-1]):
-            finished += 1
-    return SweepState(tuple(states), finished)
+    return SweepState(tuple(states))
 
 
-def _census(entries: list[Entry], verb: Counting) -> Census:
+def _census(entries: list[Entry], verb: ExtinctionVerb) -> Census:
     census = verb.init()
     for place, entry in enumerate(entries):
         if entry.kind == "turn" and entry.value:
@@ -73,7 +71,7 @@ def _with_batch(census: Census, run: Entry, advances: list[Entry]) -> Census:
     return census._replace(batch=Batch(layout, teams, families // teams, (ended,), RunState(wave=snapshot)))
 
 
-def _require_same_process(census: Census, verb: Counting) -> None:
+def _require_same_process(census: Census, verb: ExtinctionVerb) -> None:
     """The journal knows a process only by tables that are now built otherwise. Its families can still tell."""
     fate = verb.result(census)
     if fate is None:

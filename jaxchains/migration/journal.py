@@ -16,6 +16,7 @@ from jaxchains.engine.reducer import Arrays, Reducer, Several, Slots
 from jaxchains.engine.run import Outcome, Run, RunState
 from jaxchains.engine.snapshot import Snapshot, unpacked
 from jaxchains.engine.tracing import functions_in
+from jaxchains.ensemble.observers.guards import EndGuard, RowGuard
 from jaxchains.finite.kernel import MatrixKernel
 from jaxchains.models.spins.bytewise import ByteKernel, Spins
 
@@ -49,7 +50,7 @@ class Journal(NamedTuple):
     version: int
     seconds: float
     finished: bool
-    device: str
+    settings: dict[str, Any]
 
     def runs(self) -> list[tuple[Entry, list[Entry]]]:
         """Each run, with the entries between it and the next."""
@@ -64,11 +65,15 @@ class Journal(NamedTuple):
     def require_same_model(self, run: Entry, kernel: Kernel) -> None:
         """Given the kernel with which that run began. Only numbers that are still held as they were can be compared."""
         here = identity.environment()
-        is_as_it_was = here["device"] == self.device and not here["x64"] and not functions_in(kernel)
-        if (is_as_it_was or isinstance(kernel, MatrixKernel)) and run.identity[_NUMBERS] != identity.of_numbers(kernel):
-            raise ValueError(
-                f"The checkpoint is of another call: there is a change in {_NUMBERS}. It was left as it is."
-            )
+        is_as_it_was = here["device"] == self.settings["device"] and not here["x64"] and not functions_in(kernel)
+        if is_as_it_was or isinstance(kernel, MatrixKernel):
+            _require_same_numbers(run, _NUMBERS, kernel)
+
+    def require_same_observers(self, run: Entry, reducer: Reducer) -> None:
+        """By their tables, targets and edges. Another JAX may hold the constants of a function otherwise."""
+        if isinstance(reducer, Several) and self.version == 1 and jax.__version__ == self.settings["jax"]:
+            observers = [part for part in reducer.parts if not isinstance(part, RowGuard | EndGuard)]
+            _require_same_numbers(run, "what is observed", observers)
 
     def run_state(self, entry: Entry, run: Run, times: Times, until: int) -> RunState:
         """That of the run in this `entry`, which was on its way to time `until`, or had ended the stage before."""
@@ -111,6 +116,14 @@ class Journal(NamedTuple):
         return Block(
             first, Slots(number, live), _with_fresh_energies(run.kernel, jax.tree.map_with_path(filled, shapes))
         )
+
+
+def _require_same_numbers(run: Entry, name: str, tree: PyTree) -> None:
+    """In the width that they have now, or in that which they had with x64 off."""
+    with jax.enable_x64(False):
+        narrow = [np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in jax.tree.leaves(tree)]
+    if not run.identity[name].endswith((identity.of_numbers(tree), identity.of_numbers(narrow))):
+        raise ValueError(f"The checkpoint is of another call: there is a change in {name}. It was left as it is.")
 
 
 def _with_fresh_energies(kernel: Kernel, carry: PyTree) -> PyTree:

@@ -2,34 +2,36 @@
 
 import numpy as np
 
-from jaxchains.driver.sweeping import Sweeping, SweepState
+from jaxchains.driver.sweeping import SweepState, SweepVerb
 from jaxchains.engine.run import RunState
-from jaxchains.ensemble._simulate import Simulating
+from jaxchains.engine.tracing import functions_in
+from jaxchains.ensemble._simulate import SimulateVerb
 from jaxchains.migration.journal import Entry, Journal
-from jaxchains.models.images._probabilities import Squeeze, SqueezeState
+from jaxchains.models.images._probabilities import ProbabilitiesState, ProbabilitiesVerb
 
 
-def of_simulate(journal: Journal, verb: Simulating | Sweeping) -> RunState | SweepState:
+def of_simulate(journal: Journal, verb: SimulateVerb | SweepVerb) -> RunState | SweepState:
     """Each value of a sweep had a run with one advance."""
-    if isinstance(verb, Simulating):
+    if isinstance(verb, SimulateVerb):
         return _of_run(journal, verb, *journal.runs()[0])
-    states, finished = [], 0
+    states = []
     for number, entries in enumerate(journal.runs()):
         own = verb.verb_of(number, ())
-        assert isinstance(own, Simulating)
+        assert isinstance(own, SimulateVerb)
         states.append(_of_run(journal, own, *entries))
-        finished += finished == number and own.finished(states[-1])
-    return SweepState(tuple(states), finished)
+    return SweepState(tuple(states))
 
 
-def _of_run(journal: Journal, verb: Simulating, run: Entry, advances: list[Entry]) -> RunState:
+def _of_run(journal: Journal, verb: SimulateVerb, run: Entry, advances: list[Entry]) -> RunState:
     journal.require_same_model(run, verb.run.kernel)
+    if not functions_in(verb.run.kernel):  # then no params or arrays of the user's own are in the way
+        journal.require_same_observers(run, verb.run.reducer)
     if run.value is not None:
         return journal.run_state(run, verb.run, verb.times, verb.steps)
     return RunState(advances[0].outcome(verb.run.reducer) if advances else None)
 
 
-def of_probabilities(journal: Journal, verb: Squeeze) -> SqueezeState:
+def of_probabilities(journal: Journal, verb: ProbabilitiesVerb) -> ProbabilitiesState:
     """The dark chains and the light ones advanced in turn to each check."""
     (dark, _), (light, advances) = journal.runs()
     journal.require_same_model(dark, verb.runs[0].kernel)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.driver.call import calling
-from jaxchains.driver.sweeping import Sweeping
+from jaxchains.driver.sweeping import SweepVerb
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import functions_in
@@ -20,14 +20,14 @@ from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.observers.base import bind_statistic
 from jaxchains.ensemble.starts import refuse_a_start_for_each
 from jaxchains.ensemble.variants import Variants
-from jaxchains.mixing.bounding import Bounding, first_stream
+from jaxchains.mixing.bounding import CurveVerb, first_stream
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.curves import Curves
 from jaxchains.mixing.detection import Listings, structure_of
 from jaxchains.mixing.method import CurveOptions
 from jaxchains.mixing.selection import methods_for
 from jaxchains.mixing.structure import LEARN, Structure
-from jaxchains.mixing.together import BoundingTogether, can_share
+from jaxchains.mixing.together import CurvesTogether, can_share
 from jaxchains.mixing.witness import GivenWitness, LearnedWitness, Witness
 
 _MAX_STEPS = 100_000
@@ -104,7 +104,7 @@ def tv_curve(  # type: ignore[misc]
         listings: Listings = {}
 
         @cache
-        def bounding(number: int) -> Bounding:
+        def bounding(number: int) -> CurveVerb:
             model = variants.models[number]
             own_params = variants.params_of(number, params)
             refuse_a_start_for_each(model, start, chains)
@@ -120,7 +120,7 @@ def tv_curve(  # type: ignore[misc]
                 own["params"] = structure.model.params
             methods = methods_for(options, structure, witness)
             stream = first_stream(0 if common_random_numbers else number)
-            return Bounding(options, structure, witness, methods, stream, confidence, own)
+            return CurveVerb(options, structure, witness, methods, stream, confidence, own)
 
         def gather(curves: list[Curve], complete: bool) -> Curves:
             shared = {name: value for name, value in curves[0].settings.items() if name != "params"}
@@ -136,11 +136,11 @@ def tv_curve(  # type: ignore[misc]
         is_one_run = chosen is not None and len(first.methods) == len(first.structure.statistics) == 1
         work = len(variants) * chains * first.options.limit if is_one_run else None
         if not variants.is_sweep:
-            return call.drive(first, subjects, work)
+            return call.drive(first, chain, subjects, work)
         shares = call.once("to share blocks", lambda: can_share(first, len(variants)))
-        together = BoundingTogether(list(map(bounding, range(len(variants))))) if shares else None
-        sweeping = Sweeping(len(variants), lambda number, _: bounding(number), gather, together, variants.describe)
-        return call.drive(sweeping, subjects, work, variants.models)
+        together = CurvesTogether(list(map(bounding, range(len(variants))))) if shares else None
+        sweeping = SweepVerb(len(variants), lambda number, _: bounding(number), gather, together, variants.describe)
+        return call.drive(sweeping, variants.models, subjects, work)
 
 
 def _refuse_each(start: PyTree, starts: PyTree, params: PyTree) -> None:

@@ -50,7 +50,7 @@ class CurveState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bounding(Verb[CurveState, Curve]):
+class CurveVerb(Verb[CurveState, Curve]):
     options: CurveOptions
     structure: Structure
     witness: Witness | None

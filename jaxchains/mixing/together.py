@@ -11,7 +11,7 @@ from jaxchains.driver.sweeping import Together
 from jaxchains.engine import groups
 from jaxchains.engine.pytrees import shapes_of
 from jaxchains.engine.run import Outcome, Run, RunState
-from jaxchains.mixing.bounding import Bounding, CurveState
+from jaxchains.mixing.bounding import CurveState, CurveVerb
 from jaxchains.mixing.curve import Curve
 from jaxchains.mixing.one_sample import OneSample, OneSampleState
 from jaxchains.mixing.stages import Stretch
@@ -21,7 +21,7 @@ _MOST_BYTES = 2**27  # of chains and histograms in one run
 _WORTH_COMPILING = 2**27  # chain steps
 
 
-def can_share(verb: Bounding, count: int) -> bool:
+def can_share(verb: CurveVerb, count: int) -> bool:
     """Whether so many curves like this one begin with runs that are small enough to share blocks."""
     method, own = verb.current(verb.init())
     return isinstance(method, OneSample) and groups.can_share(method.run(own), count)
@@ -36,13 +36,13 @@ class TogetherState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BoundingTogether(Together[CurveState, Curve]):
+class CurvesTogether(Together[CurveState, Curve]):
     """Values whose histograms look alike run as one, and each gets the bounds that it would get alone.
 
     A new run starts from step 0 and catches up, so the members can be chosen afresh after any stretch.
     """
 
-    verbs: list[Bounding]
+    verbs: list[CurveVerb]
     _runs: dict[Hashable, Run] = field(default_factory=dict)  # only spares work
 
     def init(self) -> TogetherState:
@@ -59,14 +59,14 @@ class BoundingTogether(Together[CurveState, Curve]):
         return later if self._goes_on(later, stretch.end) else self._regrouped(curves)
 
     def finished(self, state: TogetherState) -> bool:
-        return not state.members and all(map(Bounding.finished, self.verbs, state.curves))
+        return not state.members and all(map(CurveVerb.finished, self.verbs, state.curves))
 
     def is_stuck(self, state: TogetherState) -> bool:
         return not state.members and not self.finished(state)
 
     def result(self, state: TogetherState) -> list[Curve]:
         curves = self._updated(state, OneSample.recorded) if state.run.has_begun else state.curves
-        return list(map(Bounding.result, self.verbs, curves))
+        return list(map(CurveVerb.result, self.verbs, curves))
 
     def split(self, state: TogetherState) -> list[CurveState]:
         return list(state.curves)

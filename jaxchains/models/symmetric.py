@@ -132,6 +132,10 @@ class GroupWalk(ABC):
         uniform = self._readings()[0].law
         return np.clip([evolution.distance(law, uniform) for law in laws], 0, 1)[np.searchsorted(distinct, times)]
 
+    @property
+    def definition(self) -> int:
+        return self.size
+
     def check_states(self, states: np.ndarray) -> np.ndarray:
         """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
         return self._space.checked(states)

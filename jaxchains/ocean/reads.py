@@ -41,7 +41,7 @@ def final_states(
         betas = np.where(betas > 1e38, np.inf, betas)  # any beta beyond float32 is as cold as infinity
         kernel = _Reads(Scheduled.over(sweeper, betas, np.int32(done), _STAGE), PerChain(starts), np.uint32(skipped))
         run = Run(Engine(seed), kernel, LastStates(None, sites), chains=chains, resident=True)
-        identity.require_same_in_all_processes({"seed": seed}, [Subject(kernel)])
+        identity.require_same_in_all_processes({"seed": seed}, None, [Subject(kernel)])
         done += len(betas)
         state = run.finish(state, NO_TIMES, done)
     return run.outcome(state).digests[0][0] if done else starts

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import jaxchains as jc
 from jaxchains.annealing import diagnostics
-from jaxchains.annealing.temperer import Temperer
+from jaxchains.annealing.temperer import TemperVerb
 from tests.support import compilations, known
 
 TORUS = jc.Ising.lattice((4, 4))
@@ -245,14 +245,14 @@ def test_workers_x64_and_one_ladder():
 
 
 def test_an_interrupted_run_keeps_its_measured_rounds(monkeypatch):
-    advance = Temperer.advance
+    advance = TemperVerb.advance
 
     def interrupted(verb, state):
         if state.run.wave and state.run.wave.time == 512:
             raise KeyboardInterrupt
         return advance(verb, state)
 
-    monkeypatch.setattr(Temperer, "advance", interrupted)
+    monkeypatch.setattr(TemperVerb, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jc.temper(TORUS, warmup=0, seed=0)
     assert not jc.interrupted().complete and jc.interrupted().sweeps == 512

@@ -201,7 +201,7 @@ def test_more_families_extend_an_extinction(tmp_path, saving_always, rounds):
         (partial(weather, seed=2, start=1), "start was 0 and is now 1; seed was 1 and is now 2"),
         (partial(weather, chains=2999), "chains was 3000 and is now 2999"),
         (partial(weather, chains=4000, steps=41), "steps was 40"),
-        (partial(weather, block=64), "block was None and is now 64"),
+        (partial(weather, common_random_numbers=True), "common_random_numbers was False and is now True"),
         (partial(weather, observe=jc.Moments()), "observe was None and is now 'a Moments'"),
         (partial(jc.simulate, SLOW, chains=3000, steps=40, start=0), "a change in the model's numbers"),
         (partial(jc.tv_curve, SLOW), "the verb was 'simulate' and is now 'tv_curve'. It"),
@@ -308,6 +308,46 @@ def test_elsewhere_a_run_goes_on_and_says_so(change, path, saving_always, rounds
     resumed = call(checkpoint=path)
     assert said[0].filename == __file__ and len(resumed.settings["resumed_from"]) == 1
     assert same(resumed.mean, whole.mean) and rounds.steps < 3000 * 400
+
+
+def test_a_run_goes_on_in_smaller_blocks(path, saving_always, rounds):
+    rounds.stop(partial(weather, checkpoint=path), 2)
+    with pytest.warns(jc.Notice, match="no longer equal to the bit"):
+        assert same(weather(checkpoint=path, block=64).counts, weather().counts)
+
+
+def two_states(p, q=0.5):
+    return jc.FiniteChain([[p, 1 - p], [q, 1 - q]])
+
+
+def counting(chance=0.001, late=0):
+    return jc.Chain(lambda key, n, t: n + jax.random.bernoulli(key, chance) + late * (t > 100), 0)
+
+
+BRIEFLY = partial(jc.simulate, chains=64, steps=5, seed=0)
+SHIFT = jc.Chain(lambda key, x, params: x + params.x, 0.0)
+CHANGES = {
+    "a rare event": lambda changed: partial(BRIEFLY, counting(0.03 if changed else 0.001)),
+    "a late event": lambda changed: partial(BRIEFLY, counting(late=int(changed))),
+    "a sweep's function": lambda changed: partial(
+        BRIEFLY, partial(two_states, q=0.5 + changed / 4), sweep=[0.1, 0.2], start=0
+    ),
+    "a sweep's last value": lambda changed: partial(BRIEFLY, SHIFT, sweep=[Point(1.0), Point(2.0 + changed)]),
+    "a target": lambda changed: partial(BRIEFLY, RUIN, start=1, observe=jc.Hitting(2 + changed)),
+    "a beta": lambda changed: partial(BRIEFLY, GLASS.at(1 + changed)),
+    "a coupling": lambda changed: partial(jc.anneal, jc.Ising(REAL.J * (1 + changed)), chains=4, sweeps=5),
+    "a schedule": lambda changed: partial(jc.anneal, GLASS, chains=4, sweeps=5, schedule=lambda n: 1.0 + changed),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.filterwarnings("ignore:.*could be compared only")
+def test_a_change_is_refused_here_and_under_another_jax(change, path, monkeypatch):
+    first = CHANGES[change](False)(checkpoint=path)
+    for version in (jax.__version__, "9.0"):
+        monkeypatch.setattr(jax, "__version__", version)
+        refused(CHANGES[change](True), path, "there is a change in")
+        assert CHANGES[change](False)(checkpoint=path).to_dict() == first.to_dict()
 
 
 def gpu(patch):

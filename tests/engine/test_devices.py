@@ -18,6 +18,7 @@ from jaxchains.driver.checkpoints import Checkpoint
 from jaxchains.engine import program, wave
 from jaxchains.mixing import witness
 
+THESE = "from tests.engine.test_devices import *; "
 RUIN = jc.FiniteChain([[1, 0, 0, 0], [0.03, 0.9, 0.07, 0], [0, 0.07, 0.9, 0.03], [0, 0, 0, 1]])
 FAULTY = jc.Chain(lambda key, x: jax.numpy.log(jax.random.uniform(key) - 1e-4), 0.0)
 
@@ -81,9 +82,20 @@ def on_cpu():
 
 
 def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
-    process = scale.start("from tests.engine.test_devices import *; on_several_devices()", devices=4)
+    process = scale.start(f"{THESE}on_several_devices()", devices=4)
     expected = ruin()
     assert scale.answer(process) == [[expected, [3]], [expected, [0, 1]], [expected, [0, 1, 2, 3]]]
+
+
+def long_tail():
+    """One block, of which the last chains go into several smaller ones."""
+    hardware.tail_size = lambda block, *_: min(block, 16)
+    return ruin(chains=200, observe=jc.Final())
+
+
+def test_the_last_chains_may_reach_devices_that_the_first_did_not(on_cpu):
+    process = scale.start(f"{THESE}print(json.dumps(long_tail()))", devices=2)
+    assert scale.answer(process) == ruin(chains=200, observe=jc.Final())
 
 
 def stop_after(rounds, call):
@@ -117,9 +129,7 @@ def in_one_of_two_processes(folder):
 
 def test_a_learned_witness_does_not_depend_on_the_number_of_cores():
     # XLA sizes its pool of threads by this variable, and compiles other code for a pool of one.
-    code = (
-        "import os; os.environ['NPROC'] = '{}'; from tests.engine.test_devices import *; print(json.dumps(learned()))"
-    )
+    code = "import os; os.environ['NPROC'] = '{}'; " + THESE + "print(json.dumps(learned()))"
     one, many = map(scale.answer, [scale.start(code.format(cores)) for cores in (1, 16)])
     assert one == many and np.any(one)
 
@@ -127,9 +137,7 @@ def test_a_learned_witness_does_not_depend_on_the_number_of_cores():
 def test_two_processes_share_a_run(tmp_path, on_cpu):
     if not shutil.which("unshare") or subprocess.run([*scale.ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace of its own, since the collectives cannot be bound to loopback")
-    first, second = scale.in_two_processes(
-        f"from tests.engine.test_devices import *; in_one_of_two_processes('{tmp_path}')"
-    )
+    first, second = scale.in_two_processes(f"{THESE}in_one_of_two_processes('{tmp_path}')")
     for report in (first, second):
         addresses = list(map(ipaddress.ip_address, report["addresses"]))
         assert report["interfaces"] == ["lo"] and addresses

@@ -4,12 +4,13 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxchains as jc
-from tests.saved.calls import CALLS, GRAPH
+from tests.saved.calls import CALLS, EVERYTHING, GRAPH
 from tests.support import refused, same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was written by jaxchains")
@@ -118,6 +119,11 @@ def test_it_says_what_the_file_cannot_show(saved):
 
 
 def test_another_call_is_refused(saved):
+    sweep = partial(CALLS["simulate-sweep"], common_random_numbers=True)
+    refused(sweep, saved("simulate-sweep.killed"), "common_random_numbers was None")
+    if jax.__version__ == "0.10.2":
+        observe = [*EVERYTHING[:3], jc.Hitting(0, per_chain=True), EVERYTHING[4]]
+        refused(partial(CALLS["simulate-matrix"], observe=observe), saved("simulate-matrix.killed"), "what is observed")
     refused(partial(CALLS["anneal-graph"], sweeps=10), saved("anneal-graph.killed"), "sweeps was 3000 and is now 10")
     other = jc.Ising(-GRAPH.J)
     refused(partial(jc.anneal, other, chains=8, sweeps=3000), saved("anneal-graph.killed"), "the model's numbers")

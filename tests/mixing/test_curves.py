@@ -12,8 +12,8 @@ import pytest
 import jaxchains as jc
 from jaxchains.engine.run import Run
 from jaxchains.mixing import together
-from jaxchains.mixing.bounding import Bounding
-from jaxchains.mixing.together import BoundingTogether
+from jaxchains.mixing.bounding import CurveVerb
+from jaxchains.mixing.together import CurvesTogether
 from tests.mixing.test_mixing import flip, holds
 from tests.mixing.test_unlisted import CUBE, SAMPLED, TRUTH, ZEROS, all_drawn, redraw
 from tests.support import CPU_ONLY, compilations, random_matrix, refused
@@ -53,7 +53,7 @@ def stopped_after_each_advance(call, monkeypatch):
 
         return advance_or_stop
 
-    for verb in (Bounding, BoundingTogether):
+    for verb in (CurveVerb, CurvesTogether):
         monkeypatch.setattr(verb, "advance", stopping(verb.advance))
     while True:
         try:
@@ -131,7 +131,7 @@ def test_values_share_blocks_and_get_what_they_would_alone(models, sweep, option
     monkeypatch.setattr(Run, "advance", recorded)
     curves = curve_of(models, sweep=sweep, **options)
     assert shared[0]
-    monkeypatch.setattr(BoundingTogether, "of", lambda *_: None)
+    monkeypatch.setattr(CurvesTogether, "of", lambda *_: None)
     assert curves.to_dict() == curve_of(models, sweep=sweep, **options).to_dict()
 
 

@@ -42,6 +42,11 @@ class Request(ABC):
         """Whether it brings a function or numbers of the user's."""
         return getattr(self, "statistic", None) is not None
 
+    @property
+    def definition(self) -> PyTree:
+        """By which a checkpoint knows it in another release, or on another device."""
+        return vars(self)
+
     @abstractmethod
     def bind(self, model: Prepared) -> Bound: ...
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Observer(Request):
     @property
     def definition(self) -> PyTree:
         """Any numbers by which a checkpoint should know it in another release, or on another device."""
-        return None
+        return super().definition if dataclasses.is_dataclass(self) else None
 
     def start(self, state: PyTree) -> PyTree:
         """The chain's memory at time 0."""

@@ -35,45 +35,45 @@ class Whites(Reducer):
 
 
 @saved_as("probabilities")
-class SqueezeState(NamedTuple):
+class ProbabilitiesState(NamedTuple):
     runs: tuple[RunState, ...] = RunState(), RunState()  # of the dark chains and of the light
     sweeps: int = 0  # at the last check
     whites: np.ndarray | None = None  # of both kinds then
 
 
 @dataclass(frozen=True)
-class Squeeze(Verb[SqueezeState, PixelProbabilities]):
+class ProbabilitiesVerb(Verb[ProbabilitiesState, PixelProbabilities]):
     runs: list[Run]
     sweeps: int | None  # or else until the two kinds nearly agree
     confidence: float
     noisy: np.ndarray
     settings: dict[str, Any]
 
-    def init(self) -> SqueezeState:
-        return SqueezeState()
+    def init(self) -> ProbabilitiesState:
+        return ProbabilitiesState()
 
-    def advance(self, state: SqueezeState) -> SqueezeState:
+    def advance(self, state: ProbabilitiesState) -> ProbabilitiesState:
         until, states = self.next_check(state), list(state.runs)
         for kind, run in enumerate(self.runs):
             if not run.reached(states[kind], until):
                 states[kind] = run.advance(states[kind], np.array([until]), until)
                 return state._replace(runs=tuple(states))
         whites = [run.outcome(own).totals[0][0] for run, own in zip(self.runs, states, strict=True)]
-        state = SqueezeState(state.runs, until, np.reshape(whites, (2, *self.noisy.shape)))
+        state = ProbabilitiesState(state.runs, until, np.reshape(whites, (2, *self.noisy.shape)))
         return state._replace(runs=()) if self.finished(state) else state
 
-    def next_check(self, state: SqueezeState) -> int:
+    def next_check(self, state: ProbabilitiesState) -> int:
         last = self.sweeps or CHECKS[-1]
         return next((check for check in CHECKS if state.sweeps < check < last), last)
 
-    def finished(self, state: SqueezeState) -> bool:
+    def finished(self, state: ProbabilitiesState) -> bool:
         if self.sweeps or state.whites is None:
             return state.sweeps == self.sweeps
         return (
             state.sweeps == CHECKS[-1] or np.mean(state.whites[1] - state.whites[0]) <= _SETTLED * self.runs[0].chains
         )
 
-    def result(self, state: SqueezeState) -> PixelProbabilities | None:
+    def result(self, state: ProbabilitiesState) -> PixelProbabilities | None:
         if state.whites is None:
             return None
         dark, light = state.whites

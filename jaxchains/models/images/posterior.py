@@ -14,7 +14,7 @@ from jaxchains.driver.call import calling
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.run import Run
 from jaxchains.models.images import pixels
-from jaxchains.models.images._probabilities import Squeeze, Whites
+from jaxchains.models.images._probabilities import ProbabilitiesVerb, Whites
 from jaxchains.models.images.kernel import Board, PictureKernel
 from jaxchains.models.images.restored import PixelProbabilities, Restoration
 from jaxchains.models.spins.ising import Ising
@@ -104,7 +104,7 @@ class NoisyImage(Ising):
             runs = [Run(call.engine, kernel, Whites(len(self)), chains=chains, resident=True) for kernel in kernels]
             settings = {"model": repr(self), "chains": chains, "sweeps": sweeps, **call.settings}
             steps = 2 * chains * sweeps if sweeps else None
-            return call.drive(Squeeze(runs, sweeps, confidence, self.noisy, settings), steps=steps)
+            return call.drive(ProbabilitiesVerb(runs, sweeps, confidence, self.noisy, settings), self, steps=steps)
 
     def _restoration(self, result: Annealing, _: Any) -> Restoration:
         return Restoration(**fields_of(result), image=result.state.reshape(self.noisy.shape) > 0, noisy=self.noisy)
