@@ -1,11 +1,15 @@
 """Small kernels of the kinds that the engine must carry, and some broken ones."""
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchains.engine.inspection import shown
 from jaxchains.engine.kernel import Kernel, Wrapper
 from jaxchains.engine.pytrees import pytree, static
 from jaxchains.engine.random import Keys
+from jaxchains.ensemble.model import Prepared
 
 LANE = np.arange(32, dtype=np.uint32)
 
@@ -131,3 +135,17 @@ class Echoing(Wrapper):
 
     def pack(self, chains):
         return chains
+
+
+@dataclass
+class Bare:
+    """A kernel as the verbs run their own: as it is, and in 32 bits."""
+
+    kernel: Kernel
+
+    def prepare(self, *_):
+        return Prepared(self.kernel, shown(self.kernel, (itself,), None)[0], None)
+
+
+def itself(states, _):
+    return states

@@ -417,7 +417,8 @@ def test_a_full_disk_keeps_the_previous_checkpoint(path, saving_always, rounds, 
     with pytest.raises(OSError, match=r"could not be written: No space left on device\. The one before it is intact"):
         weather(checkpoint=path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == saved
-    assert jc.interrupted().chains == 1024
+    so_far = jc.interrupted()
+    assert so_far.chains < 3000 and same(so_far.counts, weather(chains=so_far.chains).counts)
     assert same(weather(checkpoint=path).counts, weather().counts)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jax import random
 
 import jaxchains as jc
-from jaxchains.backend.threefry import threefry
+from jaxchains.backend.threefry import as_keys, threefry
 from jaxchains.engine.random import Keys, origin
 from tests.support import WEATHER, same
 
@@ -31,8 +31,8 @@ def test_fast_keys_give_jaxs_own_numbers(x64):
 
     with jax.enable_x64(x64):
         keys = Keys(np.arange(3, dtype=np.uint32), np.array([7, 0, 2**32 - 1], np.uint32))
-        assert same(*(jax.jit(jax.vmap(draws))(keys.as_jax(native)) for native in (False, True)))
-        assert same(keys.bits(4), jax.vmap(lambda key: random.bits(key, (5,), jnp.uint32)[4])(keys.as_jax(True)))
+        assert same(*(jax.jit(jax.vmap(draws))(as_keys(jnp.stack(keys, axis=-1), native)) for native in (False, True)))
+        assert same(keys.bits(4), jax.vmap(lambda key: random.bits(key, (5,), jnp.uint32)[4])(keys.as_jax()))
 
 
 def test_every_sampler_works_in_a_step():

@@ -1,6 +1,5 @@
 """Every kernel passes `check_kernel`, and broken ones fail it."""
 
-from dataclasses import dataclass
 from functools import partial, reduce
 from unittest import mock
 
@@ -16,8 +15,6 @@ from jaxchains.annealing.ladder import Ladder
 from jaxchains.annealing.mover import Scheduled
 from jaxchains.backend import hardware
 from jaxchains.engine import memory
-from jaxchains.engine.inspection import shown
-from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import shapes_of
 from jaxchains.engine.run import Engine
 from jaxchains.engine.tracing import KEY, trace
@@ -30,6 +27,7 @@ from jaxchains.models import hypercube
 from jaxchains.models.decks import cycles, stopping
 from jaxchains.models.spins import layout, textbook
 from tests import kernels
+from tests.kernels import Bare
 from tests.support import random_matrix, same
 
 P = np.array([[0.0, 0.3, 0.7], [0.6, 0.1, 0.3], [0.5, 0.5, 0.0]])
@@ -37,20 +35,6 @@ CHAIN = jc.FiniteChain(P)
 CAPPED_POISSON = np.array([[*stats.poisson(k + 1).pmf(range(3)), stats.poisson(k + 1).sf(2)] for k in range(4)])
 SETTING = np.array([[0.75, 0.25], [0, 1]])
 HALVES = np.array([0.5, 0.5, 0])
-
-
-@dataclass
-class Bare:
-    """A kernel as the verbs run their own: as it is, and in 32 bits."""
-
-    kernel: Kernel
-
-    def prepare(self, start=None):
-        return Prepared(self.kernel, shown(self.kernel, (itself,), None)[0], None)
-
-
-def itself(states, _):
-    return states
 
 
 # A case gives the arguments of `check_kernel`.

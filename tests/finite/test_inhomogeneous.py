@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxchains as jc
+from jaxchains.extend import check_kernel
 from jaxchains.finite.matrices import as_dense
 from jaxchains.models import GraphCost, InhomogeneousChain
-from tests import test_conformance as conformance
 from tests.finite.test_finite import cycle
+from tests.kernels import Bare
 from tests.support import WEATHER, fits, random_matrix
 
 SEASONS = [random_matrix(3, seed) for seed in range(3)]
@@ -46,11 +47,11 @@ def test_a_function_may_refill_one_array():
     np.testing.assert_allclose(InhomogeneousChain(refilled).product(0, 3), np.linalg.multi_dot(SEASONS))
 
 
-def test_the_kernel_conforms(request):
+def test_the_kernel_conforms():
     chain = InhomogeneousChain(SEASONS, cyclic=True)
-    case = conformance.Case(lambda law: chain.prepare(start_law=law).kernel, SEASONS[:2])
-    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
-    conformance.test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
+    initial = np.arange(len(chain), 0, -1.0) / np.arange(len(chain) + 1).sum()
+    kernel = chain.prepare(start_law=initial).kernel
+    assert "it lowers for CUDA" in check_kernel(Bare(kernel), matrix=SEASONS[:2], initial=initial)
 
 
 @pytest.mark.parametrize("states", [4, 300])

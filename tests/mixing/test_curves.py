@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
+from jaxchains.engine import groups
 from jaxchains.engine.run import Run
 from jaxchains.mixing import together
 from jaxchains.mixing.bounding import CurveVerb
@@ -131,7 +132,7 @@ def test_values_share_blocks_and_get_what_they_would_alone(models, sweep, option
     monkeypatch.setattr(Run, "advance", recorded)
     curves = curve_of(models, sweep=sweep, **options)
     assert shared[0]
-    monkeypatch.setattr(CurvesTogether, "of", lambda *_: None)
+    monkeypatch.setattr(groups, "can_share", lambda *_: False)
     assert curves.to_dict() == curve_of(models, sweep=sweep, **options).to_dict()
 
 

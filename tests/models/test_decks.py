@@ -11,14 +11,13 @@ import numpy as np
 import pytest
 
 import jaxchains as jc
-from jaxchains.engine.kernel import Wrapper
-from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Engine, Run, RunState
+from jaxchains.extend import check_kernel
 from jaxchains.mixing.waiting import FIRST_DONE
 from jaxchains.models import Hypercube, RandomTranspositions, Riffle, TopToRandom
 from jaxchains.models.decks import cycles, draws, laws, statistics, tiles
-from tests import test_conformance as suite
+from tests.kernels import Bare
 from tests.support import fits, known, same
 
 SHUFFLES = {Riffle: "riffle", TopToRandom: "top_to_random", RandomTranspositions: "random_transpositions"}
@@ -44,16 +43,6 @@ def matrix(model, size=4):
     return counts / counts[0].sum()
 
 
-@pytree
-class Ranked(Wrapper):
-    """Shows a state as its place in a list."""
-
-    states: np.ndarray
-
-    def show(self, block):
-        return (self.inner.show(block)[:, None] == self.states).all(axis=2).argmax(axis=1).astype(jnp.int32)
-
-
 def case_of(model):
     if model is Hypercube:
         states = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -61,16 +50,13 @@ def case_of(model):
         steps = (apart == 0) / 2 + (apart == 1) / 6
     else:
         states, steps = DECKS, matrix(model)
-    kernel = Ranked(model(states.shape[1]).prepare(states[5]).kernel, states)
-    return suite.Case(lambda: kernel, [steps] * 2, np.eye(len(states))[5])
+    return {"kernel": model(states.shape[1]), "matrix": steps, "states": states, "start": states[5]}
 
 
 @pytest.mark.parametrize("model", [*SHUFFLES, Hypercube])
-def test_conformance(model, monkeypatch, request):
+def test_conformance(model):
     case = case_of(model)
-    assert suite.has_its_law(case) and suite.has_independent_chains(case)
-    suite.test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
-    assert suite.ignores_how_work_is_split(case, monkeypatch)
+    assert "it lowers for CUDA" in check_kernel(**case, initial=np.eye(len(case["states"]))[5])
 
 
 @pytest.mark.parametrize("size", [52, 64, 65, 300])
@@ -186,7 +172,7 @@ def test_cycle_types_of_larger_decks():
 def test_transpositions_on_cycle_types_alone_have_the_law_of_the_decks():
     steps = laws.transpositions_on_cycle_types(7).toarray()
     kernel = cycles.CycleTypes(RandomTranspositions(7).prepare().kernel)
-    counts = suite.run_of(kernel, [jc.Histogram(bins=15)], 2**18).advance(np.arange(12), 11).totals[0][0]
+    counts = jc.simulate(Bare(kernel), chains=2**18, steps=11, observe=jc.Histogram(bins=15), seed=0).counts
     assert all(fits(row, np.linalg.matrix_power(steps, t)[-1]) for t, row in enumerate(counts))
 
 

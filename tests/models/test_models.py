@@ -15,10 +15,8 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains import models
-from jaxchains.annealing.mover import Wrapper
-from jaxchains.engine.pytrees import pytree
+from jaxchains.extend import check_kernel
 from jaxchains.finite.matrices import as_dense
-from tests import test_conformance as conformance
 from tests.support import fits, known, random_matrix
 
 QUEUE = models.TandemQueue(0.2, [0.5, 0.4])
@@ -100,31 +98,16 @@ def test_shuffles_go_the_right_way_round():
     assert list(itertools.compress(top.labels, top.distribution(1, (2, 0, 1)))) == [(0, 1, 2), (0, 2, 1), (2, 0, 1)]
 
 
-@pytree
-class Numbered(Wrapper):
-    """Shows each state as its position among `states`."""
-
-    states: np.ndarray
-
-    def show(self, block):
-        shown = self.inner.show(block)
-        return (
-            (shown[:, None] == self.states).reshape(len(shown), len(self.states), -1).all(2).argmax(1).astype("int32")
-        )
-
-
 @pytest.mark.parametrize("name", ["queue", "tables"])
-def test_the_kernels_conform(name, request):
+def test_the_kernels_conform(name):
     if name == "queue":
         model = models.TandemQueue(0.3, [0.5, 1.0, 0.8])
         chain, start = model.finite_chain(4), (1, 0, 1)
     else:
         model = models.ContingencyTables([2, 1, 2], [3, 1, 1])
         chain, start = model.finite_chain(), ((1, 1, 0), (1, 0, 0), (1, 0, 1))
-    kernel = Numbered(model.prepare(start).kernel, np.array(chain.labels, np.int32))
-    case = conformance.Case(lambda: kernel, [as_dense(chain.matrix)] * 2, chain.distribution(0, start))
-    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
-    conformance.test_lowers_for_cuda_and_its_fixed_loops_give_the_same_chains(case, request)
+    laws = {"matrix": as_dense(chain.matrix), "initial": chain.distribution(0, start)}
+    assert "it lowers for CUDA" in check_kernel(model, start=start, states=np.array(chain.labels), **laws)
 
 
 def test_a_table_of_many_cells_follows_its_matrix():

@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 
 import jaxchains as jc
 from jaxchains.annealing.mover import Scheduled
-from jaxchains.engine.kernel import Wrapper
-from jaxchains.engine.pytrees import pytree
 from jaxchains.engine.random import Keys
+from jaxchains.extend import check_kernel
 from jaxchains.models.tours.moves import NO_TWIST, Move, together
 from jaxchains.models.tours.starts import shortest_edges_first
-from tests import test_conformance as conformance
+from tests.kernels import Bare
 from tests.support import compilations, public, same
 
 RNG = np.random.default_rng(0)
@@ -37,18 +36,8 @@ def length(matrix, orders):
     return np.asarray(matrix)[orders, np.roll(orders, -1, axis=-1)].sum(axis=-1)
 
 
-@pytree
-class Numbered(Wrapper):
-    """Shows a tour of five cities as its row in `every_tour`."""
-
-    def show(self, block):
-        digits = 5 ** np.arange(4, -1, -1, dtype=np.int32)
-        codes = (self.inner.show(block) * digits).sum(axis=1, dtype=jnp.int32)
-        return (codes > (every_tour(5) @ digits).astype(np.int32)[:, None]).sum(axis=0, dtype=jnp.int32)
-
-
 def sampler(matrix):
-    """The kernel beside its transition matrix, which is built here from lists."""
+    """Its transition matrix, built here from lists."""
     tours, symmetric = [list(tour) for tour in every_tour(5)], (matrix == matrix.T).all()
     draws = list(itertools.product(range(1, 6), repeat=2 if symmetric else 3))
     moves = np.zeros((24, 24))
@@ -57,15 +46,14 @@ def sampler(matrix):
         new = old[:i] + (old[i:k][::-1] if symmetric else old[j:k] + old[i:j]) + old[k:]
         moves[row, tours.index(new)] += min(1, np.exp(BETA * (length(matrix, old) - length(matrix, new)))) / len(draws)
     moves += np.diag(1 - moves.sum(axis=1))
-    kernel = Numbered(jc.Tour(matrix).at(BETA).prepare().kernel)
-    return conformance.Case(lambda: kernel, [moves] * 2, np.full(24, 1 / 24))
+    return moves
 
 
 @pytest.mark.parametrize("matrix", [BOTH_WAYS, ONE_WAY], ids=["symmetric", "asymmetric"])
 def test_the_sampler_has_its_law_which_is_boltzmanns(matrix):
-    case, weights = sampler(matrix), np.exp(-BETA * length(matrix, every_tour(5)))
-    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
-    assert np.allclose(jc.FiniteChain(case.matrices[0]).stationary, weights / weights.sum())
+    moves, weights = sampler(matrix), np.exp(-BETA * length(matrix, every_tour(5)))
+    check_kernel(jc.Tour(matrix).at(BETA), matrix=moves, initial=np.full(24, 1 / 24), states=every_tour(5))
+    assert np.allclose(jc.FiniteChain(moves).stationary, weights / weights.sum())
 
 
 def test_folds_have_their_law_which_is_boltzmanns():
@@ -79,17 +67,10 @@ def test_folds_have_their_law_which_is_boltzmanns():
                 taken = 1 / (1 + np.exp(BETA * (length(BOTH_WAYS, np.array(tours)[rows]) - length(BOTH_WAYS, tours))))
                 moves = moves @ (np.diag(1 - taken) + taken[:, None] * np.eye(24)[rows])
         fold += moves / 5
-    kernel = Numbered(Scheduled(jc.Tour(BOTH_WAYS).setup("temper").mover, np.float32([BETA]), np.int32(0)))
-    case, weights = (
-        conformance.Case(lambda: kernel, [fold @ fold] * 2, np.full(24, 1 / 24)),
-        np.exp(-BETA * length(BOTH_WAYS, tours)),
-    )
-    assert conformance.has_its_law(case) and conformance.has_independent_chains(case)
+    kernel = Scheduled(jc.Tour(BOTH_WAYS).setup("temper").mover, np.float32([BETA]), np.int32(0))
+    check_kernel(Bare(kernel), matrix=fold @ fold, initial=np.full(24, 1 / 24), states=every_tour(5))
+    weights = np.exp(-BETA * length(BOTH_WAYS, tours))
     assert np.allclose(jc.FiniteChain(fold).stationary, weights / weights.sum())
-
-
-def test_the_sampler_ignores_how_work_is_split(monkeypatch):
-    assert conformance.ignores_how_work_is_split(sampler(BOTH_WAYS), monkeypatch)
 
 
 def test_tempering_gives_the_partition_function():
