@@ -198,4 +198,4 @@ def _probed(kernel: Kernel, statistics: list[Traced], chains: jax.Array) -> list
     states = kernel.show(block)
     of_states = [statistic(states) for statistic in statistics if statistic.takes(states)]
     leaves = jax.tree.leaves([kernel.unpack(block) if is_users else None, of_states])
-    return [leaf.reshape(len(chains), -1)[:, :_PROBED_NUMBERS].real.astype(float) for leaf in leaves]
+    return [leaf.reshape(len(chains), -1)[:, :_PROBED_NUMBERS].real.astype(np.float32) for leaf in leaves]

@@ -64,7 +64,9 @@ def test_the_draws_of_a_tile_are_uniform_and_independent(size):
     keys = Keys(np.uint32(1), np.arange(2**20, dtype=np.uint32))
     drawn = np.array(jax.jit(draws.uniforms, static_argnums=(1, 2))(keys, size, 2), int).reshape(2, -1, 4)
     pairs = [drawn[:, :, 0], *(drawn[0].T[list(pair)] for pair in itertools.combinations(range(4), 2))]
-    assert all(fits(suite.joint(*pair, size), np.full(size**2, size**-2)) for pair in pairs)
+    assert all(
+        fits(np.bincount(pair[0] * size + pair[1], minlength=size**2), np.full(size**2, size**-2)) for pair in pairs
+    )
 
 
 def test_no_fair_byte_is_used_twice():

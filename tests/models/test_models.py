@@ -98,16 +98,21 @@ def test_shuffles_go_the_right_way_round():
     assert list(itertools.compress(top.labels, top.distribution(1, (2, 0, 1)))) == [(0, 1, 2), (0, 2, 1), (2, 0, 1)]
 
 
-@pytest.mark.parametrize("name", ["queue", "tables"])
-def test_the_kernels_conform(name):
-    if name == "queue":
-        model = models.TandemQueue(0.3, [0.5, 1.0, 0.8])
-        chain, start = model.finite_chain(4), (1, 0, 1)
-    else:
-        model = models.ContingencyTables([2, 1, 2], [3, 1, 1])
-        chain, start = model.finite_chain(), ((1, 1, 0), (1, 0, 0), (1, 0, 1))
+def test_the_kernel_of_tables_conforms():
+    model, start = models.ContingencyTables([2, 1, 2], [3, 1, 1]), ((1, 1, 0), (1, 0, 0), (1, 0, 1))
+    chain = model.finite_chain()
     laws = {"matrix": as_dense(chain.matrix), "initial": chain.distribution(0, start)}
     assert "it lowers for CUDA" in check_kernel(model, start=start, states=np.array(chain.labels), **laws)
+
+
+def test_the_kernel_of_queues_conforms():
+    model, start = models.TandemQueue(0.3, [0.5, 1.0, 0.8]), (1, 0, 1)
+    assert "it lowers for CUDA" in check_kernel(model, start=start)
+    # Queues are unbounded, so the matrix is right only until one could be full.
+    chain, cell = model.finite_chain(4), jc.Histogram(lambda lengths: lengths @ np.array([16, 4, 1]), bins=64)
+    assert chain.labels == list(itertools.product(range(4), repeat=3))
+    counts = jc.simulate(model, chains=2**20, steps=2, start=start, observe=cell, seed=0).counts
+    assert all(fits(counts[t], chain.distribution(t, start)) for t in range(3))
 
 
 def test_a_table_of_many_cells_follows_its_matrix():
