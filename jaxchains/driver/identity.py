@@ -30,7 +30,7 @@ DIGEST = "sha256:"
 NUMBERS = "the model's numbers (its tables, start, params or constants)"
 _FREE = ("checkpoint", "progress", "workers")  # no result depends on them
 _PROBED_CHAINS = 256
-_PROBED_NUMBERS = 8  # of each array
+_PROBED_NUMBERS = 2  # of each array, beside the size of them all
 _PROBED_TIMES = np.array([0, 1, 30, 1000, 10**6], np.int32)  # one step at each
 
 Description = None | int | float | str | list["Description"]
@@ -198,4 +198,5 @@ def _probed(kernel: Kernel, statistics: list[Traced], chains: jax.Array) -> list
     states = kernel.show(block)
     of_states = [statistic(states) for statistic in statistics if statistic.takes(states)]
     leaves = jax.tree.leaves([kernel.unpack(block) if is_users else None, of_states])
-    return [leaf.reshape(len(chains), -1)[:, :_PROBED_NUMBERS].real.astype(np.float32) for leaf in leaves]
+    rows = [leaf.reshape(len(chains), -1).real.astype(np.float32) for leaf in leaves]
+    return [jnp.column_stack([row[:, :_PROBED_NUMBERS], abs(row).sum(axis=1)]) for row in rows]
