@@ -41,12 +41,15 @@ def outline(jaxpr: Any) -> Hashable:
     return inputs, tuple(map(line, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
+def equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """Those of inner programs too."""
+    found = []
     for equation in jaxpr.eqns:
-        yield equation
-        for inner in inner_programs(equation):
-            yield from equations(inner)
+        found.append(equation)
+        if equation.params:  # most have none, and every call reads each of a user's functions several times
+            for inner in inner_programs(equation):
+                found += equations(inner)
+    return found
 
 
 def inner_programs(equation: JaxprEqn) -> Iterator[Jaxpr]:
