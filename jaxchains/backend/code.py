@@ -135,5 +135,5 @@ def _footprint(code: Code, shared_inputs: int) -> int:
     batched = [jax.ShapeDtypeStruct((batch, *one.shape), one.dtype) for one in shapes[shared_inputs:]]
     jaxpr = jax.make_jaxpr(jax.vmap(code.run, (None, 0)))(shapes[:shared_inputs], batched).jaxpr
     variables = [*jaxpr.invars, *(var for equation in equations(jaxpr) for var in equation.outvars)]
-    avals = [var.aval for var in variables if batch in getattr(var.aval, "shape", ())]
+    avals = [type_of(var) for var in variables if batch in getattr(var.aval, "shape", ())]
     return max([4, *(math.prod(aval.shape) // batch * aval.dtype.itemsize for aval in avals)])

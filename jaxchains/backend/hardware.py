@@ -87,6 +87,10 @@ def devices() -> tuple[Any, ...]:
     return (default_device(),) if pinned() else tuple(jax.local_devices(backend=setting("default_device")))
 
 
+def reads_host_memory(device: Any) -> bool:
+    return device.platform == "cpu"
+
+
 def free_memory(device: Any) -> int | None:
     """In bytes, or None for a device that has no memory of its own."""
     stats = device.memory_stats() or {}

@@ -17,6 +17,7 @@ import numpy as np
 from jaxchains.backend import hardware, options
 from jaxchains.backend.fingerprints import contents, fingerprint, is_key
 from jaxchains.backend.hardware import usual_rules
+from jaxchains.backend.traits import device_traits
 from jaxchains.engine import processes
 from jaxchains.engine.foreign import has_users_code
 from jaxchains.engine.kernel import Kernel
@@ -158,7 +159,7 @@ def _definition(value: object) -> Description:
 
 def _programs(kernel: Kernel, reducer: Reducer | None) -> tuple[str, str]:
     shapes, tree = jax.tree.flatten(shapes_of(for_chains((kernel, reducer), np.zeros(kernel.lanes, np.int32))))
-    return _traced(tree, tuple(shapes), kernel.lanes, (hardware.platform(), hardware.setting("enable_x64")))
+    return _traced(tree, tuple(shapes), kernel.lanes, (device_traits(), hardware.setting("enable_x64")))
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchains.backend.fingerprints import equations, fingerprint
+from jaxchains.backend.fingerprints import equations, fingerprint, type_of
 from jaxchains.backend.hardware import usual_rules
 from jaxchains.backend.stand_ins import afresh
 from jaxchains.engine.kernel import Inner, Kernel, Wrapper
@@ -150,7 +150,7 @@ def examine(kernel: Kernel, also: Callable[..., PyTree] = lambda kernel, block, 
                 f"for a field that sets a shape. JAX reports: {error}"
             ) from error
     leaves, structure = jax.tree.flatten(states)
-    arrays = [var.aval for equation in equations(traced.jaxpr) for var in equation.outvars]
+    arrays = [type_of(var) for equation in equations(traced.jaxpr) for var in equation.outvars]
     sizes = [one.size * one.dtype.itemsize for one in arrays if getattr(one, "size", 1) % _WORDS == 0]
     return Examined(
         fingerprint=fingerprint(traced),

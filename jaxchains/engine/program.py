@@ -50,7 +50,7 @@ def on_device(device: Device, tree: PyTree) -> PyTree:
 
     def stays(leaf: PyTree) -> bool:
         if isinstance(leaf, np.ndarray | np.generic):
-            return device.platform == "cpu" and leaf.nbytes <= _SMALL
+            return hardware.reads_host_memory(device) and leaf.nbytes <= _SMALL
         return is_per_chain(leaf) or (isinstance(leaf, jax.Array) and leaf.devices() == {device})
 
     return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_put(leaf, device), tree, is_leaf=is_per_chain)
