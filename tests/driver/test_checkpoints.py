@@ -9,12 +9,14 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -27,6 +29,7 @@ from jaxchains.driver.call import Call
 from jaxchains.ensemble.model import Prepared
 from jaxchains.results import archive
 from tests import kernels
+from tests.saved import calls
 from tests.support import CPU_ONLY, WEATHER, Killed, fits, refused, same
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -308,6 +311,16 @@ def test_elsewhere_a_run_goes_on_and_says_so(change, path, saving_always, rounds
     resumed = call(checkpoint=path)
     assert said[0].filename == __file__ and len(resumed.settings["resumed_from"]) == 1
     assert same(resumed.mean, whole.mean) and rounds.steps < 3000 * 400
+
+
+@pytest.mark.parametrize("name", ["simulate-chain", "temper-landscape"])
+@pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
+def test_a_users_functions_go_on_from_a_file_of_the_oldest_jax(name, tmp_path):
+    """The files are of runs that were stopped early under JAX 0.10.2."""
+    path = zipfile.ZipFile(SAVED / "format3.zip").extract(name, tmp_path)
+    assert not jc.load(path).complete
+    found, expected = calls.CALLS[name](checkpoint=path), calls.CALLS[name](seed=1)
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame(), rtol=1e-4)
 
 
 def test_a_run_goes_on_in_smaller_blocks(path, saving_always, rounds):
