@@ -16,6 +16,8 @@ from benchmarks import scale
 from jaxchains.backend import hardware
 from jaxchains.driver.checkpoints import Checkpoint
 from jaxchains.engine import program, wave
+from jaxchains.engine.run import NO_TIMES, Engine, Run, RunState
+from jaxchains.ensemble.observers.states import LastStates
 from jaxchains.mixing import witness
 
 THESE = "from tests.engine.test_devices import *; "
@@ -28,6 +30,17 @@ def ruin(**options):
     observe = [jc.Moments(), jc.Final()]
     options = {"chains": 1700, "steps": 300, "start": 1, "observe": observe, "seed": 0, "block": 256, **options}
     return scale.digest(jc.simulate(RUIN, **options))
+
+
+def taken_picked_and_grouped():
+    """Each crosses blocks."""
+    walk = jc.Chain(lambda key, x, params: x + jax.random.bernoulli(key, params), 0, params=0.5)
+    taken = jc.simulate(walk, start=jc.Each(np.arange(700)), steps=3, observe=jc.Final(), seed=0, block=128)
+    grouped = jc.simulate(walk, sweep=np.linspace(0, 1, 12), chains=20, steps=3, seed=0, block=64)
+    run = Run(Engine(0, block=128), RUIN.prepare(start=1).kernel, LastStates(None, 0), chains=700, resident=True)
+    picked = run.pick(run.finish(RunState(), NO_TIMES, 5), np.arange(700)[::-1])
+    [[states]] = run.outcome(run.finish(picked, NO_TIMES, 9)).digests
+    return [scale.digest(taken), scale.digest(grouped), states.tolist()]
 
 
 def error_of(call):
@@ -67,11 +80,11 @@ def on_several_devices():
         digest, chunks = with_chunks(ruin)
         return [digest, sorted(dict(chunks))]
 
-    four = used()
+    four, moved = used(), taken_picked_and_grouped()
     with jax.default_device(jax.devices()[-1]):
         one = used()
     hardware.devices = lambda: tuple(jax.devices()[:2])
-    print(json.dumps([one, used(), four]))
+    print(json.dumps([one, used(), four, moved]))
 
 
 @pytest.fixture
@@ -84,7 +97,9 @@ def on_cpu():
 def test_every_device_is_used_and_the_result_is_that_of_one(on_cpu):
     process = scale.start(f"{THESE}on_several_devices()", devices=4)
     expected = ruin()
-    assert scale.answer(process) == [[expected, [3]], [expected, [0, 1]], [expected, [0, 1, 2, 3]]]
+    *by_devices, moved = scale.answer(process)
+    assert by_devices == [[expected, [3]], [expected, [0, 1]], [expected, [0, 1, 2, 3]]]
+    assert moved == taken_picked_and_grouped()
 
 
 def long_tail():
@@ -115,7 +130,7 @@ def in_one_of_two_processes(folder):
     stop_after(5, partial(ruin, checkpoint=f"{folder}/left"))
     timed = jc.anneal(jc.Ising.lattice((4, 4)), chains=64, seconds=1, betas=(0.1, 3))
     report = {
-        "same": [digest, ruin(checkpoint=own_disk), fault()],
+        "same": [digest, ruin(checkpoint=own_disk), fault(), taken_picked_and_grouped()],
         "agreed": [timed.plan, timed.states.tolist()],
         "blocks": sorted({first // 256 for _, first in chunks} - {0}),
         "errors": [error_of(partial(ruin, seed=index)), error_of(partial(ruin, checkpoint=f"{folder}/no/folder"))],
@@ -142,7 +157,7 @@ def test_two_processes_share_a_run(tmp_path, on_cpu):
         addresses = list(map(ipaddress.ip_address, report["addresses"]))
         assert report["interfaces"] == ["lo"] and addresses
         assert all((getattr(one, "ipv4_mapped", None) or one).is_loopback for one in addresses)
-        assert report["same"] == [ruin(), ruin(), fault()]
+        assert report["same"] == [ruin(), ruin(), fault(), taken_picked_and_grouped()]
         assert "must make the same call" in report["errors"][0] and "there is no folder" in report["errors"][1]
     assert (first["blocks"], second["blocks"]) == ([2, 4, 6], [1, 3, 5])
     assert first["agreed"] == second["agreed"]
