@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 MAX_CHAINS = 2**53
 MAX_STEPS = 2**31 - 2
@@ -39,7 +40,7 @@ def whole(name: str, value: Any, low: int = 0, high: int = MAX_CHAINS) -> int:
     return int(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     """`value` as a float strictly between 0 and 1."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number between 0 and 1, not {value!r}.")
@@ -59,7 +60,7 @@ def real(name: str, value: Any, low: float = -math.inf) -> float:
     return float(value)
 
 
-def seed_or_fresh(seed: Any) -> int:
+def seed_or_fresh(seed: object) -> int:
     """A whole number. A JAX key gives the one that it would be made from."""
     if seed is None:
         return secrets.randbits(53)  # which every JSON reader keeps exact
@@ -73,7 +74,7 @@ def seed_or_fresh(seed: Any) -> int:
     return whole("seed", seed, 0, 2**64 - 1)
 
 
-def observation_times(steps: Any, times: Any) -> tuple[int, Times]:
+def observation_times(steps: float | None, times: ArrayLike | None) -> tuple[int, Times]:
     """The length of a run, and the times to observe: by default every step."""
     if steps is not None:
         steps = whole("steps", steps, 0, MAX_STEPS)

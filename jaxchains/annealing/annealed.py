@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Annealing(Result):
     state: PyTree
     cost: float
     found_by: int | None = None
-    labels: list[Any] | None
+    labels: list[Hashable] | None
     states: PyTree
     costs: np.ndarray
     sweeps: int

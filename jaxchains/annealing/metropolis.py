@@ -1,11 +1,15 @@
 """The acceptance rule, for every kind of move and for swaps between rungs."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from jaxchains.engine.pytrees import Array
+
+Rises = TypeVar("Rises", jax.Array, np.ndarray)
 
 
 def accepts(
@@ -40,7 +44,7 @@ def chance(log_ratio: jax.Array, heat_bath: bool = False) -> jax.Array:
     return ratio / (1 + ratio) if heat_bath else ratio
 
 
-def log_ratio(beta: Any, rise: Any) -> Any:
+def log_ratio(beta: Array | float, rise: Rises) -> Rises:
     """-beta x rise, where an infinite rise keeps its sign at beta 0, and no rise is free at any beta.
 
     A NumPy `rise` stays on the host, in float64.

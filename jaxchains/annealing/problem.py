@@ -1,6 +1,6 @@
 """What `anneal` and `temper` take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from jaxchains import checks
 from jaxchains.annealing.foreign import ForeignMover
 from jaxchains.annealing.mover import Mover, Scheduled
 from jaxchains.engine.precision import as_arrays
-from jaxchains.engine.pytrees import PyTree
+from jaxchains.engine.pytrees import Array, PyTree
 from jaxchains.ensemble.kernels import begun
 from jaxchains.ensemble.model import Prepared
 
@@ -57,7 +57,7 @@ class Setup:
 
     mover: Mover
     state: PyTree  # the shapes and dtypes of one state
-    start: Any  # as a result records it
+    start: object  # as a result records it
     size: int  # proposals in a sweep
     costs: Callable[[PyTree], np.ndarray]  # in float64, computed afresh from states on axis 0
     temperatures: Callable[[Probe], Temperatures]
@@ -76,7 +76,7 @@ class Problem:
     A subclass defines `mover`. One that knows more about itself than its mover shows defines `setup` instead.
     """
 
-    labels: list[Any] | None = None  # of the entries of a state
+    labels: list[Hashable] | None = None  # of the entries of a state
     log_reference_mass: float | None = None  # log Z at beta 0, such as the log of the number of states
 
     def __repr__(self) -> str:
@@ -119,7 +119,7 @@ class Problem:
         """A first guess at the summed swap rejection rates between beta 0 and `beta`."""
         return 2.0
 
-    def enumerated(self) -> tuple[Callable[[PyTree], Any], np.ndarray] | None:
+    def enumerated(self) -> tuple[Callable[[PyTree], Array], np.ndarray] | None:
         """A JAX function that numbers the states, and the cost of each, if they can be listed."""
         return None
 

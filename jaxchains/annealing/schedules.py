@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing.problem import Temperatures
@@ -79,7 +80,7 @@ def inverted(temperatures: np.ndarray, sweeps: np.ndarray) -> np.ndarray:
     return 1 / np.maximum(temperatures, 1e-30)
 
 
-def _temperature(schedule: Callable[[Any], Any], sweep: int) -> Any:
+def _temperature(schedule: Callable[[Any], Any], sweep: int) -> ArrayLike:
     try:
         return schedule(sweep)
     except (ArithmeticError, AttributeError):  # written for NumPy's numbers, among which 1 / 0 is infinite

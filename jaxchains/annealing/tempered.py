@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -134,7 +134,7 @@ class Disorder(_ByRung, Result):
     def __getitem__(self, index: int) -> Tempering:
         return self.runs[index]
 
-    def average(self, quantity: Any) -> tuple[Any, Any]:
+    def average(self, quantity: str | Callable[[Tempering], PyTree]) -> tuple[PyTree, PyTree]:
         """The mean over the problems of an attribute, or of a function of a run, and its standard error."""
         values = [quantity(run) if callable(quantity) else getattr(run, quantity) for run in self.runs]
         stacked = jax.tree.map(lambda *leaves: np.array(leaves, float), *values)

@@ -31,7 +31,7 @@ def outline(jaxpr: Any) -> Hashable:
     def name(var: Any) -> Hashable:
         return (var.aval, contents(var.val)) if isinstance(var, Literal) else numbers.setdefault(var, len(numbers))
 
-    def line(equation: Any) -> Hashable:
+    def line(equation: JaxprEqn) -> Hashable:
         # Rules for derivatives are new objects in each trace, and have already been applied where needed.
         rules = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
         params = [item for item in equation.params.items() if not rules or item[0] == "call_jaxpr"]
@@ -62,11 +62,11 @@ def type_of(atom: Var | Literal) -> ShapedArray:
     return cast("ShapedArray", atom.aval)
 
 
-def contents(array: Any) -> bytes:
+def contents(array: jax.typing.ArrayLike) -> bytes:
     return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
 
 
-def is_key(value: Any) -> bool:
+def is_key(value: object) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 

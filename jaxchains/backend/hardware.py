@@ -64,12 +64,12 @@ def on_cpu() -> bool:
     return platform() == "cpu"
 
 
-def default_device() -> Any:
+def default_device() -> jax.Device:
     chosen = setting("default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-def host_device() -> Any:
+def host_device() -> jax.Device:
     """The CPU, unless JAX was started without one."""
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -82,16 +82,16 @@ def pinned() -> bool:
     return isinstance(setting("default_device"), jax.Device)
 
 
-def devices() -> tuple[Any, ...]:
+def devices() -> tuple[jax.Device, ...]:
     """Those of this process that share a run."""
     return (default_device(),) if pinned() else tuple(jax.local_devices(backend=setting("default_device")))
 
 
-def reads_host_memory(device: Any) -> bool:
+def reads_host_memory(device: jax.Device) -> bool:
     return device.platform == "cpu"
 
 
-def free_memory(device: Any) -> int | None:
+def free_memory(device: jax.Device) -> int | None:
     """In bytes, or None for a device that has no memory of its own."""
     stats = device.memory_stats() or {}
     return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if stats.get("bytes_limit") else None

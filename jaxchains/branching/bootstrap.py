@@ -83,7 +83,7 @@ def uncertainty_of(
     resampled = np.random.default_rng(seed).multinomial(size, law.probabilities, resamples)
     shares = resampled / size
 
-    def g(counts: Any, y: float) -> Any:
+    def g(counts: np.ndarray, y: float) -> np.ndarray:
         return np.expm1(-y * counts) / math.expm1(-y) if y else counts
 
     def limit(y: float, upper: bool) -> float:

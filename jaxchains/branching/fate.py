@@ -6,6 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import intervals
 from jaxchains.branching.bootstrap import Uncertainty
@@ -72,7 +73,7 @@ class Extinction(Result):
         lower, upper = self._bracket(self.extinct[-1], self.extinct[-1] + self.alive[-1])
         return float(lower), float(upper)
 
-    def total_size_tails(self, k: Any) -> tuple[Any, Any]:
+    def total_size_tails(self, k: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that the frequency of (total size >= k) could become, were the run to go on.
 
         A living family counts in the lower tail once it has had k members, and always in the upper. An escaped one
@@ -81,21 +82,21 @@ class Extinction(Result):
         surely, possibly = self._at_least(k)
         return surely / self.chains, possibly / self.chains
 
-    def total_size_bounds(self, k: Any) -> tuple[Any, Any]:
+    def total_size_bounds(self, k: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Bounds on P(total size >= k) that hold for all the given k at once."""
         return self._bracket(*self._at_least(k))
 
-    def _at_least(self, k: Any) -> tuple[Any, Any]:
+    def _at_least(self, k: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         if np.asarray(k).dtype.kind not in "iuf" or np.isnan(k).any():
             raise TypeError(f"k must be a total size or an array of them, not {k!r}.")
 
-        def tail(totals: np.ndarray, counts: np.ndarray) -> Any:
+        def tail(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
             return np.append(counts[::-1].cumsum()[::-1], 0)[totals.searchsorted(k)]
 
         settled = tail(self.extinct_totals, self.extinct_total_counts) + self.escaped[-1]
         return settled + tail(self.alive_totals, self.alive_total_counts), settled + self.alive[-1]
 
-    def _bracket(self, surely: Any, possibly: Any) -> tuple[Any, Any]:
+    def _bracket(self, surely: np.ndarray, possibly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lower = intervals.binomial_bounds(surely, self.chains, 1 - self.confidence)[0]
         upper = intervals.binomial_bounds(possibly, self.chains, 1 - self.confidence)[1]
         return np.maximum(lower - ESCAPE_RISK, 0), np.minimum(upper + ESCAPE_RISK, 1)
@@ -160,7 +161,7 @@ class ExtinctionSweep(Sweep):
 
     def summary(self) -> Summary:
         rows = spread(len(self), 11)
-        table: dict[str, Any] = {name: values[rows] for name, values in self._varying().items()}
+        table: dict[str, np.ndarray | list[str]] = {name: values[rows] for name, values in self._varying().items()}
         ends = {name: getattr(self, name)[rows, -1] for name in ("frequency", "lower", "upper", "exact")}
         for name, column in {**ends, "in the end": self.extinction_probability[rows]}.items():
             table[name] = [f"{value:.6f}" for value in column]
@@ -169,7 +170,7 @@ class ExtinctionSweep(Sweep):
         )
         return Summary(self._title(f"Extinction in {len(self):,} runs of {self.chains:,} families"), [line], table)
 
-    def plot(self, ax: Any = None) -> Axes:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Extinction by the last generation, and in the end, against the first parameter that varies.
 
         Over a grid of two parameters, it is a heat map of the former.

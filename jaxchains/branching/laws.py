@@ -1,10 +1,11 @@
 """What users give as offspring, turned into checked laws with names."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.branching.offspring import NEGLIGIBLE, Offspring
@@ -56,7 +57,7 @@ def named(given: Any) -> Named:
     return Named(law, str(dict(zip(counts.tolist(), shown, strict=True)) if by_count else shown))
 
 
-def negative_binomial(mean: Any, dispersion: Any) -> Named:
+def negative_binomial(mean: float, dispersion: float) -> Named:
     mean = checks.real("mean", mean, 0)
     if np.ndim(dispersion) or dispersion != math.inf:
         dispersion = checks.real("dispersion", dispersion)
@@ -74,7 +75,7 @@ def negative_binomial(mean: Any, dispersion: Any) -> Named:
     return Named(_tabulated(pmf, 0, math.inf, mean, name), name)
 
 
-def observed(counts: Any, weights: Any) -> Named:
+def observed(counts: ArrayLike | Iterable[int], weights: ArrayLike | Iterable[int] | None) -> Named:
     """The empirical law of observed numbers of children, each seen once or `weights` times."""
     values = _whole_counts(counts, "Observed counts")
     seen = np.ones(len(values)) if weights is None else _whole_counts(weights, "weights")
@@ -86,7 +87,7 @@ def observed(counts: Any, weights: Any) -> Named:
     )
 
 
-def _whole_counts(given: Any, what: str) -> np.ndarray:
+def _whole_counts(given: object, what: str) -> np.ndarray:
     if isinstance(given, Mapping):
         raise TypeError(f"{what} must be a list. For a frequency table, give its keys, and its values as weights=.")
     values = np.asarray(given if hasattr(given, "shape") or not np.iterable(given) else list(given))
@@ -123,7 +124,7 @@ def _from_scipy(given: Any) -> Named:
 
 
 def _name_of(given: Any, family: Any) -> str:
-    def shown(value: Any) -> str:
+    def shown(value: object) -> str:
         return f"{value:g}" if isinstance(value, float) else str(value)
 
     name = getattr(family, "name", None)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.branching import laws, series
@@ -56,7 +58,9 @@ class Branching:
         return cls(laws.negative_binomial(mean, dispersion), founders)
 
     @classmethod
-    def from_observations(cls, counts: Any, founders: int = 1, *, weights: Any = None) -> Branching:
+    def from_observations(
+        cls, counts: ArrayLike | Iterable[int], founders: int = 1, *, weights: ArrayLike | Iterable[int] | None = None
+    ) -> Branching:
         """Offspring like these observed numbers of children, one for each parent, the childless included.
 
         For a frequency table, `weights` says how many parents had each of the `counts`.
@@ -94,15 +98,15 @@ class Branching:
         """1 - `extinction_probability`, with all its digits however small it is."""
         return abs(math.expm1(self.founders * self.schedule.log_extinction[0]))
 
-    def extinct_by(self, generation: Any) -> Any:
+    def extinct_by(self, generation: ArrayLike) -> np.ndarray | float:
         """P(the size is 0) in a generation, or in each of an array of them."""
         return np.exp(self._log_extinct_by(generation))
 
-    def alive_at(self, generation: Any) -> Any:
+    def alive_at(self, generation: ArrayLike) -> np.ndarray | float:
         """1 - `extinct_by`, with all its digits however small it is."""
         return abs(np.expm1(self._log_extinct_by(generation)))
 
-    def generating_function(self, s: Any, generation: int = 1) -> Any:
+    def generating_function(self, s: ArrayLike, generation: int = 1) -> np.ndarray | float:
         """E s^size in a generation, for s from 0 to 1. With one founder and one law f, that is an iterate of f."""
         points = np.asarray(s)
         if points.dtype.kind not in "iufO":
@@ -172,14 +176,14 @@ class Branching:
             checks.whole("start", suspect, 0, LARGEST)
         return states.astype(np.int64)
 
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+    def prepare(self, start: int | None = None, start_law: None = None, params: PyTree = None) -> Prepared:
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain. A Branching starts from a number of founders.")
         founders = self.founders if start is None else checks.whole("start", start, 0, LARGEST)
         kernel = SizeKernel(breeder_for((Needs(self.schedule),)), np.array(founders, np.int64))
         return Prepared(kernel, jax.ShapeDtypeStruct((), np.int64), founders, as_arrays(params, "params"))
 
-    def _log_extinct_by(self, generation: Any) -> np.ndarray:
+    def _log_extinct_by(self, generation: ArrayLike) -> np.ndarray:
         wanted = np.asarray(generation)
         if wanted.dtype.kind not in "iuf":
             raise TypeError(f"generation must be a whole number or an array of them, not {generation!r}.")
@@ -189,11 +193,11 @@ class Branching:
         return self.founders * self.schedule.log_extinct_by(int(wanted.max(initial=0)))[wanted.astype(np.intp)]
 
 
-def _generation(value: Any) -> int:
+def _generation(value: object) -> int:
     return checks.whole("generation", value, 0, MOST_GENERATIONS)
 
 
-def _length(largest: Any) -> int:
+def _length(largest: object) -> int:
     return checks.whole("largest", largest, 0, LONGEST_LAW) + 1
 
 
@@ -218,7 +222,7 @@ def _phases(offspring: Any) -> dict[int, Named]:
     }
 
 
-def _one_law(given: Any) -> Named:
+def _one_law(given: object) -> Named:
     if not isinstance(given, Branching):
         return given if isinstance(given, Named) else laws.named(given)
     if len(given._phases) > 1:

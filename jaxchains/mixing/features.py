@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchains.backend.hardware import stored
 from jaxchains.backend.settings import x64_is_raised
-from jaxchains.engine.pytrees import PyTree, pytree, static
+from jaxchains.engine.pytrees import Array, PyTree, pytree, static
 from jaxchains.saved import saved_as
 
 _MOST_VALUES = 128  # of an integer, for each to have its own one-hot cell
@@ -29,7 +29,7 @@ def middle(values: np.ndarray) -> np.ndarray:
     return np.asarray(some[len(some) // 2] if large else np.zeros_like(some[0]))
 
 
-def centred(values: Any, base: Any) -> Any:
+def centred(values: Array, base: Array) -> Array:
     """As floats, in which large integers that are near `base` stay distinct."""
     dtype = _float_for(values.dtype)
     if values.dtype.kind in "iu" and values.dtype.itemsize >= 4:
@@ -44,7 +44,7 @@ def _float_for(dtype: np.dtype) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float)
 
 
-def _flat(leaf: Any, base: Any) -> Any:
+def _flat(leaf: Array, base: Array) -> Array:
     return centred(leaf, base).reshape(len(leaf), -1)
 
 
@@ -53,12 +53,12 @@ def _flat(leaf: Any, base: Any) -> Any:
 class Encoder:
     """For one array of the state. Its numbers have an entry for each of that array's."""
 
-    base: Any
-    centre: Any
-    spread: Any
-    low: Any
-    cell: Any  # the width of one
-    origin: Any  # a state from which a chain started
+    base: Array
+    centre: Array
+    spread: Array
+    low: Array
+    cell: Array  # the width of one
+    origin: Array  # a state from which a chain started
     cells: int = static()
     order: str | None = static()  # how its argsort is found, if entries never tie: by "scatter" or "sort"
 
@@ -84,10 +84,10 @@ class Encoder:
         numbers = np.array([centre, spread, low, cell, _flat(starts, base)[0]], _float_for(reference.dtype))
         return cls(base, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], cells, order)
 
-    def standardised(self, flat: Any) -> Any:
+    def standardised(self, flat: Array) -> Array:
         return ((flat - self.centre) / self.spread).clip(-_REACH, _REACH).astype(np.float32)
 
-    def groups(self, flat: Any, shape: tuple[int, ...]) -> list[Any]:
+    def groups(self, flat: Array, shape: tuple[int, ...]) -> list[Array]:
         """Features of shape (chains, some), in groups of a kind, for an array of that `shape`."""
         scaled, shaped = self.standardised(flat), flat.reshape(shape)
         found = [scaled, flat == self.origin]
@@ -104,7 +104,7 @@ class Encoder:
             found.append(places[:, :-1] < places[:, 1:])
         return [group.reshape(len(flat), -1) for group in found]
 
-    def _argsort(self, flat: Any) -> Any:
+    def _argsort(self, flat: Array) -> Array:
         if self.order == "sort" or isinstance(flat, np.ndarray):
             return flat.argsort(axis=1)
         chains, size = flat.shape
@@ -119,7 +119,7 @@ class Encoder:
         """Its one-hot cells. Two values need none: they are features already."""
         return len(self.low) * self.cells if self.cells > 2 else 0
 
-    def one_hot(self, flat: Any) -> Any:
+    def one_hot(self, flat: Array) -> Array:
         """Which of those cells each entry is in."""
         cell = ((flat - self.low) / self.cell).clip(0, self.cells - 1).astype(np.int32)
         return (cell + self.cells * np.arange(flat.shape[1], dtype=np.int32))[:, : None if self.table_size else 0]
@@ -128,9 +128,9 @@ class Encoder:
 class Features(NamedTuple):
     """Of some chains, which are axis 0."""
 
-    groups: list[Any]
-    cells: Any  # in one table for all the arrays of the state
-    mixed: Any  # what the hidden units read
+    groups: list[Array]
+    cells: Array  # in one table for all the arrays of the state
+    mixed: Array  # what the hidden units read
 
     @classmethod
     def of(cls, encoders: list[Encoder], states: PyTree) -> "Features":
@@ -145,6 +145,6 @@ class Features(NamedTuple):
         return cls(groups, joined(cells), joined(scaled))
 
 
-def joined(parts: list[Any]) -> Any:
+def joined(parts: list[Array]) -> Array:
     """NumPy or JAX arrays side by side."""
     return (np if isinstance(parts[0], np.ndarray) else jnp).concatenate(parts, axis=1)

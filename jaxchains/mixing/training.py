@@ -1,5 +1,6 @@
 """Logistic regression with a small hidden layer."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxchains.backend import hardware, options
 from jaxchains.engine.program import computed
+from jaxchains.engine.pytrees import Array
 from jaxchains.mixing.features import Features, joined
 from jaxchains.saved import saved_as
 
@@ -22,20 +24,20 @@ _HIDDEN = 16  # units
 class Weights(NamedTuple):
     """Of some classifiers, which are axis 0."""
 
-    linear: Any  # for the features of all groups
-    table: Any  # for the one-hot cells: int8, so that one look-up serves four classifiers
-    unit: Any  # of the table
-    hidden: Any  # (classifiers, units, numbers)
-    offsets: Any  # (classifiers, units)
-    output: Any  # likewise
+    linear: Array  # for the features of all groups
+    table: Array  # for the one-hot cells: int8, so that one look-up serves four classifiers
+    unit: Array  # of the table
+    hidden: Array  # (classifiers, units, numbers)
+    offsets: Array  # (classifiers, units)
+    output: Array  # likewise
 
 
 class _Scales(NamedTuple):
     """How fast each weight moves, which may be 0."""
 
-    own: Any  # (features,)
-    shared: Any  # (groups, features)
-    table: Any
+    own: Array  # (features,)
+    shared: Array  # (groups, features)
+    table: Array
 
 
 def train(features: Features, table_size: int) -> Weights:
@@ -62,12 +64,12 @@ def _scales(features: Features, table_size: int) -> _Scales:
     thousands of useless ones add no noise."""
     chains = len(features.cells) // 2
 
-    def own(means: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    def own(means: Array, squares: np.ndarray) -> np.ndarray:
         variance = np.maximum(squares - means.mean(axis=0) ** 2, 0)
         significant = (means[0] - means[1]) ** 2 > _SIGNIFICANT**2 * 2 * variance / chains + 1e-12
         return (significant / np.sqrt(variance + 0.01) / np.sqrt(1 + significant.sum() / 4)).astype(np.float32)
 
-    def of_group(group: np.ndarray) -> np.ndarray:
+    def of_group(group: Array) -> np.ndarray:
         means = group.reshape(2, chains, -1).sum(axis=1, dtype=np.float32) / chains
         return own(means, np.einsum("cf,cf->f", group, group, dtype=np.float32) / (2 * chains))
 
@@ -78,7 +80,7 @@ def _scales(features: Features, table_size: int) -> _Scales:
 
 
 @options.jit
-def _descend(batches: Any, scales: _Scales, hidden: jax.Array) -> list[jax.Array]:
+def _descend(batches: Sequence[jax.Array], scales: _Scales, hidden: jax.Array) -> list[jax.Array]:
     """The weights of the features, the cells, the hidden units and their outputs."""
     import optax
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
@@ -106,7 +107,7 @@ class Classifiers:
 
     def __call__(self, states: PyTree) -> Any:
         features, weights = Features.of(self.encoders, states), self.weights
-        xp: Any = np if isinstance(features.cells, np.ndarray) else jnp
+        xp: ModuleType = np if isinstance(features.cells, np.ndarray) else jnp
         scores = xp.einsum("cf,hf->ch", joined(features.groups).astype(np.float32), weights.linear)
         if features.cells.size:
             scores += _looked_up(weights.table, features.cells).T * weights.unit
@@ -116,7 +117,7 @@ class Classifiers:
         return scores
 
 
-def _looked_up(table: Any, cells: Any) -> Any:
+def _looked_up(table: Array, cells: Array) -> Array:
     """`table[:, cells].sum(axis=2)`."""
     if isinstance(cells, np.ndarray):
         return table.take(cells, axis=1).sum(axis=2, dtype=np.float32)

@@ -1,6 +1,7 @@
 """DataFrames that hold a number for each pair of names."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def by_name(frame: "pd.DataFrame", name: str) -> tuple[np.ndarray, list[Any], np.ndarray]:
+def by_name(frame: "pd.DataFrame", name: str) -> tuple[np.ndarray, list[Hashable], np.ndarray]:
     """The square table, with rows and columns matched as for a `FiniteChain`; its names; and which cells were given.
 
     Where a name heads only a row or only a column, the cells that it lacks are 0.

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.backend.hardware import stored
@@ -35,7 +35,7 @@ class TandemQueue:
 
     stationary_start = "stationary"
 
-    def __init__(self, arrival: float, service: Any) -> None:
+    def __init__(self, arrival: float, service: ArrayLike) -> None:
         self.arrival = checks.fraction("arrival", arrival)
         self.service = np.array([checks.real("Each of service", one, 0) for one in np.atleast_1d(service)])
         if not len(self.service) or not (self.service.min() > 0 and self.service.max() <= 1):
@@ -66,7 +66,7 @@ class TandemQueue:
         loads = self._stable_loads()
         return loads / (1 - loads)
 
-    def stationary_mass(self, lengths: Any) -> np.ndarray:
+    def stationary_mass(self, lengths: ArrayLike) -> np.ndarray:
         """The stationary probability of each state in `lengths`, which has the stations on its last axis."""
         loads = self._stable_loads()
         return ((1 - loads) * loads ** self._lengths(lengths, "lengths")).prod(axis=-1)
@@ -99,7 +99,7 @@ class TandemQueue:
         labels = itertools.product(range(size), repeat=stations)
         return FiniteChain(csr_array((chances, (sources, targets)), (lengths.shape[1],) * 2), labels)
 
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+    def prepare(self, start: ArrayLike | None = None, start_law: None = None, params: PyTree = None) -> Prepared:
         """`start` is the lengths, or "stationary". By default the queues are empty."""
         if start_law is not None:
             raise TypeError('start_law= is for a FiniteChain. For the stationary law, pass start="stationary".')
@@ -127,7 +127,7 @@ class TandemQueue:
         description = f"a whole length for each of the {len(self):,} stations"
         return StateSpace((len(self),), np.int32, description, are_lengths).checked(states)
 
-    def _lengths(self, given: Any, name: str) -> np.ndarray:
+    def _lengths(self, given: ArrayLike, name: str) -> np.ndarray:
         lengths = np.atleast_1d(given)
         if not are_counts(lengths).all() or lengths.shape[-1] != len(self):
             other = ', or be "stationary"' if name == "start" else ""

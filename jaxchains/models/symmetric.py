@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.engine.kernel import Kernel, Wrapper
@@ -125,7 +126,7 @@ class GroupWalk(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size})"
 
-    def distance(self, times: Any) -> Any:
+    def distance(self, times: ArrayLike) -> np.ndarray:
         """The exact total-variation distance from uniform at these steps, from any fixed start."""
         distinct = checks.listed(checks.observation_times(None, times)[1])
         laws = self._laws(distinct)
@@ -140,7 +141,7 @@ class GroupWalk(ABC):
         """The states on axis 0 as a kernel takes them, or a ValueError that names the first bad one."""
         return self._space.checked(states)
 
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+    def prepare(self, start: Any = None, start_law: None = None, params: PyTree = None) -> Prepared:
         if start_law is not None or params is not None:
             raise TypeError(f"{self!r} takes no start_law= or params=. Give start= a function start(key).")
         home = self._home()

@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing.landscape import Landscape
@@ -38,7 +38,7 @@ class ContingencyTables:
     unless a count would fall below 0. A state is a table; by default the first is filled greedily from the top left.
     """
 
-    def __init__(self, rows: Any, columns: Any) -> None:
+    def __init__(self, rows: Sequence[int] | np.ndarray, columns: Sequence[int] | np.ndarray) -> None:
         self.rows = _margin("rows", rows)
         self.columns = _margin("columns", columns)
         total = self.rows.sum()
@@ -137,7 +137,7 @@ class ContingencyTables:
         log_states = sum(math.log(math.comb(total + width - 1, width - 1)) for total in self.rows.tolist())
         return _Penalty(misplaced, propose, reference=(sample, lambda table: 0.0), log_states=log_states)
 
-    def prepare(self, start: Any = None, start_law: Any = None, params: PyTree = None) -> Prepared:
+    def prepare(self, start: ArrayLike | None = None, start_law: None = None, params: PyTree = None) -> Prepared:
         """`start` is a table with the right margins."""
         if start_law is not None:
             raise TypeError("start_law= is for a FiniteChain, such as tables.finite_chain().")
@@ -220,7 +220,7 @@ class _Penalty(Landscape):
 
     log_states: float
 
-    def setup(self, purpose: str, start: Any = None, negated: bool = False) -> Setup:
+    def setup(self, purpose: str, start: ArrayLike | None = None, negated: bool = False) -> Setup:
         return replace(super().setup(purpose, start, negated), log_reference_mass=self.log_states)
 
 
@@ -234,12 +234,12 @@ def _two_of(count: int, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.where(swapped, second, first).astype(jnp.int32), jnp.where(swapped, first, second).astype(jnp.int32)
 
 
-def _nested_tuples(tables: np.ndarray) -> Iterator[tuple[Any, ...]]:
+def _nested_tuples(tables: np.ndarray) -> Iterator[tuple[tuple[int, ...], ...]]:
     rows = (zip(*row.tolist(), strict=True) for row in np.moveaxis(tables, 0, -1))
     return zip(*rows, strict=True)
 
 
-def _margin(name: str, sums: Any) -> np.ndarray:
+def _margin(name: str, sums: Sequence[int] | np.ndarray) -> np.ndarray:
     if np.ndim(sums) != 1 or len(sums) < 2:
         raise ValueError(f"{name} must be two or more sums, not {sums!r}.")
     return np.array([checks.whole(f"Each of {name}", total, 0, _MOST_TOTAL) for total in sums])

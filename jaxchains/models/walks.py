@@ -1,9 +1,10 @@
 """Walks on a line or a graph, and the Metropolis chains that reweight them."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.ensemble.labels import Labels
@@ -11,7 +12,7 @@ from jaxchains.finite import graphs, hastings, inputs, matrices
 from jaxchains.finite.chain import FiniteChain
 
 
-def birth_death(births: Any, deaths: Any) -> FiniteChain:
+def birth_death(births: ArrayLike, deaths: ArrayLike) -> FiniteChain:
     """On 0..n: from i to i + 1 with probability `births[i]`, and from i + 1 to i with `deaths[i]`.
 
     Both have length n, unless one is a single number. The stationary law has pi(i + 1) / pi(i) = births[i] / deaths[i].
@@ -35,7 +36,11 @@ def birth_death(births: Any, deaths: Any) -> FiniteChain:
 
 
 def random_walk(
-    graph: Any, labels: Iterable[Any] | None = None, *, weight: str | None = "weight", absorbing: Any = None
+    graph: Any,
+    labels: Iterable[Hashable] | None = None,
+    *,
+    weight: str | None = "weight",
+    absorbing: Hashable | Iterable[Hashable] = None,
 ) -> FiniteChain:
     """Follows an edge out of each node, chosen in proportion to its weight.
 
@@ -52,7 +57,11 @@ def random_walk(
 
 
 def metropolis(
-    graph: Any, weights: Any = None, labels: Iterable[Any] | None = None, *, log_weights: Any = None
+    graph: Any,
+    weights: ArrayLike | Mapping[Any, float] | None = None,
+    labels: Iterable[Hashable] | None = None,
+    *,
+    log_weights: ArrayLike | Mapping[Any, float] | None = None,
 ) -> FiniteChain:
     """Metropolis on an undirected graph, with a stationary law proportional to `weights`.
 
@@ -63,7 +72,12 @@ def metropolis(
     return metropolis_hastings(FiniteChain.from_counts(adjacency, names), weights, log_weights=log_weights)
 
 
-def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any = None) -> FiniteChain:
+def metropolis_hastings(
+    proposal: Any,
+    weights: ArrayLike | Mapping[Any, float] | None = None,
+    *,
+    log_weights: ArrayLike | Mapping[Any, float] | None = None,
+) -> FiniteChain:
     """Proposes by the matrix Q, and accepts with chance min(1, w(j) Q(j, i) / (w(i) Q(i, j))).
 
     `proposal` is a `FiniteChain`, or what makes one. The weights, in state order or by label, need not sum to 1,
@@ -84,7 +98,9 @@ def metropolis_hastings(proposal: Any, weights: Any = None, *, log_weights: Any 
     return FiniteChain(matrix, labels)
 
 
-def _log_weights(weights: Any, log_weights: Any, labels: Labels) -> np.ndarray:
+def _log_weights(
+    weights: ArrayLike | Mapping[Any, float] | None, log_weights: ArrayLike | Mapping[Any, float] | None, labels: Labels
+) -> np.ndarray:
     if (weights is None) == (log_weights is None):
         raise TypeError("Give either weights or log_weights=, with a number for each state.")
     name, given = ("weights", weights) if log_weights is None else ("log_weights", log_weights)

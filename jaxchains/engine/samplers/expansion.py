@@ -4,18 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxchains.engine.pytrees import Array
+
 _GRID = np.linspace(-8.3, 8.3, 2**13)  # the normal deviates that 53 random bits reach
 
 
 class Cumulants(NamedTuple):
     """Of one term of a sum. With the fifth and sixth, the expansion serves from fewer terms."""
 
-    mean: Any
-    variance: Any
-    third: Any
-    fourth: Any
-    fifth: Any = None
-    sixth: Any = None
+    mean: Array | float
+    variance: Array | float
+    third: Array | float
+    fourth: Array | float
+    fifth: Array | float | None = None
+    sixth: Array | float | None = None
 
     @classmethod
     def of(cls, values: np.ndarray, probabilities: np.ndarray) -> "Cumulants":
@@ -23,7 +25,7 @@ class Cumulants(NamedTuple):
         variance, third, fourth = ((values - mean) ** power @ probabilities for power in (2, 3, 4))
         return cls(mean, variance, third, fourth - 3 * variance**2)
 
-    def quantile(self, terms: Any, z: Any) -> Any:
+    def quantile(self, terms: Any, z: Array) -> Array:
         """The real number that rounds to the sum's quantile at Phi(z). On NumPy or JAX arrays."""
         variance = abs(terms * self.variance - 1 / 12)  # rounding adds the twelfth back
         deviation, skew, tails = variance**0.5, terms * self.third / variance, terms * self.fourth / variance

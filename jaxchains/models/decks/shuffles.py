@@ -1,10 +1,10 @@
 """The three shuffles. A state is the cards from the top, numbered from 0; the default start is in order."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.finite import evolution
@@ -60,7 +60,7 @@ class TopToRandom(Shuffle):
     def _laws(self, times: np.ndarray) -> Iterable[np.ndarray]:
         return laws.bottom_runs_after(self.size, times)
 
-    def classical_bounds(self, times: Any) -> tuple[np.ndarray, np.ndarray]:
+    def classical_bounds(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bounds on the distance with which Aldous and Diaconis proved its cutoff.
 
         Below: until the a-th card from the bottom reaches the top, those a cards are in order, which has the

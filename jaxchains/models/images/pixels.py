@@ -1,9 +1,10 @@
 """Arrays and PNG files as black and white pixels. True is white."""
 
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.results.writing import writing
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 MOST_PIXELS = 2**21
 
 
-def black_and_white(image: Any) -> np.ndarray:
+def black_and_white(image: ArrayLike) -> np.ndarray:
     values = np.asarray(image)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"An image is an array of numbers, not of {values.dtype}. For a file use NoisyImage.from_png.")

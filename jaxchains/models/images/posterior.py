@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
@@ -13,6 +14,7 @@ from jaxchains.annealing.problem import Setup, Temperatures
 from jaxchains.driver.call import calling
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.run import Run
+from jaxchains.finite.matrices import Matrix
 from jaxchains.models.images import pixels
 from jaxchains.models.images._probabilities import ProbabilitiesVerb, Whites
 from jaxchains.models.images.kernel import Board, PictureKernel
@@ -33,7 +35,7 @@ class NoisyImage(Ising):
 
     wants_x64 = wants_x64_to_maximize = False  # its two numbers are of like size, and it has no offset
 
-    def __init__(self, image: Any, flip: float | None = None, smoothness: float | None = None) -> None:
+    def __init__(self, image: ArrayLike, flip: float | None = None, smoothness: float | None = None) -> None:
         self.noisy = pixels.black_and_white(image)
         spins = np.where(self.noisy, 1.0, -1.0)
         self.flip = _estimated_flip(spins) if flip is None else checks.fraction("flip", flip)
@@ -46,7 +48,7 @@ class NoisyImage(Ising):
         super().__init__(self.smoothness * _grid(*spins.shape), self._field * spins)
 
     @classmethod
-    def from_png(cls, path: checks.FilePath, **options: Any) -> "NoisyImage":
+    def from_png(cls, path: checks.FilePath, **options: float | None) -> "NoisyImage":
         """The picture in a PNG file, with the `options` of the constructor."""
         return cls(pixels.read_png(path), **options)
 
@@ -106,11 +108,11 @@ class NoisyImage(Ising):
             steps = 2 * chains * sweeps if sweeps else None
             return call.drive(ProbabilitiesVerb(runs, sweeps, confidence, self.noisy, settings), self, steps=steps)
 
-    def _restoration(self, result: Annealing, _: Any) -> Restoration:
+    def _restoration(self, result: Annealing, _: object) -> Restoration:
         return Restoration(**fields_of(result), image=result.state.reshape(self.noisy.shape) > 0, noisy=self.noisy)
 
 
-def _grid(rows: int, columns: int) -> Any:
+def _grid(rows: int, columns: int) -> Matrix:
     """Ones between pixels that touch at a side, each pair once."""
     from scipy.sparse import eye_array, kronsum
 

@@ -1,15 +1,21 @@
 """Users' descriptions of a quadratic problem, as a symmetric sparse matrix with the names of its variables."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains.finite.matrices import Matrix, as_sparse, is_sparse
 from jaxchains.models import frames
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tuple[Matrix, list[Any] | None]:
+
+def square(
+    table: Any, name: str, labels: Iterable[Hashable] | None, also: Iterable[Hashable] = ()
+) -> tuple[Matrix, list[Hashable] | None]:
     """A matrix, DataFrame, NetworkX graph or dict by pairs of names, with each entry as it was given; and the labels.
 
     `labels` that include the table's own names set their order. Any others replace them.
@@ -45,8 +51,8 @@ def square(table: Any, name: str, labels: Any, also: Iterable[Any] = ()) -> tupl
 
 
 def _from_list(
-    listed: list[tuple[Any, ...]], labels: list[Any] | None, also: Iterable[Any]
-) -> tuple[Matrix, list[Any]]:
+    listed: list[tuple[Any, ...]], labels: list[Hashable] | None, also: Iterable[Hashable]
+) -> tuple[Matrix, list[Hashable]]:
     """From entries that each hold two names and a number. The names in `also` need have no entry."""
     from scipy.sparse import csr_array
 
@@ -60,7 +66,9 @@ def _from_list(
     return matrix, names if labels is None else labels
 
 
-def _from_frame(frame: Any, name: str, labels: list[Any] | None) -> tuple[np.ndarray, list[Any] | None]:
+def _from_frame(
+    frame: "pd.DataFrame", name: str, labels: list[Hashable] | None
+) -> tuple[np.ndarray, list[Hashable] | None]:
     values, names, given = frames.by_name(frame, name)
     if frames.is_one_sided(given):
         values = np.where(given, values, 0)
@@ -118,7 +126,7 @@ def each_pair_once(matrix: Matrix) -> Matrix:
     return total / 2
 
 
-def torus(shape: tuple[int, ...], couplings: Any) -> Matrix:
+def torus(shape: tuple[int, ...], couplings: ArrayLike) -> Matrix:
     """Each site's bond to the next along each axis. `couplings` is one number, or has shape (axes, *shape)."""
     from scipy.sparse import csr_array
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing.mover import Mover
@@ -39,7 +40,7 @@ class Ising(Problem):
         labels: A name for each spin. Those of a graph or dict are sorted, unless listed here in another order.
     """
 
-    def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> None:
+    def __init__(self, J: Any, h: Any = None, *, offset: float = 0.0, labels: Iterable[Hashable] | None = None) -> None:
         matrix, labels = pairs.square(J, "J", labels, _names_in(h))
         known = Labels(labels, matrix.shape[0])
         self.labels = None if labels is None else known.names
@@ -60,7 +61,7 @@ class Ising(Problem):
         self._kernels: dict[tuple[Layout, int, bool, bool], SpinKernel] = {}
 
     @classmethod
-    def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Any] | None = None) -> "Ising":
+    def from_qubo(cls, Q: Any, *, offset: float = 0.0, labels: Iterable[Hashable] | None = None) -> "Ising":
         """The cost `offset + sum_ij Q_ij x_i x_j`, in which x is 1 where the spin is +1, and else 0."""
         matrix, labels = pairs.square(Q, "Q", labels)
         linear = matrix.diagonal()
@@ -71,7 +72,7 @@ class Ising(Problem):
         return cls(quadratic / -4, fields, offset=constant, labels=labels)
 
     @classmethod
-    def from_maxcut(cls, weights: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
+    def from_maxcut(cls, weights: Any, *, labels: Iterable[Hashable] | None = None) -> "Ising":
         """The cost is minus the weight of the edges between the +1 and the -1 side. `weights` is given as J is."""
         matrix, labels = pairs.square(weights, "weights", labels)
         problem = cls(pairs.off_diagonal(matrix), labels=labels)
@@ -80,7 +81,7 @@ class Ising(Problem):
         return problem
 
     @classmethod
-    def from_bqm(cls, bqm: Any, *, labels: Iterable[Any] | None = None) -> "Ising":
+    def from_bqm(cls, bqm: Any, *, labels: Iterable[Hashable] | None = None) -> "Ising":
         """The energy of a dimod `BinaryQuadraticModel` of either type, with its variables sorted or as in `labels`."""
         from scipy.sparse import coo_array
 
@@ -93,7 +94,7 @@ class Ising(Problem):
         return cls(coo_array((-values, (rows, columns)), shape=(len(names),) * 2), -linear, offset=offset, labels=names)
 
     @classmethod
-    def lattice(cls, shape: Any, couplings: Any = 1.0, h: Any = None) -> "Ising":
+    def lattice(cls, shape: int | Sequence[int], couplings: ArrayLike = 1.0, h: ArrayLike | None = None) -> "Ising":
         """A periodic lattice, whose spins are numbered in C order.
 
         `couplings` is one number, or an array of shape (axes, *shape) with each site's bond to the next
@@ -266,7 +267,7 @@ class Ising(Problem):
         return Temperatures(melted, hot=0.8 * high, cool=0.2 * low, frozen=frozen)
 
 
-def _names_in(h: Any) -> list[Any]:
+def _names_in(h: object) -> list[Hashable]:
     """Those of fields that are given by name, which may add spins to a graph or dict."""
     if not hasattr(h, "keys"):
         return []

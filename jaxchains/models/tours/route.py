@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ class Route(Annealing):
     stage_costs: np.ndarray
 
     @property
-    def visits(self) -> list[Any]:
+    def visits(self) -> list[Hashable]:
         """The cities' labels, in the order of the tour."""
         return [self.labels[city] if self.labels else city for city in self.state.tolist()]
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sized
+from collections.abc import Hashable, Iterable, Sized
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxchains import checks
 from jaxchains.annealing.annealed import Annealing
@@ -37,6 +38,9 @@ from jaxchains.models.tours.route import Route
 from jaxchains.models.tours.sampler import Folder, Sampler
 from jaxchains.results.archive import fields_of
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MOST_CITIES = 200_000
 MOST_IN_A_MATRIX = 10_000
 _MOST_SCALES = 1e5  # how many times the spread of the short edges a long one may be, in float32
@@ -57,7 +61,9 @@ class Tour(Problem):
     points: np.ndarray | None
     metric: str | None = None
 
-    def __init__(self, distances: Any, *, labels: Iterable[Any] | None = None, points: Any = None) -> None:
+    def __init__(
+        self, distances: ArrayLike, *, labels: Iterable[Hashable] | None = None, points: ArrayLike | None = None
+    ) -> None:
         if hasattr(distances, "columns"):
             distances, labels, points = _from_frame(distances, labels, points)
         matrix = _numbers(distances, "distances", MOST_IN_A_MATRIX)
@@ -73,7 +79,9 @@ class Tour(Problem):
             raise ValueError(f"There are {len(matrix):,} cities but {len(self.points):,} points.")
 
     @classmethod
-    def from_points(cls, points: Any, *, metric: str = "euclidean", labels: Iterable[Any] | None = None) -> "Tour":
+    def from_points(
+        cls, points: ArrayLike, *, metric: str = "euclidean", labels: Iterable[Hashable] | None = None
+    ) -> "Tour":
         """Cities at `points`, of shape (cities, dimensions). No matrix of distances is made.
 
         `metric` is "euclidean"; "great_circle", in kilometres between (latitude, longitude) in degrees; or one of
@@ -108,7 +116,7 @@ class Tour(Problem):
         kind = "symmetric distances" if self.symmetric else "asymmetric distances"
         return f"Tour({len(self):,} cities, {self.metric or kind})"
 
-    def cost(self, order: Any) -> Any:
+    def cost(self, order: ArrayLike) -> Any:
         """The length of a tour, or of tours on the leading axes: in float64, or in JAX inside a statistic."""
         if isinstance(order, jax.core.Tracer):
             return lengths(self._distances.for_kernel(), order)
@@ -189,7 +197,7 @@ class Tour(Problem):
     def _neighbourhood(self) -> neighbours.Neighbourhood:
         return neighbours.survey(self._distances, self.points)
 
-    def _checked(self, order: Any, name: str) -> np.ndarray:
+    def _checked(self, order: ArrayLike, name: str) -> np.ndarray:
         order = np.asarray(order)
         rule = f"{name} must hold each of the cities 0 to {len(self) - 1:,} once"
         if order.shape[-1:] != (len(self),) or order.dtype.kind not in "iuf":
@@ -199,7 +207,7 @@ class Tour(Problem):
             raise ValueError(f"{rule}; this lacks city {np.setdiff1d(range(len(self)), order[wrong][0])[0]}.")
         return order.astype(np.int32)
 
-    def _from_first(self, start: Any) -> np.ndarray:
+    def _from_first(self, start: ArrayLike) -> np.ndarray:
         return _from_city_0(self._checked(np.ravel(start), "start"))
 
     def _route(self, result: Annealing, film: Film) -> Route:
@@ -237,7 +245,9 @@ def _shortest_edge(matrix: np.ndarray) -> float:
     return matrix.min(where=~np.eye(len(matrix), dtype=bool), initial=np.inf) if len(matrix) > 1 else 0.0
 
 
-def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[np.ndarray, list[Any], Any]:
+def _from_frame(
+    frame: "pd.DataFrame", labels: Iterable[Hashable] | None, points: Any
+) -> tuple[np.ndarray, list[Hashable], ArrayLike | None]:
     """The distances, their labels and the points, in one order: that of `labels`, if they are the frame's own."""
     if len(frame) > MOST_IN_A_MATRIX:
         raise ValueError(f"distances has {len(frame):,} rows, and the limit is {MOST_IN_A_MATRIX:,} cities.")
@@ -267,7 +277,7 @@ def _from_frame(frame: Any, labels: Iterable[Any] | None, points: Any) -> tuple[
     return matrix, labels, points
 
 
-def _numbers(values: Any, name: str, most: int) -> np.ndarray:
+def _numbers(values: ArrayLike, name: str, most: int) -> np.ndarray:
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} must be dense: a zero is a distance, and not a missing edge.")
     if isinstance(values, Sized) and getattr(values, "shape", None) != () and len(values) > most:
@@ -289,7 +299,7 @@ def _check_finite(array: np.ndarray, name: str, remedy: str = "") -> np.ndarray:
     return array
 
 
-def _has_longitudes_first(points: Any) -> bool:
+def _has_longitudes_first(points: object) -> bool:
     """Whether they are a DataFrame whose first column is named so."""
     first_column = next(iter(getattr(points, "columns", [""])))
     return str(first_column).lower().startswith(("lon", "lng"))
@@ -301,7 +311,7 @@ def _check_degrees(points: np.ndarray) -> None:
         raise ValueError(f"{tuple(points[wrong][0].tolist())} is not a latitude and then a longitude, in degrees.")
 
 
-def _names(labels: Iterable[Any] | None, table: Any, count: int) -> list[Any] | None:
+def _names(labels: Iterable[Hashable] | None, table: Any, count: int) -> list[Hashable] | None:
     """Two cities may share a name."""
     if labels is None and not hasattr(table, "columns"):
         return None
