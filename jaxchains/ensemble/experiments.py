@@ -18,11 +18,11 @@ from jaxchains.engine.tracing import functions_in, with_params
 from jaxchains.ensemble import starts
 from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.model import Model, Prepared, Unending
-from jaxchains.ensemble.observers import Histogram, Moments, Observation, Request
+from jaxchains.ensemble.observers import BaseObserver, Histogram, Moments, Observation
 from jaxchains.ensemble.observers.base import Bound
 from jaxchains.ensemble.variants import AtSomeBeta, Variants
 
-Observers = Request | Sequence[Request] | Mapping[str, Request]
+Observers = BaseObserver | Sequence[BaseObserver] | Mapping[str, BaseObserver]
 
 
 class Experiment(NamedTuple):
@@ -142,14 +142,14 @@ def _look_alike(one: Prepared, other: Prepared) -> bool:
     return one.state == other.state and labels[0] == labels[1] and params[0] == params[1]
 
 
-def _named(observe: Observers) -> dict[str, Request]:
+def _named(observe: Observers) -> dict[str, BaseObserver]:
     """The observers by name. One in a list is named for its class, with a number if that is taken."""
     named: dict[str, PyTree] = dict(observe) if isinstance(observe, Mapping) else {}
     if not isinstance(observe, Mapping):
         for position, observer in enumerate(observe if isinstance(observe, list | tuple) else [observe]):
             name = type(observer).__name__.lower()
             named[f"{name} {position}" if name in named else name] = observer
-    if not named or not all(isinstance(observer, Request) for observer in named.values()):
+    if not named or not all(isinstance(observer, BaseObserver) for observer in named.values()):
         raise TypeError(
             "observe takes Histogram(...), Moments(...), Paths(...), Hitting(...), Final(...) or an Observer of your "
             f"own, or a list or dict of them, not {observe!r}."

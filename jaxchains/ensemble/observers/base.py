@@ -34,7 +34,7 @@ class Bound(NamedTuple):
     guard: Reducer | None = None
 
 
-class Request(ABC):
+class BaseObserver(ABC):
     """What `observe=` takes: something to be observed, not yet tied to a model."""
 
     @property

@@ -13,7 +13,7 @@ from jaxchains import checks
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Request, bind_statistic, refuse_weights
+from jaxchains.ensemble.observers.base import BaseObserver, Bound, bind_statistic, refuse_weights
 from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.ensemble.observers.tally import EdgeTally, IntegerTally, Tally
 
@@ -21,7 +21,7 @@ MAX_CELLS = 2**28
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram(Request):
+class Histogram(BaseObserver):
     """Count the chains in each bin. A value outside the bins is an error.
 
     Args:

@@ -17,9 +17,9 @@ from jaxchains.engine.reducer import Arrays
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
+    BaseObserver,
     Bound,
     Observation,
-    Request,
     StatisticReducer,
     bind_statistic,
     refuse_weights,
@@ -37,7 +37,7 @@ NOT_HIT = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Hitting(Request):
+class Hitting(BaseObserver):
     """When each chain first meets `target`. Every step is checked, time 0 too, whichever times are observed.
 
     Args:

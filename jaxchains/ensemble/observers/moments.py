@@ -16,9 +16,9 @@ from jaxchains.engine.reducer import Arrays, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
+    BaseObserver,
     Bound,
     Observation,
-    Request,
     StatisticReducer,
     bind_statistic,
     columns,
@@ -39,7 +39,7 @@ _POWERS = 5  # sums of the powers 0 to 4: the error of a variance needs the four
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(Request):
+class Moments(BaseObserver):
     """The mean and variance over chains, for every number in `statistic(state)`.
 
     The statistic is as for `Histogram`, and may return any pytree. For a finite chain the default is the

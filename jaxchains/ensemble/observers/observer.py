@@ -16,7 +16,7 @@ from jaxchains.engine.reducer import Arrays, Several, Slots
 from jaxchains.engine.run import Outcome
 from jaxchains.engine.tracing import Traced, trace
 from jaxchains.ensemble.model import Prepared
-from jaxchains.ensemble.observers.base import Bound, Observation, Request
+from jaxchains.ensemble.observers.base import BaseObserver, Bound, Observation
 from jaxchains.ensemble.observers.moments import Averages, Moments
 from jaxchains.ensemble.observers.states import Final, FinalStates
 from jaxchains.ensemble.stepping import cast, suspects
@@ -25,7 +25,7 @@ from jaxchains.results.summary import Summary
 from jaxchains.saved import saved_as
 
 
-class Observer(Request):
+class Observer(BaseObserver):
     """Subclass it, and give an instance to `observe=`. Define `measure`, `keep` or both, and the others if they need a
     memory of the path.
 

@@ -15,9 +15,9 @@ from jaxchains.engine.run import Outcome
 from jaxchains.ensemble.labels import as_array, marked
 from jaxchains.ensemble.model import Prepared
 from jaxchains.ensemble.observers.base import (
+    BaseObserver,
     Bound,
     Observation,
-    Request,
     StatisticReducer,
     bind_statistic,
     columns,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Paths(Request):
+class Paths(BaseObserver):
     """The states of the first `count` chains at each observed time, or a statistic of them."""
 
     count: int = 10
@@ -56,7 +56,7 @@ class Paths(Request):
 
 
 @dataclass(frozen=True, eq=False)
-class Final(Request):
+class Final(BaseObserver):
     """Every chain's state after the last step, or a statistic of it."""
 
     statistic: Any = None
