@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 
 class Positions(np.ndarray):
     """States by position, of a chain whose labels are other whole numbers, for which they could be mistaken."""
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from positions, such as `final + 1`, need not be positions."""
+        return np.asarray(array)[()]
 
 
 def marked(positions: np.ndarray, names: list[Any]) -> np.ndarray:
@@ -56,14 +59,31 @@ class Labels:
         return position
 
     def positions_of_starts(self, states: Any) -> np.ndarray:
-        """Of labels. An array of integers holds positions if it comes from a run, or if no label could be meant."""
-        is_array = isinstance(states, np.ndarray | jax.Array) and states.dtype.kind in "iu"
-        if is_array and (isinstance(states, Positions) or not isinstance(marked(np.zeros(0), self.names), Positions)):
-            if states.ndim != 1 or states.min() < 0 or states.max() >= self.count:
-                raise ValueError(f"start must hold one state for each chain, from 0 to {self.count - 1:,}.")
-            return np.array(states, np.int32)
-        labels = states.tolist() if hasattr(states, "tolist") else states
-        return np.array([self.position(label, "The start") for label in labels], np.int32)
+        """Of labels or of `Positions`. Other integers of NumPy or JAX are whichever of the two they can be."""
+        if not _are_array_integers(states):
+            labels = states.tolist() if hasattr(states, "tolist") else states
+            return np.array([self.position(label, "The start") for label in labels], np.int32)
+        numbers = np.asarray(states)
+        if numbers.ndim != 1:
+            raise ValueError(f"start must hold one state for each chain, not an array of shape {numbers.shape}.")
+        distinct, which = np.unique(numbers, return_inverse=True)
+        by_label = [self._find(number) for number in distinct]
+        can_be_labels = None not in by_label and not isinstance(states, Positions)
+        can_be_positions = distinct[0] >= 0 and distinct[-1] < self.count
+        if can_be_labels and can_be_positions and by_label != distinct.tolist():
+            raise ValueError(
+                f"These starts could be labels, of {listing(self.names)}, or positions among them, as in a copy of "
+                "`final`. For labels give Each(starts.tolist()), and for positions "
+                "Each([chain.labels[i] for i in starts])."
+            )
+        if can_be_labels:
+            return np.array(by_label, np.int32)[which]
+        if not can_be_positions:
+            raise ValueError(
+                f"start must hold labels, of {listing(self.names)}, or positions from 0 to {self.count - 1:,}. "
+                f"It holds {listing(distinct.tolist())}."
+            )
+        return numbers.astype(np.int32)
 
     def _positions_of(self, labels: Any, what: str) -> list[int]:
         """The positions of one label or of several."""
@@ -112,6 +132,13 @@ class Labels:
             return self._positions.get(label)
         except TypeError:  # not hashable
             return None
+
+
+def _are_array_integers(values: Any) -> bool:
+    """Whether they are an array of integers, or a list that was made of one."""
+    if isinstance(values, list | tuple):
+        return all(getattr(one, "ndim", None) == 0 and one.dtype.kind in "iu" for one in values)
+    return hasattr(values, "dtype") and np.asarray(values).dtype.kind in "iu"
 
 
 def _are_booleans(values: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble import datasets
+from jaxchains.ensemble.labels import Positions
 from jaxchains.ensemble.observers.base import Observation, columns
 from jaxchains.plots import curves, grids
 from jaxchains.plots.axes import panels, shortened
@@ -208,6 +209,9 @@ def _foremost(ends: curves.Estimates) -> tuple[np.ndarray, str]:
 
 def _stack(values: list[PyTree]) -> PyTree:
     def along_sweep(*leaves: Any) -> Any:
-        return np.stack(leaves) if len(set(map(np.shape, leaves))) == 1 else list(leaves)
+        if len(set(map(np.shape, leaves))) > 1:
+            return list(leaves)
+        stacked = np.stack(leaves)
+        return stacked.view(Positions) if any(isinstance(leaf, Positions) for leaf in leaves) else stacked
 
     return jax.tree.map(along_sweep, *values)

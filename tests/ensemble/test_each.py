@@ -94,8 +94,29 @@ def test_a_finite_chain_takes_labels_and_its_own_final_states(labels, tmp_path):
     run.save(tmp_path / "run.npz")
     for states in (run.final, run.final[[0, 1, 2]], jc.load(tmp_path / "run.npz").final):
         assert final(chain, states, 1).tolist() == [2, 0, 0]
-    if labels and isinstance(labels[0], int):
-        assert final(chain, np.array(labels)).tolist() == [0, 1, 2]
+
+
+def test_paths_and_sweeps_hold_positions_too():
+    chain = jc.FiniteChain(TURN, [2, 0, 1])
+    sweep = jc.simulate([chain, chain], start=2, chains=2, steps=1, observe=[jc.Final(), jc.Paths()])
+    for states in (sweep.final[0], sweep[0].paths[:, -1], sweep.paths[1, :, -1]):
+        assert final(chain, states).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("copy", [np.array, jnp.asarray, pd.Series, lambda numbers: list(np.array(numbers))])
+def test_other_integers_are_what_they_can_only_be(copy):
+    chain = jc.FiniteChain(TURN, [1, 2, 3])
+    assert final(chain, copy([0, 2])).tolist() == final(chain, copy([1, 3])).tolist() == [0, 2]
+    with pytest.raises(ValueError, match=r"could be labels.*tolist.*chain\.labels"):
+        final(chain, copy([1, 2]))
+    with pytest.raises(ValueError, match="It holds 0, 3"):
+        final(chain, copy([0, 3]))
+
+
+def test_what_is_computed_from_positions_is_not_marked():
+    chain = jc.FiniteChain(TURN, [1, 2, 3])
+    positions = final(chain, [1, 3])
+    assert final(chain, positions + 1).tolist() == [0, 2] and type(positions.mean()) is np.float64
 
 
 def test_absorbed_chains_are_dropped_and_the_law_is_the_mixture():

@@ -135,6 +135,11 @@ class _States(Observation):
 
     labels: list[Any] | None
 
+    def _mark(self, field: str) -> None:
+        """So that `Each` knows the positions from labels."""
+        if self.labels is not None:
+            object.__setattr__(self, field, marked(getattr(self, field), self.labels))
+
     def _table(self, tree: PyTree, leading: int) -> dict[str, np.ndarray]:
         """One flat column for each number of the state, in its own dtype."""
         if self.labels is not None:
@@ -159,6 +164,9 @@ class SamplePaths(_States):
 
     times: np.ndarray
     paths: PyTree
+
+    def __post_init__(self) -> None:
+        self._mark("paths")
 
     def summary(self) -> Summary:
         values, name, states = self._first_number(self.paths, 2)
@@ -186,8 +194,7 @@ class FinalStates(_States):
     final: PyTree
 
     def __post_init__(self) -> None:
-        if self.labels is not None:  # so that `Each` knows them from labels
-            object.__setattr__(self, "final", marked(self.final, self.labels))
+        self._mark("final")
 
     def summary(self) -> Summary:
         first = self._table(jax.tree.map(lambda leaf: leaf[:5], self.final), 1)
