@@ -116,6 +116,8 @@ def _of_text(text: str) -> str:
 
 def _described(value: object) -> Description:
     """Small values as they are, and long ones as digests."""
+    if hasattr(value, "iloc") and hasattr(type(value), "columns"):  # a DataFrame
+        value = value.to_dict("list")  # type: ignore[attr-defined]
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
         if value.size > 8 and value.dtype.kind in "biufc":
             return of_numbers(np.asarray(value))
