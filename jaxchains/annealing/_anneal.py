@@ -92,6 +92,7 @@ def anneal(
         target = None if target is None else checks.real("target", target)
         if target is not None and sweeps is None and seconds is None:
             seconds = _SECONDS_FOR_A_TARGET
+        start = starts.read_for(problem.at(0), start)
         chains = each.count_of(chains, start)
         if chains is not None:
             starts.refuse_a_start_for_each(problem, start, chains)

@@ -18,7 +18,7 @@ from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.run import NO_TIMES, Outcome, Run, RunState
 from jaxchains.ensemble import each
-from jaxchains.ensemble.experiments import Experiments, Observers
+from jaxchains.ensemble.experiments import Experiments, Observers, as_read
 from jaxchains.ensemble.model import Model
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.ensemble.variants import Variants
@@ -77,11 +77,13 @@ def simulate(  # type: ignore[misc]
         checkpoint: A file in which the work is saved as it goes. The same call resumes from it, and once it
             has finished, a call with more `chains` runs only the new ones.
     """
-    chains = each.count_of(chains, start, params)
-    chains = _USUAL_CHAINS if chains is None else checks.whole("chains", chains, 1)
+    if chains is None and not isinstance(start, each.Each) and not isinstance(params, each.Each):
+        chains = _USUAL_CHAINS
     with calling("simulate", locals(), extensible=True) as call:
         steps, observed = checks.observation_times(steps, times)
         variants = Variants.of(chain, sweep, params)
+        start, params = as_read(variants, start, params)
+        chains = checks.whole("chains", each.count_of(chains, start, params), 1)
         experiments = Experiments.of(variants, chains, steps, start, start_law, params, observe)
         if not jax.tree.leaves(experiments.listed[0].reducer.empty(0, range(chains))):
             observed = NO_TIMES

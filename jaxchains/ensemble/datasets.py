@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -56,13 +57,12 @@ def dataset_of(seen: Observation) -> xr.Dataset:
     return dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items() if dim not in coords})
 
 
-def swept(runs: list[Observation], varying: dict[str, np.ndarray]) -> xr.Dataset:
-    """What one observer saw in each run of a sweep, under the parameters that vary."""
-    parts = list(map(dataset_of, runs))
+def swept(runs: list[xr.Dataset], varying: dict[str, np.ndarray]) -> xr.Dataset:
+    """Those of the runs of a sweep, under the parameters that vary."""
     joined = optional("xarray").concat(
-        parts, "run", data_vars="all", coords="different", compat="equals", join="outer", fill_value=_NONE_SEEN
+        runs, "run", data_vars="all", coords="different", compat="equals", join="outer", fill_value=_NONE_SEEN
     )
-    columns = by_name(varying, "params", is_taken=lambda name: name in joined.variables)
+    columns = by_name(OrderedDict(varying), "params", is_taken=lambda name: name in joined.variables)  # not sorted
     joined = joined.assign_coords({name: ("run", values) for name, values in columns.items()})
     if grid_of(columns):
         return joined.set_index(run=list(columns)).unstack("run").transpose(*columns, ...)

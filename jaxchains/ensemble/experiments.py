@@ -14,13 +14,13 @@ from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PerChain, PyTree, is_per_chain, shapes_of
 from jaxchains.engine.reducer import Reducer, Several
 from jaxchains.engine.run import Outcome
-from jaxchains.engine.tracing import functions_in, with_params
+from jaxchains.engine.tracing import with_params
 from jaxchains.ensemble import starts
 from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.model import Model, Prepared, Unending
 from jaxchains.ensemble.observers import BaseObserver, Histogram, Moments, Observation
 from jaxchains.ensemble.observers.base import Bound
-from jaxchains.ensemble.variants import AtSomeBeta, Variants
+from jaxchains.ensemble.variants import AtSomeBeta, Variants, params_in
 
 Observers = BaseObserver | Sequence[BaseObserver] | Mapping[str, BaseObserver]
 
@@ -48,21 +48,38 @@ class Experiments:
         params: PyTree,
         observe: Observers | None,
     ) -> Self:
-        if isinstance(params, Each) and variants.params is not None:
-            raise TypeError("params=Each(...) and sweep= would both set the params. Give one of them.")
-
         def prepared(model: object) -> Prepared:
             if not isinstance(model, Model):
+                remedy = "Wrap a matrix or step in one."
+                if hasattr(model, "setup"):
+                    remedy = "A problem is a chain at some temperature: give problem.at(beta)."
                 raise TypeError(
                     "simulate takes a FiniteChain or a Chain, or a model such as Branching, "
-                    f"not {type(model).__name__}. Wrap a matrix or step in one."
+                    f"not {type(model).__name__}. {remedy}"
                 )
             starts.refuse_a_start_for_each(model, start, chains)
             model = model.for_steps(steps) if isinstance(model, Unending) else model
-            return _prepared(model, start, start_law, variants.params_of(0, params))
+            return _prepared(model, start, start_law, _first_params(variants, model, params))
+
+        def observed(model: object, ready: Prepared) -> Experiment:
+            experiment = _observed(repr(model), _with_weights_of(params, ready), observe)
+            if ready.params is not None:
+                variants.require_use_of_params((ready.kernel, experiment.reducer))
+            if not isinstance(params, Each):
+                return experiment
+            own = PerChain(as_arrays(params.over(params_in(model)).values, "params"))
+            return experiment._replace(model=replace(experiment.model, params=own))
 
         lead = variants.models[0]
-        first = _observed(repr(lead), prepared(lead), observe, params)
+        try:
+            ready = prepared(lead)
+        except ValueError as error:
+            if any(leaf.ndim > 1 for leaf in jax.tree.leaves(variants.params)):
+                error.add_note(
+                    "A value of this sweep is a whole row of its arrays. If they are a meshgrid, ravel them."
+                )
+            raise
+        first = observed(lead, ready)
         listed = [first]
         for model in variants.models[1:]:
             if model is lead:
@@ -70,11 +87,11 @@ class Experiments:
                 continue
             # Tracing the same functions again for each value would take far longer than running it.
             same_problem = isinstance(model, AtSomeBeta) and model.problem is getattr(lead, "problem", None)
-            own = model.retuned(first.model) if same_problem else prepared(model)
+            own = model.retuned(ready) if same_problem else prepared(model)
             if _look_alike(own, first.model):
                 listed.append(first._replace(name=repr(model), model=own))
             else:
-                listed.append(_observed(repr(model), own, observe, params))
+                listed.append(observed(model, own))
         return cls(variants, listed)
 
     def __getitem__(self, number: int) -> tuple[Kernel, Reducer]:
@@ -107,29 +124,43 @@ class Experiments:
         return self.variants.params_of(number, self.listed[number].model.params)
 
 
+def as_read(variants: Variants, start: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    """`start` and `params`, of which an `Each` takes the structure of the model's own."""
+    model = variants.models[0]
+    if isinstance(params, Each):
+        own = params_in(model)
+        params = params.read_as({} if own is None else own)
+    if isinstance(start, Each):
+        start = starts.read_for(model, start, _first_params(variants, model, params))
+    return start, params
+
+
+def _first_params(variants: Variants, model: object, params: PyTree) -> PyTree:
+    """Those of the first chain."""
+    return params.over(params_in(model)).first if isinstance(params, Each) else variants.params_of(0, params)
+
+
 def _prepared(model: Model, start: PyTree, start_law: PyTree, params: PyTree) -> Prepared:
-    given = params.first if isinstance(params, Each) else params
     if not isinstance(start, Each):
-        return model.prepare(start, start_law, given)
+        return model.prepare(start, start_law, params)
     example, states = starts.of_each(model, start)
-    prepared = model.prepare(example, start_law, given)
+    prepared = model.prepare(example, start_law, params)
     kernel = Started(prepared.kernel, PerChain(states))
     return replace(prepared, kernel=kernel, start=starts.EACH, weights=start.weights)
 
 
-def _observed(name: str, model: Prepared, observe: Observers | None, params: PyTree) -> Experiment:
-    if isinstance(params, Each) and params.weights is not None:
-        weights = params.weights if model.weights is None else params.weights * model.weights
-        model = replace(model, weights=weights)
+def _with_weights_of(params: PyTree, model: Prepared) -> Prepared:
+    if not isinstance(params, Each) or params.weights is None:
+        return model
+    return replace(model, weights=params.weights if model.weights is None else params.weights * model.weights)
+
+
+def _observed(name: str, model: Prepared, observe: Observers | None) -> Experiment:
     if observe is None:
         observe = Histogram() if model.labels else Moments()
     observers = {name: observer.bind(model) for name, observer in _named(observe).items()}
     guards = [bound.guard for bound in observers.values() if bound.guard]
     reducer = Several([*(bound.reducer for bound in observers.values()), *guards])
-    if model.params is not None and not any(one.takes_params for one in functions_in((model.kernel, reducer))):
-        raise TypeError("params were given, but no step, start or statistic has a parameter named params.")
-    if isinstance(params, Each):
-        model = replace(model, params=PerChain(as_arrays(params.values, "params")))
     return Experiment(name, model, observers, reducer)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jaxchains.engine.pytrees import PyTree
 from jaxchains.ensemble import datasets
 from jaxchains.ensemble.labels import Positions
 from jaxchains.ensemble.observers.base import Observation, columns
+from jaxchains.ensemble.observers.counts import Counts
 from jaxchains.plots import curves, grids
 from jaxchains.plots.axes import panels, shortened
 from jaxchains.results.records import Result
@@ -129,18 +131,26 @@ class Sweep(Result):
             raise AttributeError(name)
         if name in ("chains", "steps", "times", "edges"):
             return getattr(self.runs[0], name)
-        if name == "labels":  # which the models of a list need not share
-            labels = [run.labels for run in self.runs]
+        runs = self._aligned
+        if name == "labels":  # of states, which the models of a list need not share
+            labels = [run.labels for run in runs]
             return labels[0] if all(own == labels[0] for own in labels) else labels
-        if callable(getattr(self.runs[0], name)):
-            return lambda *args, **kwargs: _stack([getattr(run, name)(*args, **kwargs) for run in self.runs])
-        return _stack([getattr(run, name) for run in self.runs])
+        if callable(getattr(runs[0], name)):
+            return lambda *args, **kwargs: _stack([getattr(run, name)(*args, **kwargs) for run in runs])
+        return _stack([getattr(run, name) for run in runs])
+
+    @cached_property
+    def _aligned(self) -> list[Simulation]:
+        """The runs, with each histogram over the labels that any of them has, in order of appearance."""
+        runs = self.runs
+        for name, first in getattr(runs[0], "observations", {}).items():
+            if isinstance(first, Counts) and any(run[name].labels != first.labels for run in runs):
+                labels = list(dict.fromkeys(label for run in runs for label in run[name].labels))
+                runs = [replace(run, observations=run.observations | {name: run[name].over(labels)}) for run in runs]
+        return runs
 
     def _varying(self) -> dict[str, np.ndarray]:
-        """The parameters that change along the sweep, by name."""
-        names, values = columns(self.params, 1)
-        changing = {name or "params": row for name, row in zip(names, values.T, strict=True) if (row != row[0]).any()}
-        return changing or {"run": np.arange(len(self))}
+        return changing(self.params) or {"run": np.arange(len(self))}
 
     def _title(self, text: str) -> str:
         shared = ", with common random numbers" if self.settings.get("common_random_numbers") else ""
@@ -159,7 +169,7 @@ class Sweep(Result):
         rows = spread(len(self), 8)
         table = {name: values[rows] for name, values in list(self._varying().items())[:3]}
         for observer in self._comparable():
-            ends = self._ends([self.runs[row] for row in rows], observer)
+            ends = self._ends([self._aligned[row] for row in rows], observer)
             for name, column in zip(shortened(ends.names[:3]), ends.values.T, strict=False):
                 table[f"{observer}: " * (len(self.runs[0].observations) > 1) + f"{ends.quantity} {name}".strip()] = (
                     column
@@ -180,8 +190,11 @@ class Sweep(Result):
         """As for one run, with a dimension for the parameter that varies, two for a grid, or else `run`."""
         if not isinstance(self.runs[0], Simulation):
             raise TypeError("Only a sweep of simulations has to_xarray(). Use to_frame().to_xarray().")
-        runs = {name: [run[name] for run in self.runs] for name in self.runs[0].observations}
+        runs = {name: [datasets.dataset_of(run[name]) for run in self.runs] for name in self.runs[0].observations}
         return datasets.gathered({name: datasets.swept(own, self._varying()) for name, own in runs.items()}, self)
+
+    def to_arviz(self, observer: str | int | None = None) -> NoReturn:
+        raise TypeError("ArviZ takes draws from one law, so pick one run of the sweep: sweep[0].to_arviz().")
 
     def plot(self, ax: Any = None) -> Any:
         """The end of each run against the first parameter that varies, or as a heat map over a grid of two."""
@@ -194,11 +207,20 @@ class Sweep(Result):
         axes = panels(ax, len(names))
         for panel, name in zip(axes, names, strict=True):
             if grid:
-                grids.heat_map(panel, grid, *_foremost(self._ends(self.runs, name)))
+                grids.heat_map(panel, grid, *_foremost(self._ends(self._aligned, name)))
             else:
-                curves.bands(panel, x[order], x_name, self._ends([self.runs[index] for index in order], name))
+                curves.bands(panel, x[order], x_name, self._ends([self._aligned[index] for index in order], name))
             panel.set_title(f"{name} at the end", parse_math=False)
         return axes if len(axes) > 1 else axes[0]
+
+
+def changing(params: PyTree) -> dict[str, np.ndarray]:
+    """The parameters that change along a sweep, by name, and in the order of a dict's keys."""
+    parts = [{key: part} for key, part in params.items()] if isinstance(params, Mapping) else [params]
+    found: dict[str, np.ndarray] = {}
+    for names, values in (columns(part, 1) for part in parts if jax.tree.leaves(part)):
+        found |= {name or "params": row for name, row in zip(names, values.T, strict=True) if (row != row[0]).any()}
+    return found
 
 
 def _foremost(ends: curves.Estimates) -> tuple[np.ndarray, str]:

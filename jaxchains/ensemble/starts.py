@@ -8,23 +8,43 @@ from jaxchains.backend.overflow import USUAL_LIMIT
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced, trace
-from jaxchains.ensemble.each import ChecksStates, Each
+from jaxchains.ensemble import rows
+from jaxchains.ensemble.each import ChecksStates, Each, Starts
+from jaxchains.ensemble.model import Model
 
 EACH = "one for each chain"  # as a result records such a start
+
+
+def read_for(model: object, start: PyTree, params: PyTree = None) -> PyTree:
+    """An `Each` with the structure of the model's own state, and any other start as it is."""
+    if not isinstance(start, Each) or isinstance(getattr(model, "problem", model), ChecksStates):
+        return start
+    if hasattr(start.given, "dtype") or not isinstance(model, Model):
+        return start
+    try:
+        state = model.prepare(None, None, params).state
+    except (TypeError, ValueError):  # its own start need not be one that it can run from
+        return start
+    start = start.read_as(state)
+    fields: PyTree = jax.tree.structure(state)
+    if rows.is_frame(start.given) and fields != jax.tree.structure(start.values):
+        raise ValueError(f"The columns {list(start.given)} must be the fields of a state, {fields}.")
+    return start
 
 
 def of_each(model: object, each: Each) -> tuple[PyTree, PyTree]:
     """A start to prepare the model with, and all the states as its kernel takes them."""
     model = getattr(model, "problem", model)
     if not isinstance(model, ChecksStates):
-        return each, as_arrays(each.values, "start")
-    states = model.check_states(each.given if hasattr(model, "label_at") else each.values)
+        return Starts(each.values), as_arrays(each.values, "start")
+    has_names = hasattr(model, "label_at") or rows.is_frame(each.given)
+    states = model.check_states(each.given if has_names else each.values)
     return getattr(model, "label_at", lambda state: state)(states[0]), states
 
 
 def refuse_a_start_for_each(model: object, start: PyTree, chains: int) -> None:
     """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
-    leaves = jax.tree.leaves(start)
+    leaves = [] if isinstance(start, Each) else jax.tree.leaves(start)
     model = getattr(model, "problem", model)
     own = getattr(model, "start", None)
     if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):

@@ -17,7 +17,7 @@ from jaxchains.engine.pytrees import PyTree, pytree, rows_of, shapes_of, static
 from jaxchains.engine.random import Keys
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble import rounding, starts
-from jaxchains.ensemble.each import Each
+from jaxchains.ensemble.each import Starts
 
 StateOf = Callable[[PyTree], PyTree]  # finds the state in what a step returns
 
@@ -122,8 +122,8 @@ def chain_kernel(
         state, record, seeded = origin.output, "random", origin.drawn_outputs
         if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
             raise TypeError("start must not return a random key: every step is given a fresh one.")
-    elif isinstance(start, Each):  # the kernel's own start is only the first, and it is given the others to take
-        record = as_arrays(start.values, "start")
+    elif isinstance(start, Starts):  # the kernel's own start is only the first, and it is given the others to take
+        record = as_arrays(start.states, "start")
         origin = rows_of(record, 0)
         state, seeded = shapes_of(origin), [True] * len(jax.tree.leaves(origin))
         starts.check_room_to_count(record)

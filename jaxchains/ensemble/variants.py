@@ -11,6 +11,9 @@ import numpy as np
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree, rows_of
+from jaxchains.engine.tracing import functions_in
+from jaxchains.ensemble import rows
+from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.kernels import as_models
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.results.records import plain
@@ -45,19 +48,22 @@ class Variants:
             if sweep is not None:
                 raise TypeError("A list of models is a sweep already, so it takes no sweep=.")
             return cls(as_models(model), None, _names_of(list(model)))
+        sweep = rows.by_column(sweep)
         if callable(model):
-            models, values = _made_by(model, sweep)
+            models, values = _made_by(model, _unravelled(sweep, None))
             return cls(as_models(models), None, values)
         [model] = as_models([model])
         if sweep is None:
             return cls([model])
         if params is None:
-            params = getattr(getattr(model, "problem", model), "params", None)
+            params = params_in(model)
+        sweep = _unravelled(sweep, {} if params is None else params)
         is_a_param = isinstance(params, Mapping) and "beta" in params
         if isinstance(model, AtSomeBeta) and isinstance(sweep, Mapping) and "beta" in sweep and not is_a_param:
-            return cls(*_over_beta(model, sweep, params))
+            models, swept, values = _over_beta(model, sweep, params)
+            return cls(models, swept, _ordered_as(sweep, values))
         swept = _stacked(sweep, params)
-        return cls([model] * len(jax.tree.leaves(swept)[0]), swept, swept)
+        return cls([model] * len(jax.tree.leaves(swept)[0]), swept, _ordered_as(sweep, swept))
 
     def __len__(self) -> int:
         return len(self.models)
@@ -73,7 +79,21 @@ class Variants:
         return tree.unflatten([leaf[number, ...] for leaf in leaves])
 
     def first_values(self, count: int) -> PyTree:
-        return rows_of(self.values, slice(count))
+        return _ordered_as(self.values, rows_of(self.values, slice(count)))
+
+    def require_use_of_params(self, tree: PyTree) -> None:
+        """By the functions in some kernels and reducers."""
+        if any(function.takes_params for function in functions_in(tree)):
+            return
+        unused = "no step, start or statistic has a parameter named params"
+        if self.params is None:
+            raise TypeError(f"params were given, but {unused}.")
+        if isinstance(self.models[0], AtSomeBeta):
+            raise TypeError(f'This sweep= sets params, but {unused}. For temperatures, give sweep={{"beta": betas}}.')
+        raise TypeError(
+            f"sweep= sets params, but {unused}. To vary the model itself, give in its place a function that makes "
+            "one from each value."
+        )
 
     def describe(self, number: int) -> str:
         return str(plain(rows_of(self.values, number)))
@@ -81,6 +101,28 @@ class Variants:
     @cached_property
     def _flat_params(self) -> tuple[list[np.ndarray], PyTree]:
         return jax.tree.flatten(self.params)
+
+
+def params_in(model: object) -> PyTree:
+    return getattr(getattr(model, "problem", model), "params", None)
+
+
+def _ordered_as(named: object, values: PyTree) -> PyTree:
+    """A dict with the user's names first, in their order, where JAX would sort them."""
+    return {**dict.fromkeys(named), **values} if isinstance(named, Mapping) else values
+
+
+def _unravelled(sweep: Any, params: PyTree) -> Any:
+    """The arrays of a meshgrid in one dimension, unless their rows could be values. Without `params` they cannot."""
+    if not isinstance(sweep, Mapping) or len(sweep) < 2:
+        return sweep
+    shapes = {getattr(column, "shape", ()) for column in sweep.values()}
+    if len(shapes) > 1 or len(shapes.pop()) != len(sweep):
+        return sweep
+    numbers = {"beta": 0, **params} if isinstance(params, Mapping) else {}
+    if params is not None and not all(name in numbers and np.ndim(numbers[name]) == 0 for name in sweep):
+        return sweep
+    return {name: column.ravel() for name, column in sweep.items()}
 
 
 def _names_of(models: list[object]) -> dict[str, np.ndarray]:
@@ -93,15 +135,16 @@ def _made_by(function: Callable[..., object], sweep: object) -> tuple[list[objec
     if sweep is None:
         raise TypeError(
             "A function goes with sweep=, from each of whose values it makes a model, as in "
-            "(lambda mean: Branching.poisson(mean), sweep=[0.5, 1, 2]). To run a step function, wrap it in a Chain."
+            "(lambda p: FiniteChain([[1 - p, p], [p, 1 - p]]), sweep=[0.1, 0.2]). "
+            "To run a step function, wrap it in a Chain."
         )
     if not isinstance(sweep, Mapping):
         numbers = _numbers(sweep)
         return list(map(function, numbers.tolist())), numbers
     columns = {name: _numbers(column) for name, column in sweep.items()}
     _require_equal_lengths(list(columns.values()))
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [function(**dict(zip(columns, row, strict=True))) for row in rows], columns
+    points = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [function(**dict(zip(columns, point, strict=True))) for point in points], columns
 
 
 def _over_beta(model: AtSomeBeta, sweep: Mapping[str, Any], params: PyTree) -> tuple[list[object], PyTree, PyTree]:
@@ -114,6 +157,8 @@ def _over_beta(model: AtSomeBeta, sweep: Mapping[str, Any], params: PyTree) -> t
 
 def _stacked(sweep: Any, base: PyTree) -> PyTree:
     """The params of all the values, with one structure and dtype."""
+    if isinstance(base, Each):
+        raise TypeError("params=Each(...) and sweep= would both set the params. Give one of them.")
     columns = list(sweep.values()) if isinstance(sweep, Mapping) else [sweep]
     if not columns or not all(isinstance(one, Sized) and np.iterable(one) and len(one) for one in columns):
         raise TypeError(f"sweep must be a sequence of params, or a dict of sequences, not {sweep!r}.")

@@ -13,7 +13,6 @@ from jaxchains.driver.call import calling
 from jaxchains.driver.sweeping import Sweeping
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PyTree
-from jaxchains.engine.tracing import functions_in
 from jaxchains.ensemble._simulate import Values
 from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.model import Model
@@ -128,8 +127,8 @@ def tv_curve(  # type: ignore[misc]
             return Curves(params=values, curves=curves, seed=call.seed, settings=shared, complete=complete)
 
         first = bounding(0)
-        if "params" in first.settings and not any(one.takes_params for one in functions_in(first.subjects())):
-            raise TypeError("params were given, but no step, start or statistic has a parameter named params.")
+        if "params" in first.settings:
+            variants.require_use_of_params(first.subjects())
         # The values of a sweep over params have the same functions.
         distinct = range(len(variants) if variants.models[0] is not chain else 1)
         subjects = (subject for number in distinct for subject in bounding(number).subjects())

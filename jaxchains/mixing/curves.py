@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxchains.engine.pytrees import PyTree
-from jaxchains.ensemble.observers.base import columns
+from jaxchains.ensemble import datasets
+from jaxchains.ensemble.results import changing
 from jaxchains.mixing.curve import Curve, bracket
 from jaxchains.plots import grids
 from jaxchains.plots.axes import label, panels, shortened, whole_ticks
@@ -19,6 +20,7 @@ from jaxchains.saved import saved_as
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
@@ -51,10 +53,7 @@ class Curves(Result):
         return {**super().to_dict(), "mixing_time": plain(self.mixing_time())}
 
     def _varying(self) -> dict[str, np.ndarray]:
-        """The parameters that change along the sweep, by name."""
-        names, values = columns(self.params, 1)
-        changing = {name or "params": row for name, row in zip(names, values.T, strict=True) if (row != row[0]).any()}
-        return changing or {"curve": np.arange(len(self))}
+        return changing(self.params) or {"curve": np.arange(len(self))}
 
     def summary(self) -> Summary:
         first, rows = self[0], spread(len(self), 16)
@@ -78,6 +77,11 @@ class Curves(Result):
         varying = self._varying()
         keys = list(zip(*varying.values(), strict=True))
         return pd.concat([curve.to_frame() for curve in self], keys=keys, names=list(varying))
+
+    def to_xarray(self) -> xr.Dataset:
+        """The same by `step`, with dimensions as for a `Sweep`. A curve is NaN at the steps that only others have."""
+        curves = [curve.to_frame().to_xarray() for curve in self]
+        return datasets.swept(curves, self._varying()).assign_attrs(seed=self.seed, complete=int(self.complete))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The estimate and the bounds of up to eight of the curves; or over a grid of two parameters, a heat map."""

@@ -1,5 +1,6 @@
 """A start, params and a weight for each chain."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,12 +15,21 @@ from tests.support import WEATHER, fits, same
 WALK = jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)
 DRIFT = jc.Chain(lambda key, x, params: x + params, 0.0, params=1.0)
 GLASS = jc.Ising.lattice((8, 8), np.random.default_rng(0).choice([-1, 1], (2, 8, 8)))
+WELL = jc.Landscape(lambda x: x**2, lambda key, x: x + jax.random.normal(key), 0.0)
+TWO = jc.Each([1.0, 2.0])
 TURN = np.roll(np.eye(3), 1, axis=1)
 
 
 class Particle(NamedTuple):
     position: jax.Array
     hits: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Spot:
+    height: jax.Array
+    place: list
 
 
 def final(model, start, steps=0, **options):
@@ -41,6 +51,11 @@ def test_final_states_continue_a_run(seed):
     assert abs(second.variance[-1] - 20) < 5 * second.variance_error[-1]
 
 
+def test_one_chain_does_not_repeat_its_noise():
+    first = jc.simulate(WALK, chains=1, steps=10, observe=jc.Final(), seed=1).final
+    assert abs(final(WALK, first, 10, seed=1) - 2 * first) > 1e-3
+
+
 def test_equal_starts_are_one_start():
     assert same(
         final(WALK, [2.0] * 99, 5, seed=0),
@@ -57,7 +72,7 @@ def test_equal_starts_are_one_start():
         jc.models.TandemQueue(0.2, [0.6, 0.7]),
         jc.Branching([0.2, 0.3, 0.5]),
         GLASS.at(0.4),
-        jc.Landscape(lambda x: x**2, lambda key, x: x + jax.random.normal(key), 0.0).at(1),
+        WELL.at(1),
         jc.Chain(
             lambda key, p: Particle(p.position + jax.random.normal(key, (2,)), p.hits + 1), Particle(np.zeros(2), 0)
         ),
@@ -75,6 +90,65 @@ def test_states_may_come_as_a_list_or_by_field():
     listed = [{"x": np.array([0.0, 1]), "n": 1}, {"x": [2.0, 3], "n": 2}]
     assert all(jax.tree.map(np.ndarray.tolist, final(chain, given)) == expected for given in (listed, expected))
     assert final(WALK, pd.Series([1.0, 2.0])).tolist() == final(WALK, (1, 2)).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("chains", [2, 3])
+@pytest.mark.parametrize(
+    "state",
+    [
+        [0.0, 0.0],
+        [np.zeros(2), np.zeros(3)],
+        [[0.0, 0.0], {"a": 0.0}],
+        Particle(np.zeros(2), 0.0),
+        {"a": Spot(0.0, [0.0, 0.0])},
+    ],
+    ids=str,
+)
+def test_states_are_read_with_the_structure_of_the_models(state, chains, tmp_path):
+    chain = jc.Chain(lambda key, state: jax.tree.map(lambda x: 2 * x + jax.random.normal(key), state), state)
+    run = jc.simulate(chain, chains=chains, steps=1, observe=jc.Final(), seed=0)
+    run.save(tmp_path / "run.npz")
+    listed = [jax.tree.map(lambda leaf, row=row: leaf[row], run.final) for row in range(chains)]
+    for given in (run.final, jc.load(tmp_path / "run.npz").final, listed):
+        again = final(chain, given)
+        assert jax.tree.structure(again) == jax.tree.structure(state) and same(again, run.final)
+
+
+def test_annealing_goes_on_from_states_that_are_lists():
+    problem = jc.Landscape(lambda xy: xy[0] + xy[1], lambda key, xy: xy, [0.0, 0.0])
+    run = jc.anneal(problem, start=jc.Each([np.arange(3.0), np.full(3, 10.0)]), sweeps=1, betas=(1, 2))
+    assert sorted(run.costs) == [10, 11, 12]
+
+
+def test_pandas_goes_by_index_and_by_column():
+    starts, weights = pd.Series({"x": 0.0, "y": 10.0}), pd.Series({"y": 3.0, "x": 1.0})
+    assert jc.simulate(WALK, start=jc.Each(starts, weights), steps=0).mean[0] == pytest.approx(7.5)
+    table = pd.DataFrame({"hits": [1, 2], "position": [0.5, 1.5]})
+    particles = final(jc.Chain(lambda key, state: state, Particle(0.0, 0)), table)
+    assert same(particles, Particle(np.array([0.5, 1.5]), np.array([1, 2])))
+    assert final(jc.Chain(lambda key, state: state, np.zeros(2)), table).tolist() == [[1, 0.5], [2, 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        (pd.DataFrame({"b": [1, 2], "a": [10, 20]}), [9, 18]),
+        ({"a": pd.Series([10, 20]), "b": pd.Series([2, 1], [1, 0])}, [9, 18]),
+        (pd.DataFrame({"a": [10, 20]}), [5, 15]),
+        ({"a": [10, 20]}, [5, 15]),
+        ([{"b": 1}, {"b": 2}], [6, 5]),
+    ],
+)
+def test_params_replace_the_entries_that_they_name(params, expected):
+    chain = jc.Chain(lambda key, x, params: params["a"] - params["b"], 0, params={"a": 7, "b": 5})
+    assert jc.simulate(chain, params=jc.Each(params), steps=1, observe=jc.Final()).final.tolist() == expected
+
+
+def test_weights_count_once_at_every_beta():
+    problem = jc.Landscape(lambda x: x**2, lambda key, x: x, 0.0, params=0.0)
+    options = {"observe": jc.Moments(lambda x, params: params), "sweep": {"beta": [1, 1, 2]}, "steps": 0}
+    sweep = jc.simulate(problem.at(1), params=jc.Each([0.0, 1.0], weights=[1, 3]), **options)
+    np.testing.assert_allclose(sweep.mean, 0.75)
 
 
 def test_a_continued_run_keeps_each_chains_own_environment():
@@ -170,9 +244,18 @@ def test_annealing_goes_on_from_each_chains_state():
         (lambda: jc.Each([]), "one value for each chain"),
         (lambda: jc.Each(3.0), "one value for each chain"),
         (lambda: jc.Each({"a": np.zeros(2), "b": np.zeros(3)}), "one value for each chain"),
-        (lambda: jc.Each([np.zeros(2), np.zeros(3)]), "same structure and shapes"),
+        (lambda: final(WALK, [np.zeros(2), np.zeros(3)]), "same structure and shapes"),
         (lambda: jc.Each([1, 2], [1]), "one number for each of the 2 chains"),
         (lambda: jc.Each([1, 2], [1, -1]), "not negative"),
+        (lambda: jc.Each(pd.Series([1, 2]), pd.Series([1, 2], [1, 2])), "indexes differ"),
+        (lambda: jc.simulate(replace(WALK, start=TWO), steps=1), "Pass it to the verb"),
+        (lambda: jc.tv_curve(replace(WALK, start=TWO), steps=1), "Pass it to the verb"),
+        (lambda: jc.simulate(replace(DRIFT, params=TWO), steps=1), "Pass it to the verb"),
+        (lambda: jc.simulate(DRIFT, params={"a": TWO, "b": 1.0}, steps=1), "Pass it to the verb"),
+        (lambda: jc.anneal(replace(WELL, start=TWO)), "Pass it to the verb"),
+        (lambda: jc.anneal(replace(WELL, params=TWO)), "Pass it to the verb"),
+        (lambda: final(jc.Chain(lambda key, p: p, Particle(0.0, 0)), pd.DataFrame({"hits": [1]})), "fields of a state"),
+        (lambda: jc.simulate(DRIFT, params=jc.Each({"a": [1]}), sweep={"a": [1]}, steps=1), "Give one of them"),
         (lambda: final(WALK, [1.0, 2.0], chains=3), "Each has 2 values"),
         (lambda: final(WALK, [1.0, np.nan]), "chain 1: state is NaN"),
         (lambda: final(jc.Chain(lambda key, n: jnp.int32(1), 0), [1.0, 2.5]), "cannot hold"),

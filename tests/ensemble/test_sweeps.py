@@ -1,10 +1,12 @@
 """The values of a sweep share blocks, and each gives what it would alone."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxchains as jc
@@ -13,6 +15,7 @@ from tests.support import compilations, fits, random_matrix, same
 
 AR = jc.Chain(lambda key, x, params: params * x + jax.random.normal(key), 1.0, params=0.5)
 ROOT = jc.Chain(lambda key, x, params: x + jnp.sqrt(params) + jax.random.normal(key), 0.0)
+GAP = jc.Chain(lambda key, x, params: params["a"] - params["b"], 0, params={"a": 0, "b": 0})
 RING = jc.Ising.lattice(6)
 WELL = jc.Landscape(
     lambda x, params: params["k"] * x**2 / 2, lambda key, x: x + jax.random.normal(key), 0.0, params={"k": 1.0}
@@ -80,7 +83,50 @@ def test_each_value_has_its_own_law():
 
 def test_models_of_other_sizes_go_one_by_one():
     sweep = jc.simulate([jc.models.ehrenfest(size) for size in (2, 5)], chains=100, steps=1, start=0)
-    assert [run.counts.shape for run in sweep] == [(2, 3), (2, 6)] and sweep.labels == [[0, 1, 2], list(range(6))]
+    assert [run.counts.shape for run in sweep] == [(2, 3), (2, 6)] and sweep.labels == list(range(6))
+    assert sweep.counts[0, 1].tolist() == [*sweep[0].counts[1], 0, 0, 0]
+
+
+def test_histograms_are_matched_by_label():
+    models = [jc.FiniteChain(np.eye(2), labels) for labels in (["dry", "wet"], ["wet", "dry"], ["fog", "dry"])]
+    sweep = jc.simulate(models, chains=8, steps=1, start="dry")
+    assert sweep.labels == ["dry", "wet", "fog"] and sweep.counts[:, -1].tolist() == [[8, 0, 0]] * 3
+    assert sweep.summary().table["frequency dry"].tolist() == [1, 1, 1]
+    assert sweep.plot().lines[0].get_ydata().tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, None], ids=["a dict", "a DataFrame", "a meshgrid"])
+@pytest.mark.parametrize("model", [GAP, lambda a, b: replace(GAP, params={"a": a, "b": b})], ids=["params", "keywords"])
+def test_a_grid_goes_by_name_and_keeps_the_users_order(model, form, tmp_path):
+    grid = dict(zip("ba", np.meshgrid([1, 2], [10, 20, 30]), strict=True))
+    values = form({name: column.ravel() for name, column in grid.items()}) if form else grid
+    jc.simulate(model, sweep=values, chains=2, steps=1).save(tmp_path / "sweep.npz")
+    sweep = jc.load(tmp_path / "sweep.npz")
+    assert sweep.mean[:, -1].tolist() == [9, 8, 19, 18, 29, 28]
+    ax = sweep.plot()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("b", "a")
+
+
+def test_a_checkpoint_knows_the_values_in_a_dataframe(tmp_path):
+    call = partial(jc.simulate, GAP, chains=2, steps=1, seed=0, checkpoint=tmp_path / "sweep")
+    call(sweep=pd.DataFrame({"a": [1, 2]}))
+    with pytest.raises(ValueError, match="sweep"):
+        call(sweep=pd.DataFrame({"a": [1, 3]}))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jc.simulate(RING, steps=1), r"\.at\(beta\)"),
+        (lambda: jc.simulate(RING.at(1), sweep=[1, 2], steps=1), '"beta": betas'),
+        (lambda: jc.simulate(jc.Chain(lambda key, x: x, 0), sweep=[1, 2], steps=1), "a function that makes one"),
+        (lambda: jc.simulate(replace(GAP, params=None), sweep={"a": np.eye(2), "b": np.eye(2)}, steps=1), "ravel"),
+        (lambda: jc.simulate(AR, sweep=[1, 2], chains=2, steps=1).to_arviz(), "pick one run"),
+    ],
+)
+def test_mistakes_name_their_remedy(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
 
 
 def test_a_sweep_compiles_once_and_does_not_depend_on_workers():

@@ -41,6 +41,13 @@ class Counts(Observation):
     def frequencies(self) -> np.ndarray:
         return self.counts / self.chains
 
+    def over(self, labels: list[Any]) -> Counts:
+        """With a bin for each of these labels, which include its own."""
+        places = {label: place for place, label in enumerate(labels)}
+        counts = np.zeros((*self.counts.shape[:-1], len(labels)), self.counts.dtype)
+        counts[..., [places[label] for label in self.labels or []]] = self.counts
+        return replace(self, counts=counts, labels=labels)
+
     def bounds(self, confidence: float = 0.99) -> tuple[np.ndarray, np.ndarray]:
         """Clopper-Pearson bounds on the probabilities, which hold for all times and bins at once."""
         return intervals.binomial_bounds(self.counts, self.chains, 1 - checks.fraction("confidence", confidence))
