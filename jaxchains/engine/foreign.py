@@ -15,6 +15,7 @@ import numpy as np
 from jaxchains.backend.fingerprints import equations, fingerprint
 from jaxchains.backend.hardware import usual_rules
 from jaxchains.backend.stand_ins import afresh
+from jaxchains.engine import generators
 from jaxchains.engine.kernel import Inner, Kernel, Wrapper
 from jaxchains.engine.precision import as_arrays
 from jaxchains.engine.pytrees import PyTree, pytree, shapes_of, static
@@ -141,7 +142,7 @@ def examine(kernel: Kernel, also: Callable[..., PyTree] = lambda kernel, block, 
         return block, states, masks[0], rest
 
     keys = Keys(np.uint32(0), jax.ShapeDtypeStruct((chains,), np.uint32))
-    with usual_rules(), afresh():
+    with usual_rules(), afresh(), generators.watching() as watch:
         try:
             traced, (block, states, finished, _) = jax.make_jaxpr(methods, return_shape=True)(kernel, keys, np.int32(0))
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
@@ -149,6 +150,15 @@ def examine(kernel: Kernel, also: Callable[..., PyTree] = lambda kernel, block, 
                 f"{name} must be written in JAX: use jax.numpy for NumPy and math, jnp.where for `if`, and static() "
                 f"for a field that sets a shape. JAX reports: {error}"
             ) from error
+        except TypeError as error:
+            if "PRNG key" in str(error) or "Keys" in str(error):
+                error.add_note("jax.random takes one key at a time: use jax.vmap(jax.random.uniform)(jax_keys(keys)).")
+            raise
+    if watch.saw_a_draw:
+        raise TypeError(
+            f"{name} draws from NumPy's or Python's generator. That would run once, and give the same numbers at every "
+            "step. Draw from its keys, as with uniform(keys), or draw a fixed array beforehand."
+        )
     leaves, structure = jax.tree.flatten(states)
     arrays = [var.aval for equation in equations(traced.jaxpr) for var in equation.outvars]
     sizes = [one.size * one.dtype.itemsize for one in arrays if getattr(one, "size", 1) % _WORDS == 0]

@@ -19,7 +19,7 @@ from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.pytrees import PerChain, PyTree, rows_of, shapes_of
 from jaxchains.engine.random import Keys
 from jaxchains.engine.run import Engine, Run
-from jaxchains.ensemble.each import Each
+from jaxchains.ensemble import rows
 from jaxchains.ensemble.kernels import as_models
 from jaxchains.ensemble.model import Model, Prepared
 from jaxchains.extend import significance
@@ -43,7 +43,7 @@ class Report(list[str]):
 def check_kernel(
     kernel: Kernel | Model,
     *,
-    matrix: ArrayLike | None = None,
+    matrix: ArrayLike | Model | None = None,
     stationary: ArrayLike | None = None,
     initial: ArrayLike | None = None,
     states: PyTree = None,
@@ -57,7 +57,8 @@ def check_kernel(
 
     Args:
         kernel: A `Kernel`, or a model such as `problem.at(beta)`.
-        matrix: The exact law of a step. If that changes with time, a list of those of the first two.
+        matrix: The exact law of a step, which may be a `FiniteChain`. If that changes with time, a list of those of
+            the first two.
         stationary: A law that a step must leave unchanged.
         initial: The law of the start.
         states: The states that those laws are over, on axis 0. By default the whole numbers from 0.
@@ -279,15 +280,23 @@ class Trial:
 
 
 def _probabilities(name: str, law: PyTree) -> np.ndarray:
-    array = np.asarray(law.toarray() if hasattr(law, "toarray") else law, float)
+    array = _dense(law)
     if not (array.ndim and (array >= 0).all() and np.allclose(array.sum(axis=-1), 1)):
         raise ValueError(f"{name} must hold probabilities that sum to 1 along its last axis.")
     return array / array.sum(axis=-1, keepdims=True)
 
 
+def _dense(law: PyTree) -> np.ndarray:
+    if isinstance(law, list | tuple):
+        return np.array(list(map(_dense, law)))
+    if isinstance(law, Model):
+        law = getattr(law, "matrix", law)
+    return np.asarray(law.toarray() if hasattr(law, "toarray") else law, float)
+
+
 def _listed(states: PyTree, count: int, like: PyTree) -> PyTree:
     """In the dtypes of the kernel's."""
-    states = Each(np.arange(count) if states is None else states).values
+    states = rows.stacked(np.arange(count) if states is None else states, like)
     if jax.tree.map(np.shape, states) != jax.tree.map(lambda leaf: (count, *leaf.shape), like):
         raise ValueError(f"The laws are over {count:,} states, so states= must list that many, each like {like}.")
     return jax.tree.map(lambda leaf, own: leaf.astype(own.dtype), states, like)

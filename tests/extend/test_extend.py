@@ -391,3 +391,28 @@ def test_a_problem_may_alter_its_setup_and_must_have_a_mover():
         jc.anneal(Problem())
     with pytest.raises(ValueError, match="Hopper made a NaN"):
         jc.anneal(Levels(np.full(5, np.nan)), chains=3, sweeps=7)
+
+
+def drawing_by(draw):
+    @pytree
+    class Coin(Kernel):
+        def start(self, keys):
+            return jnp.zeros(len(keys.low), int)
+
+        def step(self, block, keys, t):
+            return (draw(keys) < 0.5).astype(int)
+
+    return Coin()
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [(lambda keys: np.random.rand(len(keys.low)), "NumPy's or Python's generator"), (jax.random.uniform, "jax_keys")],
+)
+def test_a_kernel_must_draw_from_its_keys(draw, message):
+    with pytest.raises(TypeError, match=message):
+        jc.simulate(drawing_by(draw), steps=1)
+
+
+def test_a_finite_chain_may_be_the_matrix_of_a_check():
+    assert check_kernel(drawing_by(uniform), matrix=jc.FiniteChain(np.full((2, 2), 0.5)), chains=4096)
