@@ -150,7 +150,9 @@ class Bounding(Verb[CurveState, Curve]):
         notes = [*structure.notes, *dict.fromkeys(bounds.note for bounds in found if bounds.note)]
         warning = None
         complete = self.finished(state)
-        if complete and best.upper.min() > eps:
+        if not complete:
+            best = caveats.without_guesses(best, found, times)
+        elif best.upper.min() > eps:
             warning = caveats.warning(freeze, structure, best, eps)
             outlooks = [own.outlook for method, own in begun if not isinstance(method, LaggedPairs)]
             notes += caveats.advice(structure, outlooks, options, last)

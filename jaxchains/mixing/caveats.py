@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxchains.mixing.bounds import BestBounds
+from jaxchains.mixing.bounds import BestBounds, MethodBounds
 from jaxchains.mixing.lagged import LaggedEstimate, least_moving
 from jaxchains.mixing.method import CurveOptions, Outlook
 from jaxchains.mixing.movement import Movement
@@ -42,6 +42,12 @@ def vetted(lagged: LaggedEstimate, freeze: Freeze, best: BestBounds, times: np.n
     if (best.lower[times >= lagged.mixing_time(eps)] > eps).any():
         return lagged._replace(doubt="the lower bound shows that they met before the chain had mixed")
     return lagged
+
+
+def without_guesses(best: BestBounds, found: list[MethodBounds], times: np.ndarray) -> BestBounds:
+    """Of an unfinished curve. Its estimate is NaN where no method has come to give one."""
+    last = max((bounds.times[-1] for bounds in found if bounds.estimate is not None), default=-1)
+    return best._replace(estimate=np.where(times <= last, best.estimate, np.nan))
 
 
 def advice(structure: Structure, outlooks: list[Outlook], options: CurveOptions, last: int) -> list[str]:

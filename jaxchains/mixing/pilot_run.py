@@ -11,10 +11,12 @@ from jaxchains.mixing.method import CurveOptions, Outlook
 from jaxchains.mixing.movement import Movement
 from jaxchains.mixing.samples import Sampler, Samples
 from jaxchains.mixing.witness import Bases, Classifiers, Witness
+from jaxchains.results.summary import spread
 from jaxchains.saved import saved_as
 
 _FOR_EDGES = 2048  # chains of each sample
 _LONGEST_PERIOD = 12
+_MOST_GUESSES = 6  # after Ctrl-C, which should not be kept waiting
 _LATE = 256  # steps, after which a chain may be taken to be periodic, or to have had one law from the start
 
 
@@ -55,6 +57,15 @@ class PilotRun:
         if self.theirs and state.reference_time not in state.theirs.by_time:
             return state._replace(theirs=self.theirs.toward(state.theirs._replace(by_time={}), state.reference_time))
         return self._try_period(state) if state.period else self._measure(state)
+
+    def distances_so_far(self, state: PilotState) -> dict[int, float]:
+        """Those measured. Where the reference is a later time, also a few more, up to the latest sample."""
+        if self.theirs or not state.ours.by_time:
+            return state.distances
+        *earlier, latest = sorted(state.ours.by_time)
+        ahead = [t for t in earlier if t not in state.distances]
+        chosen = [ahead[place] for place in spread(len(ahead), _MOST_GUESSES)] if ahead else []
+        return state.distances | {t: self._apart(state, t, latest) for t in chosen}
 
     def _look_for_settling(self, state: PilotState) -> PilotState:
         t = state.time

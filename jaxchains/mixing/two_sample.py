@@ -125,7 +125,7 @@ class TwoSample(Method[TwoSampleState]):
 
     def bounds(self, state: TwoSampleState) -> list[MethodBounds]:
         if not (state.runs and state.runs[-1].has_begun):
-            return self._guess(state.pilot)
+            return self._guess(state)
         outcomes = [main.run.outcome(own) for main, own in zip(self.planned_runs(state), state.runs, strict=True)]
         if self.coupling is None:
             return self._contrast(state, outcomes[0], outcomes[-1])
@@ -165,23 +165,30 @@ class TwoSample(Method[TwoSampleState]):
         share = self._share
         against_later = self.against is Against.LATER_TIME
         if not len(ours.times) or (against_later and ours.steps < state.scored[-1]):
-            return self._guess(state.pilot)
+            return self._guess(state)
         times = state.scored[: len(ours.times)]
         reference = theirs.totals[0][-1:] if against_later else theirs.totals[0][: len(times)]
         risk = self.options.risk / len(state.scored)
         lower, estimate = ranks.contrast(_by_half(ours.totals[0][: len(times)]), _by_half(reference), risk)
         return [MethodBounds(self.name, ours.chains, times, share * lower, 1.0, share * estimate, against_later)]
 
-    def _guess(self, pilot: PilotState) -> list[MethodBounds]:
+    def _guess(self, state: TwoSampleState) -> list[MethodBounds]:
         """No bounds, but the distances of the pilot run as an estimate."""
-        seen = list(pilot.distances)
+        pilot = state.pilot
+        distances = self.pilot_run(state).distances_so_far(pilot)
+        seen = list(distances)
         chosen = range(pilot.limit + 1) if self.options.times is None else self.options.times
         times = stages.up_to(chosen, max(seen, default=-1))
         if not len(times):
             return []
-        estimate = self._share * np.interp(times, seen, list(pilot.distances.values()))
+        estimate = self._share * np.interp(times, seen, list(distances.values()))
         note = "The estimate comes from a small pilot run, which gives no bounds."
-        return [MethodBounds(self.name, self.options.chains, times, estimate=estimate, note=note)]
+        guess = MethodBounds(self.name, self.options.chains, times, estimate=estimate, note=note)
+        if self.reference:
+            return [guess]
+        latest = max([*pilot.ours.by_time, *seen, pilot.reference_time or 0])
+        note += f" It compares each step with step {latest:,}, so it falls too soon unless the chain had mixed by then."
+        return [guess._replace(note=note), MethodBounds(self.name, guess.chains, stages.up_to(chosen, latest))]
 
 
 def _by_half(counts: np.ndarray) -> np.ndarray:

@@ -72,7 +72,8 @@ def test_a_call_that_is_stopped_after_every_advance_keeps_its_work(name, path, m
     for part in parts:
         assert not part.complete and "INCOMPLETE" in repr(part)
         for curve in part if isinstance(part, jc.Curves) else [part]:
-            assert (curve.lower <= curve.estimate).all() and (curve.estimate <= curve.upper).all()
+            is_unknown = np.isnan(curve.estimate) & (not curve.complete)
+            assert (is_unknown | (curve.lower <= curve.estimate) & (curve.estimate <= curve.upper)).all()
             assert curve.exact is None or holds(curve)
             if name in ("learned witness", "stopping", "lagged", "extremes"):
                 assert (curve.lower <= TRUTH[curve.times]).all() and (TRUTH[curve.times] <= curve.upper).all()
@@ -84,6 +85,22 @@ def test_a_pilot_run_gives_an_estimate_and_no_bounds(rounds):
     curve = jc.interrupted()
     assert curve.times[-1] == 3 and not curve.lower.any() and (curve.upper == 1).all()
     assert curve.estimate[0] == 0.5 and "pilot run" in curve.notes[-1]
+
+
+def test_a_pilot_run_with_no_reference_yet_compares_with_its_latest_sample(rounds):
+    drifting = jc.Chain(lambda key, x: x + 1 + 0.01 * jax.random.normal(key), 0.0)
+    rounds.stop(partial(curve_of, drifting, statistic=jnp.abs), 12, KeyboardInterrupt)
+    curve = jc.interrupted()
+    assert curve.times[-1] >= 16 and f"with step {curve.times[-1]}," in curve.notes[-1]
+    assert (curve.estimate[:13] > 0.9).all() and np.isnan(curve.estimate[-1])
+    assert repr(curve) and curve.plot()
+
+
+def test_curves_have_named_dimensions():
+    pytest.importorskip("xarray")
+    curves = curve_of(flip, sweep={"p": [0.2, 0.01]})
+    lower = curves.to_xarray()["lower"]
+    assert lower.dims == ("p", "step") and (lower.sel(p=0.01) == curves[1].lower).all()
 
 
 def test_a_finished_checkpoint_holds_no_chains(path):
