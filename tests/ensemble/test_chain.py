@@ -241,7 +241,7 @@ def test_an_array_is_read_afresh_whoever_holds_it_and_jaxs_copy_is_left_alone(ho
 def test_an_array_of_starts_is_not_taken_for_one_state():
     chain = jc.Chain(lambda key, x: x + jax.random.normal(key), 0.0)
     for verb in (jc.simulate, jc.tv_curve):
-        with pytest.raises(ValueError, match=r"one start for each chain.*start\(key\)"):
+        with pytest.raises(ValueError, match=r"one start for each chain.*Each\(starts\)"):
             verb(chain, chains=1000, steps=1, start=np.linspace(-5, 5, 1000))
     wider = jc.Chain(lambda key, x: x + 1, np.zeros(2))
     assert final(wider, 1, start=np.zeros(4)) == [1] * 4

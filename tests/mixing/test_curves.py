@@ -148,7 +148,7 @@ def test_values_share_blocks_and_get_what_they_would_alone(models, sweep, option
     monkeypatch.setattr(Run, "advance", recorded)
     curves = curve_of(models, sweep=sweep, **options)
     assert shared[0]
-    monkeypatch.setattr(BoundingTogether, "of", lambda *_: None)
+    monkeypatch.setattr("jaxchains.mixing._tv_curve.can_share", lambda *_: False)
     assert curves.to_dict() == curve_of(models, sweep=sweep, **options).to_dict()
 
 
