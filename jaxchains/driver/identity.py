@@ -152,8 +152,10 @@ def _definition(value: object) -> Description:
             parts.append(_definition(leaf.definition))
         elif isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind in "biufc":
             parts.append(of_numbers(leaf))
+        elif hasattr(leaf, "iloc"):  # of pandas
+            parts.append(_described([np.asarray(leaf), *map(list, leaf.axes)]))
         else:
-            parts.append(_described(np.asarray(leaf) if hasattr(leaf, "to_numpy") else leaf))
+            parts.append(_described(leaf))
     return parts
 
 

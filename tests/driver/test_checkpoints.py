@@ -346,6 +346,7 @@ CHANGES = {
         BRIEFLY, partial(two_states, q=0.5 + changed / 4), sweep=[0.1, 0.2], start=0
     ),
     "a sweep's last value": lambda changed: partial(BRIEFLY, SHIFT, sweep=[Point(1.0), Point(2.0 + changed)]),
+    "a Series": lambda changed: partial(BRIEFLY, DRIFT, sweep=pd.Series([0.1, 0.2 + changed / 2])),
     "a target": lambda changed: partial(BRIEFLY, RUIN, start=1, observe=jc.Hitting(2 + changed)),
     "a beta": lambda changed: partial(BRIEFLY, GLASS.at(1 + changed)),
     "a coupling": lambda changed: partial(jc.anneal, jc.Ising(REAL.J * (1 + changed)), chains=4, sweeps=5),
