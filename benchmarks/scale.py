@@ -107,18 +107,20 @@ def devices() -> Iterator[Row]:
 
 
 def saving_often(verb: str, path: str | None) -> None:
-    """Say when the work begins, and at its end give its digest and its seconds. It saves as often as it can."""
-    checkpoints._LEAST_SECONDS, checkpoints._WORK_PER_SAVE = 0, 1
-    began, advanced = [], Wave.advanced
+    """Say when it has saved some work, and at the end give its digest and its seconds. It saves as often as it can."""
+    checkpoints.Checkpoint.is_due = lambda *_: True
+    began, advanced, save = [], Wave.advanced, checkpoints.Checkpoint.save_so_far
 
-    def announce(wave: Wave) -> Wave:
-        if not began:
-            began.append(time.perf_counter())
-            print(flush=True)
+    def timed(wave: Wave) -> Wave:
+        began.append(time.perf_counter())
         return advanced(wave)
 
-    Wave.advanced = announce
-    result = call(verb, LONG[verb] // 3, checkpoint=path)
+    def announced(*arguments: Any) -> None:
+        save(*arguments)
+        print(flush=True)
+
+    Wave.advanced, checkpoints.Checkpoint.save_so_far = timed, announced
+    result = call(verb, LONG[verb], checkpoint=path)
     print(json.dumps([digest(result), time.perf_counter() - began[0] if began else 0]))
 
 

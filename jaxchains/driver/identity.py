@@ -147,9 +147,11 @@ def _described(value: object) -> Description:
 def _definition(value: object) -> Description:
     """An object of ours or of the user's gives its own, if it has one. Functions are left to their programs."""
     parts: list[Description] = []
-    for leaf in jax.tree.leaves(value, is_leaf=lambda node: hasattr(node, "definition")):
+    for leaf in jax.tree.leaves(value, is_leaf=lambda node: hasattr(node, "definition") or isinstance(node, Mapping)):
         if hasattr(leaf, "definition"):
             parts.append(_definition(leaf.definition))
+        elif isinstance(leaf, Mapping):  # whose keys JAX may be unable to sort
+            parts.append([[str(key), _definition(leaf[key])] for key in sorted(leaf, key=str)])
         elif isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind in "biufc":
             parts.append(of_numbers(leaf))
         elif hasattr(leaf, "iloc"):  # of pandas

@@ -272,7 +272,7 @@ def test_results_checkpoints_and_later_formats_are_told_apart(path, tmp_path, mo
 
 
 @pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
-@pytest.mark.filterwarnings("ignore:.*no longer equal to the bit")
+@pytest.mark.filterwarnings("ignore:.*was written by")
 def test_every_format_version_still_opens(version, path):
     path.write_bytes((SAVED / f"checkpoint{version}.npz").read_bytes())
     refused(partial(weather, steps=41), path, "checkpoint of another call.*steps was 40 and is now 41")
@@ -347,6 +347,9 @@ CHANGES = {
     ),
     "a sweep's last value": lambda changed: partial(BRIEFLY, SHIFT, sweep=[Point(1.0), Point(2.0 + changed)]),
     "a Series": lambda changed: partial(BRIEFLY, DRIFT, sweep=pd.Series([0.1, 0.2 + changed / 2])),
+    "a law": lambda changed: partial(
+        BRIEFLY, jc.FiniteChain(WEATHER, [0, "a"]), start_law={0: 1, "a": 0} if changed else {0: 0, "a": 1}
+    ),
     "a target": lambda changed: partial(BRIEFLY, RUIN, start=1, observe=jc.Hitting(2 + changed)),
     "a beta": lambda changed: partial(BRIEFLY, GLASS.at(1 + changed)),
     "a coupling": lambda changed: partial(jc.anneal, jc.Ising(REAL.J * (1 + changed)), chains=4, sweeps=5),
@@ -360,7 +363,7 @@ def test_a_change_is_refused_here_and_under_another_jax(change, path, monkeypatc
     first = CHANGES[change](False)(checkpoint=path)
     for version in (jax.__version__, "9.0"):
         monkeypatch.setattr(jax, "__version__", version)
-        refused(CHANGES[change](True), path, "there is a change in")
+        refused(CHANGES[change](True), path, "is the checkpoint of another call")
         assert CHANGES[change](False)(checkpoint=path).to_dict() == first.to_dict()
 
 
