@@ -18,6 +18,8 @@ from jaxchains.engine.random import Keys
 from jaxchains.engine.reducer import Arrays, Reducer, Slots
 from jaxchains.engine.run import Outcome, Run
 
+_EFFICIENT_BYTES = 2**17  # of a block
+
 
 def stacked(trees: Sequence[PyTree]) -> PyTree | None:
     """One tree for them all, in which the numbers that differ are `PerChain`. None if their shapes differ."""
@@ -102,7 +104,11 @@ class Groups(Kernel):
     slots: int = static()  # with the padding
 
     chain_axis = 0
-    least_block = 1
+
+    @property
+    def least_block(self) -> int:
+        """Every block costs the host some work for each row, so blocks are large as long as they are several."""
+        return max(1, min(_EFFICIENT_BYTES // self.footprint, len(self.origins.values) // 4))
 
     @property
     def footprint(self) -> int:

@@ -48,7 +48,8 @@ class Outcome(NamedTuple):
 
     def part(self, position: int) -> "Outcome":
         """That of one among `Several` reducers."""
-        return self._replace(totals=self.totals[position], digests=[digest[position] for digest in self.digests])
+        digests = [digest[position] for digest in self.digests]
+        return Outcome(self.chains, self.steps, self.times, self.totals[position], digests)
 
 
 @saved_as("run")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -59,10 +60,10 @@ class Moments(BaseObserver):
         if any(np.dtype(leaf.dtype).kind == "c" for leaf in leaves):
             raise TypeError("Moments takes real numbers. Give a statistic that returns the real and imaginary parts.")
 
+        unflatten = partial(jax.tree_util.tree_unflatten, tree)
+
         def report(outcome: Outcome) -> Averages:
-            fields = {
-                name: jax.tree.unflatten(tree, arrays) for name, arrays in zip(_FIELDS, outcome.totals, strict=True)
-            }
+            fields = dict(zip(_FIELDS, map(unflatten, outcome.totals), strict=True))
             return Averages(chains=outcome.chains, times=outcome.times, **fields)
 
         shapes = tuple(leaf.shape for leaf in leaves)
