@@ -1,6 +1,7 @@
 """A kernel and a reducer, compiled and on their devices. Every wave of a run shares them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jaxchains.engine import memory, processes
 from jaxchains.engine.kernel import Kernel
 from jaxchains.engine.program import Program, compiled, on_device
-from jaxchains.engine.pytrees import PyTree, for_chains, is_per_chain
+from jaxchains.engine.pytrees import PyTree, is_per_chain
 from jaxchains.engine.reducer import Reducer
 
 
@@ -53,12 +54,12 @@ class Job:
         more = [on_device(device, numbers) for device in program.devices[len(self.inputs) : blocks]]
         return replace(self, program=program, inputs=self.inputs + more)
 
-    @property
+    @cached_property
     def has_numbers_per_chain(self) -> bool:
         return any(map(is_per_chain, self.inputs[0]))
 
     def inputs_for(self, home: int, chains: np.ndarray) -> list[PyTree]:
-        return jax.tree.leaves(for_chains(self.inputs[home], chains))
+        return jax.tree.leaves([node.of(chains) if is_per_chain(node) else node for node in self.inputs[home]])
 
 
 def _numbers(kernel: Kernel, reducer: Reducer) -> list[PyTree]:

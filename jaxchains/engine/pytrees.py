@@ -32,22 +32,21 @@ class PerChain:
 
     values: PyTree
 
+    def of(self, chains: Array) -> "PerChain":
+        """Cut down to these chains. Padding gets the numbers of the last chain."""
+        return PerChain(jax.tree.map(lambda leaf: leaf.take(chains, axis=0, mode="clip"), self.values))
+
 
 def is_per_chain(node: object) -> bool:
     return isinstance(node, PerChain)
 
 
 def for_chains(tree: PyTree, chains: Array) -> PyTree:
-    """`tree`, with every `PerChain` in it cut down to these chains. Padding gets the numbers of the last chain."""
-
-    def cut(node: PyTree) -> PyTree:
-        if not is_per_chain(node):
-            return node
-        return jax.tree.map(lambda leaf: leaf.take(chains, axis=0, mode="clip"), node)
-
-    if not any(map(is_per_chain, jax.tree.leaves(tree, is_leaf=is_per_chain))):
+    """`tree`, with every `PerChain` in it cut down to these chains."""
+    nodes, structure = jax.tree.flatten(tree, is_leaf=is_per_chain)
+    if not any(map(is_per_chain, nodes)):
         return tree
-    return jax.tree.map(cut, tree, is_leaf=is_per_chain)
+    return jax.tree.unflatten(structure, [node.of(chains) if is_per_chain(node) else node for node in nodes])
 
 
 def rows_of(tree: PyTree, rows: int | slice | np.ndarray) -> PyTree:
