@@ -4,13 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from jaxchains import models
-from jaxchains.annealing._anneal import anneal
-from jaxchains.annealing._temper import temper
 from jaxchains.annealing.annealed import Annealing
 from jaxchains.annealing.in_place import Write
 from jaxchains.annealing.landscape import Landscape
 from jaxchains.annealing.tempered import Disorder, Tempering
-from jaxchains.branching._extinction import extinction
 from jaxchains.branching.bootstrap import Uncertainty
 from jaxchains.branching.fate import Extinction, ExtinctionSweep
 from jaxchains.branching.process import Branching
@@ -22,7 +19,6 @@ from jaxchains.ensemble.each import Each
 from jaxchains.ensemble.observers import Final, Histogram, Hitting, Moments, Paths
 from jaxchains.ensemble.results import Simulation, Sweep
 from jaxchains.finite.chain import FiniteChain
-from jaxchains.mixing._tv_curve import tv_curve
 from jaxchains.mixing.curve import Curve, plot_cutoff
 from jaxchains.mixing.curves import Curves
 from jaxchains.models.spins.ising import Ising
@@ -32,18 +28,26 @@ from jaxchains.results.records import load
 from jaxchains.version import __version__
 
 if TYPE_CHECKING:
+    from jaxchains.annealing._anneal import anneal
+    from jaxchains.annealing._temper import temper
+    from jaxchains.branching._extinction import extinction
     from jaxchains.io.chains import read_chain
     from jaxchains.io.offspring import read_offspring
     from jaxchains.io.problems import read_problem
     from jaxchains.io.tsplib import read_tour, write_tour
+    from jaxchains.mixing._tv_curve import tv_curve
 
-# The readers load on first use, to keep the import quick.
-_READERS = {
-    "read_chain": "chains",
-    "read_offspring": "offspring",
-    "read_problem": "problems",
-    "read_tour": "tsplib",
-    "write_tour": "tsplib",
+# To keep the import quick.
+_ON_FIRST_USE = {
+    "anneal": "annealing._anneal",
+    "extinction": "branching._extinction",
+    "read_chain": "io.chains",
+    "read_offspring": "io.offspring",
+    "read_problem": "io.problems",
+    "read_tour": "io.tsplib",
+    "temper": "annealing._temper",
+    "tv_curve": "mixing._tv_curve",
+    "write_tour": "io.tsplib",
 }
 
 __all__ = [
@@ -91,9 +95,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name not in _READERS:
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'jaxchains' has no attribute {name!r}")
-    return getattr(import_module(f"jaxchains.io.{_READERS[name]}"), name)
+    return getattr(import_module(f"jaxchains.{_ON_FIRST_USE[name]}"), name)
 
 
 def __dir__() -> list[str]:
