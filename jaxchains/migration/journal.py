@@ -20,6 +20,7 @@ from jaxchains.ensemble.observers.guards import EndGuard, RowGuard
 from jaxchains.finite.kernel import MatrixKernel
 from jaxchains.models.spins.bytewise import ByteKernel, Spins
 
+_SPINS = ".words", ".before", ".changed"  # the arrays of a block that have a place for each site
 _NUMBERS = "the model's numbers (its tables, start, params or constants)"
 
 
@@ -65,7 +66,8 @@ class Journal(NamedTuple):
     def require_same_model(self, run: Entry, kernel: Kernel) -> None:
         """Given the kernel with which that run began. Only numbers that are still held as they were can be compared."""
         here = identity.environment()
-        is_as_it_was = here["device"] == self.settings["device"] and not here["x64"] and not functions_in(kernel)
+        is_here = all(here[name] == self.settings[name] for name in ("jax", "device"))
+        is_as_it_was = is_here and not here["x64"] and not functions_in(kernel)
         if is_as_it_was or isinstance(kernel, MatrixKernel):
             _require_same_numbers(run, _NUMBERS, kernel)
 
@@ -109,6 +111,8 @@ class Journal(NamedTuple):
             if self.version == 1 and jax.tree_util.keystr(path).endswith(".fault"):
                 return np.zeros(shape.shape, shape.dtype)
             leaf = next(saved, None)
+            if leaf is not None and jax.tree_util.keystr(path).endswith(_SPINS):
+                leaf = self._repadded(leaf, shape.shape)
             if leaf is None or leaf.shape != shape.shape:
                 raise ValueError("The checkpoint's chains do not fit this model. It was left as it is.")
             return leaf.astype(shape.dtype)
@@ -116,6 +120,14 @@ class Journal(NamedTuple):
         return Block(
             first, Slots(number, live), _with_fresh_energies(run.kernel, jax.tree.map_with_path(filled, shapes))
         )
+
+    def _repadded(self, words: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Sites keep their order on one kind of device, but the padding after them depends on the JAX."""
+        device = self.settings["device"]
+        if identity.environment()["device"] != device:
+            raise ValueError(f"This checkpoint holds spins as they lay on {device}. Resume it there first.")
+        kept = words[tuple(map(slice, shape))]
+        return np.pad(kept, [(0, wanted - size) for wanted, size in zip(shape, kept.shape, strict=True)])
 
 
 def _require_same_numbers(run: Entry, name: str, tree: PyTree) -> None:

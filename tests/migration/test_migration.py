@@ -124,6 +124,6 @@ def test_another_call_is_refused(saved):
     if jax.__version__ == "0.10.2":
         observe = [*EVERYTHING[:3], jc.Hitting(0, per_chain=True), EVERYTHING[4]]
         refused(partial(CALLS["simulate-matrix"], observe=observe), saved("simulate-matrix.killed"), "what is observed")
+        other = jc.Ising(-GRAPH.J)
+        refused(partial(jc.anneal, other, chains=8, sweeps=3000), saved("anneal-graph.killed"), "the model's numbers")
     refused(partial(CALLS["anneal-graph"], sweeps=10), saved("anneal-graph.killed"), "sweeps was 3000 and is now 10")
-    other = jc.Ising(-GRAPH.J)
-    refused(partial(jc.anneal, other, chains=8, sweeps=3000), saved("anneal-graph.killed"), "the model's numbers")
