@@ -147,8 +147,8 @@ def _heated(call: Call, search: Search, method: str, schedule: object, betas: Ar
     setup = search.setup
 
     def probe(mover: Mover) -> np.ndarray:
-        quiet = replace(search.engine, report=lambda steps: None)
-        return call.once("the probe", replace(search, engine=quiet, setup=replace(setup, mover=mover)).probe)
+        probing = replace(search, engine=search.engine.silent, setup=replace(setup, mover=mover))
+        return call.once("the probe", probing.probe)
 
     def scale() -> Temperatures:
         return setup.temperatures(probe)

@@ -64,8 +64,6 @@ def extinction(  # type: ignore[misc]
             64 * count * generations, f"{count:,} curves of {generations:,} generations", "Run fewer."
         )
         settings = {"chains": chains, "generations": generations, **call.settings}
-        if common_random_numbers:
-            settings["common_random_numbers"] = True
 
         def describe(number: int, records: Counts) -> Extinction:
             own = processes[number]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -129,7 +129,7 @@ class ExtinctionVerb(Verb[Census, Extinction]):
     def _advanced(self, batch: Batch, number: int) -> Batch:
         engine = self.request.engine
         layout = batch.layout
-        silent = replace(engine, report=lambda steps: None)  # a team's steps say nothing of its progress
+        silent = engine.silent  # a team's steps say nothing of its progress
         run = Run(silent, self._kernel(batch, number), _Tables(), chains=batch.teams * len(self.numbers), resident=True)
         now = batch.run.wave.time if batch.run.wave else 0
         later = run.finish(batch.run, NO_TIMES, now - now % layout.steps + layout.steps)

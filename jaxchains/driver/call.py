@@ -60,6 +60,8 @@ class Call:
         self.settings = self._checkpoint.environment() if self._checkpoint else identity.environment()
         if block:
             self.settings["block"] = block
+        if arguments.get("common_random_numbers"):
+            self.settings["common_random_numbers"] = True
 
     def once(self, name: str, choose: Callable[[], Choice]) -> Choice:
         """A choice that may follow the machine or chance, as it was made when the work was begun."""

@@ -32,8 +32,12 @@ def wants_x64(arguments: Mapping[str, object]) -> bool:
 
 
 def models_in(arguments: Mapping[str, object]) -> list[object]:
+    return [underlying(model) for model in listed(next(iter(arguments.values())))]
+
+
+def underlying(model: object) -> object:
     """A problem at some beta counts as that problem."""
-    return [getattr(model, "problem", model) for model in listed(next(iter(arguments.values())))]
+    return getattr(model, "problem", model)
 
 
 def listed(one_or_more: object) -> list[object]:

@@ -35,6 +35,11 @@ class Engine:
     block: int | None = None  # the most chains to move at once
     report: Callable[[int], None] = lambda steps: None  # hears of the chain steps that are done
 
+    @property
+    def silent(self) -> "Engine":
+        """For runs whose steps are no part of the call's progress."""
+        return replace(self, report=lambda steps: None)
+
 
 @saved_as("outcome")
 class Outcome(NamedTuple):

@@ -38,7 +38,7 @@ class Wave:
     blocks: list[Block]
     times: Times
     until: int
-    totals: Arrays  # a row for each of the times. Those still ahead are scratch space, which later waves share
+    totals: Arrays  # a row for each of the times. Those still ahead are scratch space, shared with its later states
     time: int = UNSTARTED
     frozen: Arrays | None = None  # one row of totals, for the chains that were dropped
     dropped: tuple[Dropped, ...] = ()
@@ -70,10 +70,10 @@ class Wave:
     def digest(self) -> Arrays:
         """The reducer's digest of what it kept of each chain."""
         shapes, tree = jax.tree.flatten(self.program.output.kept)
-        parts = list(self.dropped)
+        kept = []
         if shapes:
-            parts += [block.kept_of_live() for block in blocks.with_remote(self.program, self.blocks, "kept")]
-        kept = blocks.in_order(parts, shuffled=bool(self.dropped)) if shapes else []
+            live = [block.kept_of_live() for block in blocks.with_remote(self.program, self.blocks, "kept")]
+            kept = blocks.in_order([*self.dropped, *live], shuffled=bool(self.dropped))
         return self.job.reducer.digest(jax.tree.unflatten(tree, kept))
 
     def refreshed(self) -> Self:

@@ -90,8 +90,6 @@ def simulate(  # type: ignore[misc]
         streams = np.zeros(len(variants), int) if common_random_numbers else np.arange(len(variants))
         streams += start.stream if isinstance(start, each.Each) else 0
         settings = {"chains": chains, "steps": steps, **call.settings}
-        if common_random_numbers:
-            settings["common_random_numbers"] = True
 
         def simulation(number: int, outcome: Outcome) -> Simulation:
             return Simulation(

@@ -150,9 +150,10 @@ def _prepared(model: Model, start: PyTree, start_law: PyTree, params: PyTree) ->
 
 
 def _with_weights_of(params: PyTree, model: Prepared) -> Prepared:
-    if not isinstance(params, Each) or params.weights is None:
+    weights = params.weights if isinstance(params, Each) else None
+    if weights is None:
         return model
-    return replace(model, weights=params.weights if model.weights is None else params.weights * model.weights)
+    return replace(model, weights=weights if model.weights is None else weights * model.weights)
 
 
 def _observed(name: str, model: Prepared, observe: Observers | None) -> Experiment:

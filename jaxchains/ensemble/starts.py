@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchains.backend.overflow import USUAL_LIMIT
-from jaxchains.engine.precision import as_arrays
+from jaxchains.engine.precision import as_arrays, underlying
 from jaxchains.engine.pytrees import PyTree
 from jaxchains.engine.tracing import KEY, Traced, trace
 from jaxchains.ensemble import rows
@@ -17,7 +17,7 @@ EACH = "one for each chain"  # as a result records such a start
 
 def read_for(model: object, start: PyTree, params: PyTree = None) -> PyTree:
     """An `Each` with the structure of the model's own state, and any other start as it is."""
-    if not isinstance(start, Each) or isinstance(getattr(model, "problem", model), ChecksStates):
+    if not isinstance(start, Each) or isinstance(underlying(model), ChecksStates):
         return start
     if hasattr(start.given, "dtype") or not isinstance(model, Model):
         return start
@@ -34,7 +34,7 @@ def read_for(model: object, start: PyTree, params: PyTree = None) -> PyTree:
 
 def of_each(model: object, each: Each) -> tuple[PyTree, PyTree]:
     """A start to prepare the model with, and all the states as its kernel takes them."""
-    model = getattr(model, "problem", model)
+    model = underlying(model)
     if not isinstance(model, ChecksStates):
         return Starts(each.values), as_arrays(each.values, "start")
     has_names = hasattr(model, "label_at") or rows.is_frame(each.given)
@@ -45,7 +45,7 @@ def of_each(model: object, each: Each) -> tuple[PyTree, PyTree]:
 def refuse_a_start_for_each(model: object, start: PyTree, chains: int) -> None:
     """Refuse `chains` of a model's own states in one array, which would be taken for one large state."""
     leaves = [] if isinstance(start, Each) else jax.tree.leaves(start)
-    model = getattr(model, "problem", model)
+    model = underlying(model)
     own = getattr(model, "start", None)
     if own is None or not leaves or any(np.shape(leaf)[:1] != (chains,) for leaf in leaves):
         return

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxchains.engine.kernel import Kernel
-from jaxchains.engine.precision import as_arrays
+from jaxchains.engine.precision import as_arrays, underlying
 from jaxchains.engine.pytrees import PyTree, rows_of
 from jaxchains.engine.tracing import functions_in
 from jaxchains.ensemble import rows
@@ -104,7 +104,7 @@ class Variants:
 
 
 def params_in(model: object) -> PyTree:
-    return getattr(getattr(model, "problem", model), "params", None)
+    return getattr(underlying(model), "params", None)
 
 
 def _ordered_as(named: object, values: PyTree) -> PyTree:

@@ -98,8 +98,6 @@ def tv_curve(  # type: ignore[misc]
             needed = 300 * len(chosen) * len(variants)
             checks.require_memory(needed, f"A curve of {len(chosen):,} steps", "Choose fewer with times=.")
         settings: dict[str, object] = {"chains": chains, **call.settings}
-        if common_random_numbers:
-            settings["common_random_numbers"] = True
         listings: Listings = {}
 
         @cache
